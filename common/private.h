@@ -1,0 +1,14 @@
+/* What libfarmer and the private farm that it starts agree on.
+ *
+ * The trainer runs `farm serve --private` in a session of its own, with two descriptors. That farm
+ * accepts only its parent process, expires no lease, runs shipped code without a key, and copies
+ * its workers' output to standard error. */
+#ifndef COMMON_PRIVATE_H
+#define COMMON_PRIVATE_H
+
+/* A Unix socket that is listening already. */
+#define PRIVATE_LISTENER_FD 3
+/* A socket. The farm stops when the trainer's end closes; if it cannot start, it writes why. */
+#define PRIVATE_LIFELINE_FD 4
+
+#endif

@@ -1,0 +1,69 @@
+/* What the worker loop needs from a kind of env. There are two hosts: C plug-ins and Gymnasium.
+ *
+ * Values are packed MessagePack, and spans are borrowed for the call. The loop has checked an
+ * action's shape with space_check(). On failure a function fills `failure`, and the loop discards
+ * whatever it appended to `out`. */
+#ifndef WORKER_HOST_H
+#define WORKER_HOST_H
+
+#include "common/buffer.h"
+#include "common/error.h"
+
+struct host_failure {
+    /* FARM_EENV: the env's code raised. FARM_EFAULT: the env is beyond use, and its worker must go.
+     * FARM_EINVAL: the request was refused, or a value cannot travel. The message is one line. */
+    struct farm_error error;
+    /* Empty, or a packed map that reaches the holder as it is. Its "traceback" is text. */
+    struct buffer details;
+};
+
+struct host_order {
+    size_t slot;
+    struct span kwargs;   /* A map, or nil or absent. */
+    struct span fault_on; /* An array of "module.Class" names, or nil or absent. */
+    struct span code;     /* The bytes of a pickled factory. Empty unless the farm allows code. */
+};
+
+struct host {
+    void *context;
+
+    /* Builds an env and appends its description, a map:
+     *   observation_space, action_space   as in common/space.h
+     *   episode_key   text, only if the env records episode statistics in its info under that key
+     *   uncarried     array of text, only if it has wrappers whose state save() cannot carry
+     * and whatever else the host's own clients want to know. */
+    enum farm_status (*make)(void *context, const struct host_order *order, void **env,
+                             struct buffer *out, struct host_failure *failure);
+
+    /* Both append five values: observation, reward (a float), terminated, truncated and info (a
+     * map). An array leaf of the observation that has its space's dtype and shape is a bin. `seed`
+     * is an integer or nil, `options` a map or nil. */
+    enum farm_status (*reset)(void *env, struct span seed, struct span options, struct buffer *out,
+                              struct host_failure *failure);
+    enum farm_status (*step)(void *env, struct span action, struct buffer *out, bool *ended,
+                             struct host_failure *failure);
+
+    /* The episode's return so far, as the env's statistics count it. Called after each step of an
+     * env that has an episode_key. */
+    double (*tally)(void *env);
+
+    /* `request` is [verb, name, args, kwargs]. Appends one value. Verbs that begin with "set"
+     * change an attribute, and are repeated on a replacement. */
+    enum farm_status (*call)(void *env, struct span request, struct buffer *out,
+                             struct host_failure *failure);
+
+    /* Called just before a reset. Appends one value of plain data, never a pickle: all that
+     * restore() needs to make a new env's next reset, and the episodes after it, equal this one's.
+     */
+    enum farm_status (*save)(void *env, struct buffer *out, struct host_failure *failure);
+    /* Called on an env that has not been reset. With `diverge`, it then moves the generator to
+     * another stream, chosen by the state alone: the episode that ended in a fault is not played
+     * again, and a seeded run stays repeatable. */
+    enum farm_status (*restore)(void *env, struct span state, bool diverge,
+                                struct host_failure *failure);
+
+    /* Closes and frees the env, and flushes what it has printed. */
+    void (*close)(void *env);
+};
+
+#endif

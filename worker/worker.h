@@ -1,0 +1,42 @@
+/* The life of a worker process, for both hosts. A host program does this:
+ *
+ *     worker_begin();
+ *     load the source, or print the cause on standard error and exit with status 1;
+ *     worker_become(&hooks, argv);
+ *     seed the global generators;
+ *     return worker_serve(&host);
+ *
+ * The farm starts `farm-worker SOURCE` for a native source, and for the others
+ * `PYTHON -m envfarm._worker gymnasium|factory|code SOURCE [MODULE to preload]...`. */
+#ifndef WORKER_WORKER_H
+#define WORKER_WORKER_H
+
+#include "worker/host.h"
+
+/* Keeps the farm's descriptors from programs that the env runs. False if no farm started us. */
+bool worker_begin(void);
+
+/* What an interpreter needs round a fork. Any may be NULL. */
+struct fork_hooks {
+    void (*before)(void);
+    void (*after_in_template)(void);
+    void (*after_in_worker)(void);
+};
+
+/* Returns only in a worker. A template stays in here, forking workers, and exits when the farm is
+ * done with it. Where forking is unsafe or unwanted, each worker executes `argv` instead, and comes
+ * back to this call, which then returns at once. */
+void worker_become(const struct fork_hooks *hooks, char *const *argv);
+
+/* Runs the farm's requests until it closes the channel. Returns the exit status. */
+int worker_serve(const struct host *host);
+
+/* For the env whose code is running, or was last. False outside a worker. */
+bool worker_slot(size_t *slot);
+#define WORKER_PORT_COUNT 16
+/* The first of WORKER_PORT_COUNT ports that no other env on this host is given until this one is
+ * closed. An env gets the same ones each time. */
+FARM_MUST_CHECK enum farm_status worker_ports(uint16_t *first, struct farm_error *err);
+/* A worker's GPU is in $CUDA_VISIBLE_DEVICES and $ENVFARM_GPU from its first instruction. */
+
+#endif

@@ -1,0 +1,45 @@
+"""The package's exceptions."""
+
+import multiprocessing
+
+
+class FarmError(Exception):
+    """The base of every exception that envfarm defines."""
+
+    status: str | None = None
+    """The protocol's name for the cause, such as "full". None if no farm was involved."""
+
+
+class UsageError(FarmError, ValueError):
+    """An argument or value was refused. Nothing ran, and the lease is still good."""
+
+
+class ConfigError(FarmError, ValueError):
+    """A farm list, key file or setting is wrong."""
+
+
+class AccessDenied(FarmError, PermissionError):
+    """The key is wrong or missing, or the farm does not allow what was asked."""
+
+
+class Unavailable(FarmError):
+    """No slot could be had. The message says what was wrong with each farm."""
+
+
+class FarmTimeout(FarmError, TimeoutError, multiprocessing.TimeoutError):
+    """The caller's time ran out. The envs go on, and their results can still be waited for."""
+
+
+class LeaseEnded(FarmError):
+    """The lease had already ended, so the call did not run."""
+
+
+class EnvError(FarmError):
+    """The env's own code raised an exception whose type cannot be rebuilt in this process."""
+
+
+class EnvFault(FarmError):
+    """An env is beyond use: its worker died or hung, or its farm was lost.
+
+    Env code raises this to have itself replaced, as when its simulator's server is gone.
+    """

@@ -1,0 +1,95 @@
+#!/bin/sh
+# system-packages.sh check|install GROUP...
+#
+# Looks for what the groups (build, test, lint) need from the system. `check` names what is missing
+# and fails. `install` installs it where there is apt-get, and is `check` elsewhere.
+set -eu
+
+: "${CC:=cc}" "${PKG_CONFIG:=pkg-config}" "${SYSTEM_PYTHON:=python3}"
+
+# need WHAT DEBIAN-PACKAGE PROBE...
+need() {
+    what=$1 package=$2
+    shift 2
+    if ! "$@" >/dev/null 2>&1; then
+        report="$report  $what (Debian and Ubuntu: $package)\n"
+        packages="$packages $package"
+    fi
+}
+
+has_library() {
+    for name; do
+        "$PKG_CONFIG" --exists "$name" && return
+    done
+}
+
+has_compiler() {
+    # CC may be several words, as in "ccache gcc".
+    # shellcheck disable=SC2086
+    echo '#include <stdio.h>' | $CC -E -
+}
+
+has_python_headers() {
+    test -e "$("$SYSTEM_PYTHON" -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h"
+}
+
+survey_build() {
+    need "a C compiler" build-essential has_compiler
+    need pkg-config pkg-config command -v "$PKG_CONFIG"
+    need msgpack-c "$msgpack_package" has_library msgpack-c msgpack
+    need libevent libevent-dev has_library libevent_core
+    need jansson libjansson-dev has_library jansson
+    need "OpenSSL 3" libssl-dev has_library "openssl >= 3"
+}
+
+survey_test() {
+    need Check check has_library check
+    need "Python's venv module" python3-venv "$SYSTEM_PYTHON" -c 'import ensurepip, venv'
+    need "Python's headers" python3-dev has_python_headers
+    need "a C++ compiler" g++ command -v c++
+    need ip iproute2 env PATH="$PATH:/usr/sbin:/sbin" ip -V
+}
+
+survey_lint() {
+    need clang-format clang-format command -v clang-format
+    need clang-tidy clang-tidy command -v clang-tidy
+    need ShellCheck shellcheck command -v shellcheck
+}
+
+survey() {
+    report='' packages=''
+    for group; do
+        "survey_$group"
+    done
+}
+
+as_root() {
+    if [ "$(id -u)" -eq 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+can_install() {
+    command -v apt-get >/dev/null && { [ "$(id -u)" -eq 0 ] || command -v sudo >/dev/null; }
+}
+
+action=$1
+shift
+msgpack_package=libmsgpack-dev
+survey "$@"
+
+if [ -n "$packages" ] && [ "$action" = install ] && can_install; then
+    printf 'Installing with apt-get:\n%b' "$report"
+    as_root apt-get update -qq || echo "Going on with the package lists as they are." >&2
+    # Newer releases keep the C library in a package of its own.
+    if apt-cache show libmsgpack-c-dev 2>/dev/null | grep -q '^Package:'; then
+        msgpack_package=libmsgpack-c-dev
+        survey "$@"
+    fi
+    # shellcheck disable=SC2086
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $packages
+    survey "$@"
+fi
+
+if [ -n "$packages" ]; then
+    printf 'envfarm needs these, and cannot find them:\n%b' "$report" >&2
+    exit 1
+fi

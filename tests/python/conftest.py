@@ -1,0 +1,41 @@
+import contextlib
+import os
+
+import pytest
+import support
+
+# Farms and workers run in other directories, so a relative PYTHONPATH would mislead them.
+if "PYTHONPATH" in os.environ:
+    _entries = os.environ["PYTHONPATH"].split(os.pathsep)
+    os.environ["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, _entries))
+
+# A developer's own farms must play no part.
+os.environ.pop("ENVFARM_LIST", None)
+os.environ.pop("ENVFARM_KEY_FILE", None)
+
+
+@contextlib.contextmanager
+def _farm_starter(tmp_path_factory):
+    with contextlib.ExitStack() as cleanup:
+
+        def start(*args, **options):
+            farm = support.Farm(args, tmp_path_factory.mktemp("farm") / "log", **options)
+            cleanup.callback(farm.close)
+            farm.wait_until_listening()
+            return farm
+
+        yield start
+
+
+@pytest.fixture
+def start_farm(tmp_path_factory):
+    """`start_farm(*args, env=None, cwd=tests/python)` gives a support.Farm for this test."""
+    with _farm_starter(tmp_path_factory) as start:
+        yield start
+
+
+@pytest.fixture(scope="module")
+def start_module_farm(tmp_path_factory):
+    """The same, for a farm that the tests of one file share."""
+    with _farm_starter(tmp_path_factory) as start:
+        yield start

@@ -1,6 +1,7 @@
 /* Waiting, and running real programs. */
 #include "tests/c/support/support.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>

@@ -6,6 +6,8 @@
 
 #include "farmer.h"
 
+#define STATUS_COUNT (FARM_EINTERRUPTED + 1)
+
 /* Checks an invariant of our own, in every build. Never use it on a peer's input. */
 #define INVARIANT(condition)                                                                       \
     ((condition) ? (void)0 : invariant_broken(#condition, __FILE__, __LINE__))

@@ -2,6 +2,7 @@
 #ifndef COMMON_LOG_H
 #define COMMON_LOG_H
 
+#include "common/buffer.h"
 #include "farmer.h"
 
 void log_set_level(enum farmer_log_level least);
@@ -9,6 +10,9 @@ void log_set_level(enum farmer_log_level least);
  * nobody reads loses lines; it does not block. */
 void log_line(enum farmer_log_level level, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
+
+/* Writes bytes as they are, and does not block either. */
+void log_copy(struct span bytes);
 
 #define log_debug(...) log_line(FARMER_LOG_DEBUG, __VA_ARGS__)
 #define log_info(...) log_line(FARMER_LOG_INFO, __VA_ARGS__)

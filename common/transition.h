@@ -5,6 +5,8 @@
 
 #include "common/wire.h"
 
+#define TRANSITION_FIELDS 5
+
 /* The spans are packed values inside the payload. Extras that are absent are empty. */
 struct transition {
     struct span observation;

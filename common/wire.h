@@ -36,6 +36,20 @@ struct wire_token {
  * 1 with WIRE_BAD. `token->bytes` may reach past the input. */
 size_t wire_header(struct span input, struct wire_token *token);
 
+/* Bytes that follow the header and belong to the token. */
+static inline size_t wire_content_size(const struct wire_token *token)
+{
+    return token->type >= WIRE_STR && token->type <= WIRE_EXT ? token->bytes.size : 0;
+}
+
+/* Values that follow the header and belong to the token. */
+static inline size_t wire_children(const struct wire_token *token)
+{
+    if (token->type == WIRE_MAP)
+        return token->count * 2;
+    return token->type == WIRE_ARRAY ? token->count : 0;
+}
+
 /* A cursor. Anything unexpected sets `failed`, after which every read gives zero, so a caller can
  * read a whole structure and check once. No count exceeds the bytes that remain. */
 struct reader {

@@ -1,0 +1,63 @@
+/* What a farm and its templates and workers agree on. They come from one build, so none of this has
+ * a version.
+ *
+ * A template is a host program that has loaded a source and made no env. It has CHANNEL_FD, a
+ * packet socket, and LIFELINE_FD, a pipe whose closing kills it. It sends one byte when it is
+ * ready. Each packet that it gets asks for a worker: a `struct spawn_request` with SPAWN_FD_COUNT
+ * descriptors.
+ *
+ * Each worker has a guardian as its parent. On the guard socket the guardian sends the worker's
+ * pid, and later its wait status, each an int. When the worker ends, or the farm's end of that
+ * socket is shut, it kills all of its descendants and exits. So end of file there means that all
+ * are gone.
+ *
+ * On the channel the farm sends arrays of [seat, op, argument]. The worker answers each such array
+ * with one of [seat, status, ended, payload], in the same order. A seat is an env's place in its
+ * worker. A failure's payload is as rpc_pack_error() makes it.
+ */
+#ifndef COMMON_CHANNEL_H
+#define COMMON_CHANNEL_H
+
+#include <stdatomic.h>
+
+#include "common/clock.h"
+
+#define CHANNEL_FD 3
+#define LIFELINE_FD 4 /* Of a template. */
+#define PROGRESS_FD 4 /* Of a worker. */
+
+/* "template" or "worker". */
+#define ROLE_VARIABLE "ENVFARM_ROLE"
+
+enum spawn_fd { SPAWN_CHANNEL, SPAWN_PROGRESS, SPAWN_OUTPUT, SPAWN_GUARD, SPAWN_FD_COUNT };
+
+struct spawn_request {
+    int execute;  /* Execute the host afresh, even if forking would be safe. */
+    char gpu[96]; /* Or empty. */
+};
+
+/* In shared memory. The worker writes it as it starts each item, so the farm can hold each env of a
+ * packed worker to its own deadline, and name the one that died, without a message. */
+struct progress {
+    _Atomic mono_ms since; /* By clock_coarse(). */
+    _Atomic uint32_t op;
+    _Atomic uint32_t seat;
+};
+
+/* OP_MAKE's argument is an array of these. */
+enum make_field {
+    MAKE_SLOT,
+    MAKE_OPTIONS, /* The holder's map, as it came. */
+    MAKE_CODE,    /* A bin, or nil. */
+    MAKE_RECYCLE_EPISODES,
+    MAKE_RECYCLE_STEPS,
+    MAKE_RECYCLE_MEMORY,
+    MAKE_MAX_MESSAGE,
+    MAKE_FIELD_COUNT
+};
+
+/* A status beyond enum farm_status: the worker is retiring, and has closed this env at its reset.
+ * The payload is the argument of the OP_RESUME that finishes the item on a new env. */
+#define STATUS_HANDOVER 100
+
+#endif

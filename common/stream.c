@@ -1,0 +1,130 @@
+#include "common/stream.h"
+
+#include <errno.h>
+#include <sys/socket.h>
+
+#define LEAST_ROOM ((size_t)8 << 10)
+/* What one call moves before other peers get their turn. */
+#define FAIR_SHARE ((size_t)2 << 20)
+#define IDLE_CAPACITY ((size_t)64 << 10)
+
+void stream_init(struct stream *stream, int fd, size_t max_message)
+{
+    *stream = (struct stream){.fd = fd, .max_message = max_message};
+}
+
+void stream_free(struct stream *stream)
+{
+    tls_free(stream->tls);
+    buffer_free(&stream->in);
+    buffer_free(&stream->out);
+    stream_init(stream, -1, 0);
+}
+
+static enum farm_status settle(ssize_t result, size_t *done, struct farm_error *err)
+{
+    *done = result > 0 ? (size_t)result : 0;
+    if (result >= 0 || errno == EAGAIN || errno == EINTR)
+        return FARM_OK;
+    return farm_fail(err, FARM_ELOST, "the connection broke (%s)", error_text(errno));
+}
+
+static enum farm_status read_some(struct stream *stream, void *data, size_t size, size_t *done,
+                                  struct farm_error *err)
+{
+    if (stream->tls)
+        return tls_read(stream->tls, data, size, done, err);
+    ssize_t got = recv(stream->fd, data, size, 0);
+    enum farm_status status = settle(got, done, err);
+    return got == 0 ? farm_fail(err, FARM_ELOST, "the connection was closed") : status;
+}
+
+static enum farm_status write_some(struct stream *stream, const void *data, size_t size,
+                                   size_t *done, struct farm_error *err)
+{
+    if (stream->tls)
+        return tls_write(stream->tls, data, size, done, err);
+    return settle(send(stream->fd, data, size, MSG_NOSIGNAL), done, err);
+}
+
+enum farm_status stream_fill(struct stream *stream, struct farm_error *err)
+{
+    struct buffer *in = &stream->in;
+    size_t room;
+    size_t got;
+
+    buffer_drop_front(in, stream->taken);
+    stream->taken = 0;
+    /* What TLS has decrypted and kept would raise no event, so it is read until it runs short. */
+    do {
+        if (!buffer_reserve(in, LEAST_ROOM))
+            return farm_out_of_memory(err);
+        room = in->capacity - in->size;
+        room = room < FAIR_SHARE ? room : FAIR_SHARE;
+        enum farm_status status = read_some(stream, in->data + in->size, room, &got, err);
+        if (status != FARM_OK)
+            return status;
+        in->size += got;
+        stream->moved += got;
+    } while (stream->tls && got == room && in->size <= stream->max_message + 4 * LEAST_ROOM);
+
+    if (got == room && in->capacity < FAIR_SHARE && in->capacity < stream->max_message)
+        buffer_grow(in, 1); /* There was more to read: take it in one call next time. */
+    return FARM_OK;
+}
+
+enum farm_status stream_next(struct stream *stream, struct span *message, struct farm_error *err)
+{
+    *message = (struct span){NULL, 0};
+    if (!stream_unread(stream))
+        return FARM_OK;
+
+    struct span unread = {stream->in.data + stream->taken, stream_unread(stream)};
+    message->data = unread.data;
+    enum farm_status status =
+        scanner_scan(&stream->scanner, unread, stream->max_message, &message->size, err);
+    stream->taken += message->size;
+    return status;
+}
+
+enum farm_status stream_flush(struct stream *stream, struct farm_error *err)
+{
+    struct buffer *out = &stream->out;
+    size_t done;
+
+    if (out->failed)
+        return farm_out_of_memory(err);
+    if (!stream_unsent(stream) && !stream_wants_write(stream))
+        return FARM_OK;
+
+    const void *unsent = out->data ? out->data + stream->sent : NULL;
+    enum farm_status status = write_some(stream, unsent, stream_unsent(stream), &done, err);
+    if (status != FARM_OK)
+        return status;
+    stream->sent += done;
+    stream->moved += done;
+    if (stream->sent >= stream_unsent(stream)) {
+        buffer_drop_front(out, stream->sent);
+        stream->sent = 0;
+    }
+    return FARM_OK;
+}
+
+bool stream_wants_write(const struct stream *stream)
+{
+    if (stream->tls && !tls_proven_key(stream->tls))
+        return tls_wants_write(stream->tls);
+    return stream_unsent(stream) || (stream->tls && tls_wants_write(stream->tls));
+}
+
+void stream_trim(struct stream *stream)
+{
+    bool idle = stream->moved == stream->moved_at_trim;
+    stream->moved_at_trim = stream->moved;
+    if (idle && !stream_unread(stream) && stream->in.capacity > IDLE_CAPACITY) {
+        buffer_free(&stream->in);
+        stream->taken = 0;
+    }
+    if (idle && !stream->out.size && stream->out.capacity > IDLE_CAPACITY)
+        buffer_free(&stream->out);
+}

@@ -11,9 +11,10 @@
  * socket is shut, it kills all of its descendants and exits. So end of file there means that all
  * are gone.
  *
- * On the channel the farm sends arrays of [seat, op, argument]. The worker answers each such array
- * with one of [seat, status, ended, payload], in the same order. A seat is an env's place in its
- * worker. A failure's payload is as rpc_pack_error() makes it.
+ * On the channel the farm sends arrays of [seat, op, argument]. The worker answers the items in
+ * order, with arrays of [seat, status, ended, payload]: one array for each that it got, unless that
+ * would pass CHANNEL_SPLIT_SIZE. A seat is an env's place in its worker. A failure's payload is as
+ * rpc_pack_error() makes it.
  */
 #ifndef COMMON_CHANNEL_H
 #define COMMON_CHANNEL_H
@@ -21,6 +22,9 @@
 #include <stdatomic.h>
 
 #include "common/clock.h"
+
+#define CHANNEL_SPLIT_SIZE ((size_t)1 << 20)
+#define MAX_SEATS 65536
 
 #define CHANNEL_FD 3
 #define LIFELINE_FD 4 /* Of a template. */

@@ -1,0 +1,26 @@
+/* Linux's view of processes and descriptors. */
+#ifndef COMMON_PROCESS_H
+#define COMMON_PROCESS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+typedef void process_visitor(pid_t pid, void *context);
+
+/* Visits each child of `parent`, zombies included. */
+void process_each_child(pid_t parent, process_visitor *visit, void *context);
+/* Resident bytes of all the descendants of a process. Pages that they share count for each. */
+uint64_t process_descendant_memory(pid_t pid);
+size_t process_thread_count(void);
+
+/* Puts `from[i]` at descriptor `i`, in a child that has just been forked. -1 is /dev/null. */
+bool process_place_descriptors(const int *from, size_t count);
+/* The same, and closes every other descriptor. */
+bool process_keep_descriptors(const int *from, size_t count);
+/* Has the kernel kill process group `group` when the pipe that `fd` reads from is closed, whatever
+ * its processes are doing. False if it is closed already. */
+bool process_tie_to_lifeline(int fd, pid_t group);
+
+#endif

@@ -15,6 +15,8 @@ struct address {
 /* "host", "host:port", "[::1]:port" or a bare IPv6 address. Port 0 only if `listening`. */
 FARM_MUST_CHECK enum farm_status address_parse(const char *text, bool listening,
                                                struct address *out, struct farm_error *err);
+/* Whether `text` gives a port of its own, instead of leaving it to the default. */
+bool address_names_port(const char *text);
 /* "host:port", with brackets round an IPv6 address. */
 void address_format(const struct address *address, char out[ADDRESS_TEXT_SIZE]);
 

@@ -30,11 +30,15 @@ EVENT_LIBS = $(call once,EVENT_LIBS,$(call pkg,--libs libevent_core))
 
 SANITIZE_FLAGS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all \
                                    -fno-omit-frame-pointer)
+# GCC's shared UBSan runtime ignores log_path when ASan's is loaded too. A private copy heeds it.
+ifneq ($(and $(findstring undefined,$(SANITIZE)),$(shell $(CC) -v 2>&1 | grep '^gcc version')),)
+SANITIZE_LINK_FLAGS := -static-libubsan -Wl,--exclude-libs,libubsan.a
+endif
 INCLUDES = -I. -Iinclude
 SOURCE_FLAGS = -std=c11 -D_GNU_SOURCE $(INCLUDES) $(PACKAGE_CFLAGS) $(CPPFLAGS) -Wall -Wextra
 COMPILE = $(CC) $(SOURCE_FLAGS) $(WERROR) -pthread -fPIC -fvisibility=hidden -MMD -MP \
           $(SANITIZE_FLAGS) $(CFLAGS)
-LINK = $(CC) -pthread $(SANITIZE_FLAGS) $(CFLAGS) -Wl,--as-needed $(LDFLAGS)
+LINK = $(CC) -pthread $(SANITIZE_FLAGS) $(SANITIZE_LINK_FLAGS) $(CFLAGS) -Wl,--as-needed $(LDFLAGS)
 
 # The first line of a recipe that writes $@. V=1 shows whole commands.
 Q := $(if $(V),,@)
@@ -74,7 +78,7 @@ all: $(PROGRAMS) $(LIBRARIES) $(EXAMPLES)
 programs: $(PROGRAMS)
 
 need-build:
-	@CC="$(CC)" PKG_CONFIG="$(PKG_CONFIG)" scripts/system-packages.sh check build
+	@$(SYSTEM_PACKAGES) check build
 
 $(BUILD)/obj/%.o: %.c | need-build
 	$(call announce,CC)
@@ -129,7 +133,7 @@ $(BUILD)/examples/plugins/%.so: $(BUILD)/obj/examples/plugins/%.o
 clean:
 	rm -rf $(BUILD) python/envfarm/*.so python/envfarm/bin
 
-# Others build on the variables of these two.
-BASE_MAKEFILES := mk/python.mk mk/test.mk
+# Others build on the variables of these.
+BASE_MAKEFILES := mk/python.mk mk/setup.mk mk/test.mk
 include $(BASE_MAKEFILES) $(filter-out $(BASE_MAKEFILES),$(wildcard mk/*.mk))
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

@@ -1,4 +1,8 @@
-# The Check suites and pytest.
+# make test           everything below but test-install, after setting up
+# make test-c         the Check suites; `make check-NAME` runs tests/c/test_NAME.c alone
+# make test-python    pytest, with PYTEST_FLAGS
+# make test-oldest    the tests marked oldest_gymnasium, on that release
+# make test-install   `pip install .` and `make install`, used from outside the checkout
 
 CHECK_CFLAGS = $(call once,CHECK_CFLAGS,$(call pkg,--cflags check))
 CHECK_LIBS = $(call once,CHECK_LIBS,$(call pkg,--libs check))
@@ -7,7 +11,7 @@ TEST_PLUGINS := $(patsubst %.c,$(BUILD)/%.so,$(wildcard tests/plugins/*.c))
 SUPPORT_A := $(BUILD)/obj/support.a
 INTERNAL_ARCHIVES := $(CLI_A) $(FARMER_A) $(FARM_A) $(NATIVE_A) $(WORKER_A) $(COMMON_A)
 
-.PHONY: test-plugins test-c test-python
+.PHONY: test test-build test-plugins test-c test-python test-oldest test-install
 test-plugins: $(TEST_PLUGINS)
 
 $(BUILD)/tests/plugins/%.so: $(BUILD)/obj/tests/plugins/%.o
@@ -19,9 +23,41 @@ $(BUILD)/tests/test_%: $(BUILD)/obj/tests/c/test_%.o $(SUPPORT_A) $(INTERNAL_ARC
 	$(call announce,LD)
 	$(Q)$(LINK) $^ $(CHECK_LIBS) $(EVENT_LIBS) $(LIBS) -o $@
 
-test-c: all $(TEST_PLUGINS) $(CHECK_PROGRAMS)
-	@status=0; for program in $(CHECK_PROGRAMS); do $$program || status=1; done; exit $$status
+OLDEST_GYMNASIUM := 1.1.0
+OLDEST_DIR := build/gymnasium-$(OLDEST_GYMNASIUM)
+$(OLDEST_DIR):
+	@echo "Installing into $@: gymnasium==$(OLDEST_GYMNASIUM)"
+	$(Q)$(PIP_INSTALL) --no-deps --target $@ gymnasium==$(OLDEST_GYMNASIUM)
+
+# With sanitizers, a report from any process fails the run, however that process was expected to end.
+RUN_C = $(if $(SANITIZE),scripts/sanitized.sh native)
+RUN_PYTHON = $(if $(SANITIZE),CC="$(CC)" scripts/sanitized.sh python)
+
+PYTEST_FLAGS ?= --numprocesses auto --maxprocesses 4 --dist loadfile
+# $(call pytest,DIRECTORY TO SEARCH FIRST)
+pytest = ENVFARM_BUILD=$(abspath $(BUILD)) \
+         PYTHONPATH=$(if $1,$(abspath $1):)$(abspath $(PYTHON_ROOT)) \
+         $(RUN_PYTHON) "$(PYTHON)" -m pytest $(PYTEST_FLAGS)
+
+test: setup
+	@$(MAKE) $(PARALLEL) test-build $(OLDEST_DIR)
+	@status=0; \
+	$(MAKE) $(PARALLEL) --keep-going --output-sync test-c || status=1; \
+	$(MAKE) test-oldest || status=1; \
+	$(MAKE) test-python || status=1; \
+	exit $$status
+
+test-build: all python $(TEST_PLUGINS) $(CHECK_PROGRAMS)
+
+test-c: $(CHECK_PROGRAMS:$(BUILD)/tests/test_%=check-%)
+check-%: $(BUILD)/tests/test_% all $(TEST_PLUGINS)
+	$(Q)$(RUN_C) $<
 
 test-python: all python $(TEST_PLUGINS)
-	ENVFARM_BUILD=$(abspath $(BUILD)) PYTHONPATH=$(abspath $(PYTHON_ROOT)) \
-	    "$(PYTHON)" -m pytest $(PYTEST_FLAGS)
+	$(Q)$(call pytest)
+
+test-oldest: all python $(TEST_PLUGINS) $(OLDEST_DIR)
+	$(Q)$(call pytest,$(OLDEST_DIR)) -m oldest_gymnasium
+
+test-install: setup-system
+	@CC="$(CC)" MAKE="$(MAKE)" SYSTEM_PYTHON="$(SYSTEM_PYTHON)" scripts/test-install.sh

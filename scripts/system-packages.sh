@@ -1,8 +1,8 @@
 #!/bin/sh
 # system-packages.sh check|install GROUP...
 #
-# Looks for what the groups (build, test, lint) need from the system. `check` names what is missing
-# and fails. `install` installs it where there is apt-get, and is `check` elsewhere.
+# Looks for what the groups (make, build, test, lint) need from the system. `check` names what is
+# missing and fails. `install` installs it where there is apt-get, and is `check` elsewhere.
 set -eu
 
 : "${CC:=cc}" "${PKG_CONFIG:=pkg-config}" "${SYSTEM_PYTHON:=python3}"
@@ -33,6 +33,10 @@ has_python_headers() {
     test -e "$("$SYSTEM_PYTHON" -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h"
 }
 
+survey_make() {
+    need "GNU make" make command -v make
+}
+
 survey_build() {
     need "a C compiler" build-essential has_compiler
     need pkg-config pkg-config command -v "$PKG_CONFIG"
@@ -44,6 +48,8 @@ survey_build() {
 
 survey_test() {
     need Check check has_library check
+    need "Python 3.11 or later, as python3 or in SYSTEM_PYTHON" python3 \
+        "$SYSTEM_PYTHON" -c 'import sys; sys.exit(sys.version_info < (3, 11))'
     need "Python's venv module" python3-venv "$SYSTEM_PYTHON" -c 'import ensurepip, venv'
     need "Python's headers" python3-dev has_python_headers
     need "a C++ compiler" g++ command -v c++

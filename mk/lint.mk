@@ -1,0 +1,34 @@
+# make lint checks all code, and make format rewrites its layout.
+
+CODE_DIRECTORIES := $(filter-out build/ dist/ $(BUILD)/,$(wildcard */))
+code = $(shell find $(CODE_DIRECTORIES) -name '$1')
+C_SOURCES = $(call code,*.c)
+
+.PHONY: lint setup-lint lint-format lint-tidy lint-python lint-shell format
+setup-lint: setup $(call requirements,lint)
+	@$(SYSTEM_PACKAGES) install lint
+
+lint: setup-lint
+	@$(MAKE) $(PARALLEL) --keep-going --output-sync lint-format lint-python lint-shell lint-tidy
+
+lint-format:
+	$(Q)clang-format --dry-run --Werror $(call code,*.[ch])
+	"$(PYTHON)" -m ruff format --check --quiet .
+
+lint-python:
+	"$(PYTHON)" -m ruff check --quiet .
+	"$(PYTHON)" -m mypy --strict python/envfarm bench
+
+lint-shell:
+	shellcheck .ci/run $(call code,*.sh)
+
+# One file at a time: make tidy/farm/main.c
+lint-tidy: $(addprefix tidy/,$(C_SOURCES))
+tidy/python/%: INCLUDES += $(EXTENSION_FLAGS)
+tidy/%.c: %.c
+	$(Q)clang-tidy --quiet $< -- $(SOURCE_FLAGS) $(CHECK_CFLAGS) -fno-caret-diagnostics
+
+format: setup-lint
+	$(Q)clang-format -i $(call code,*.[ch])
+	"$(PYTHON)" -m ruff check --quiet --select I --fix .
+	"$(PYTHON)" -m ruff format .

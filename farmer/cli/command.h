@@ -1,0 +1,49 @@
+/* A command of the `farmer` tool, and what all commands share. */
+#ifndef FARMER_CLI_COMMAND_H
+#define FARMER_CLI_COMMAND_H
+
+#include "common/error.h"
+
+#define MAX_FLAGS 16
+
+struct flag {
+    const char *name;  /* With its dashes. */
+    const char *value; /* What help calls its value. NULL if it takes none. */
+    const char *help;
+};
+
+/* A command line, checked against its command. Flags that were not given are NULL. */
+struct invocation {
+    const struct command *command;
+    const char *operand;
+    const char *values[MAX_FLAGS]; /* Of the command's own flags, in their order. */
+    const char *list;
+    const char *key_file;
+    bool json;
+    bool help; /* The rest has not been checked. */
+};
+
+struct command {
+    const char *name;
+    const char *operand; /* What help calls the one word that it needs. Or NULL. */
+    const char *summary;
+    const char *example;
+    const struct flag *flags;
+    size_t flag_count;
+    /* FARM_EINVAL stands for a wrong command line, and FARM_EINTERRUPTED for Ctrl-C. */
+    enum farm_status (*run)(const struct invocation *invocation, struct farm_error *err);
+};
+
+extern const struct command run_command;
+
+/* `argv` holds the words after the command's name, and must outlive the invocation. */
+FARM_MUST_CHECK enum farm_status command_parse(const struct command *command, int argc,
+                                               char *const *argv, struct invocation *out,
+                                               struct farm_error *err);
+void command_print_help(const struct command *command);
+/* Refuses `typed`, which is no `kind` ("flag", say), and offers the nearest of `names`. */
+FARM_MUST_CHECK enum farm_status command_refuse_name(const char *kind, const char *typed,
+                                                     const char *const *names, size_t count,
+                                                     struct farm_error *err);
+
+#endif

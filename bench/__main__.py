@@ -1,0 +1,68 @@
+"""Run envfarm's benchmarks, print the figures and save them as JSON."""
+
+import argparse
+import importlib
+import pkgutil
+from pathlib import Path
+from types import ModuleType
+
+from bench import sections
+from bench.paired import Settings
+from bench.report import Report
+
+
+def find_sections() -> dict[str, ModuleType]:
+    names = [module.name for module in pkgutil.iter_modules(sections.__path__)]
+    return {name: importlib.import_module(f"{sections.__name__}.{name}") for name in names}
+
+
+def choose(words: list[str], known: dict[str, ModuleType]) -> dict[str, list[str]]:
+    """Turn words like `tls` and `throughput:atari-8` into each section's rows."""
+    chosen: dict[str, list[str]] = {}
+    for word in words or known:
+        name, _, row = word.partition(":")
+        if name not in known:
+            raise ValueError(f"no section {name!r}; there are {', '.join(known)}")
+        rows = list(known[name].ROWS)
+        if row and row not in rows:
+            raise ValueError(f"{name} has no row {row!r}; it has {', '.join(rows)}")
+        chosen.setdefault(name, []).extend([row] if row else rows)
+    return chosen
+
+
+def make_parser(known: dict[str, ModuleType]) -> argparse.ArgumentParser:
+    listing = "\n".join(f"  {name}: {' '.join(section.ROWS)}" for name, section in known.items())
+    parser = argparse.ArgumentParser(
+        prog="python -m bench",
+        description=__doc__,
+        epilog=f"sections and their rows:\n{listing}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("words", nargs="*", metavar="SECTION[:ROW]", help="default: all")
+    parser.add_argument("--rounds", type=int, default=Settings.rounds)
+    parser.add_argument("--round-seconds", type=float, default=Settings.round_seconds)
+    parser.add_argument("--verified-steps", type=int, default=Settings.verified_steps)
+    parser.add_argument("--output", type=Path, default=Path("build/bench"), metavar="DIRECTORY")
+    return parser
+
+
+def main() -> None:
+    known = find_sections()
+    parser = make_parser(known)
+    arguments = parser.parse_args()
+    try:
+        chosen = choose(arguments.words, known)
+        settings = Settings(arguments.rounds, arguments.round_seconds, arguments.verified_steps)
+    except ValueError as error:
+        parser.error(str(error))
+
+    report = Report(settings, arguments.output)
+    for name, rows in chosen.items():
+        report.begin_section(name, known[name].__doc__ or "")
+        for row in rows:
+            report.add_row(name, row, known[name].measure(row, settings))
+    print(f"\nSaved in {report.path}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,57 @@
+"""Envs that each isolate one cost. Their ids are `bench.envs:Image-v0` and `:Straggler-v0`."""
+
+import math
+import time
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Step = tuple[Array, float, bool, bool, dict[str, Any]]
+
+
+class Image(gym.Env[Array, Any]):
+    """Frames of Atari's size at no cost to compute, so all that is left is moving them."""
+
+    def __init__(self) -> None:
+        self.observation_space = gym.spaces.Box(0, 255, (210, 160, 3), np.uint8)
+        self.action_space = gym.spaces.Discrete(4)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Array, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._frames = self.np_random.integers(256, size=(4, 210, 160, 3), dtype=np.uint8)
+        return self._frames[0], {}
+
+    def step(self, action: Any) -> Step:
+        return self._frames[action], 0.0, False, False, {}
+
+
+class Straggler(gym.Env[Array, Any]):
+    """Each step sleeps for a lognormal time, which is also its observation."""
+
+    MEAN_SECONDS = 0.005
+    SIGMA = 1.0
+
+    def __init__(self) -> None:
+        self.observation_space = gym.spaces.Box(0, np.inf, (1,), np.float64)
+        self.action_space = gym.spaces.Discrete(2)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Array, dict[str, Any]]:
+        super().reset(seed=seed)
+        return np.zeros(1), {}
+
+    def step(self, action: Any) -> Step:
+        mu = math.log(self.MEAN_SECONDS) - self.SIGMA**2 / 2
+        seconds = self.np_random.lognormal(mu, self.SIGMA)
+        time.sleep(seconds)
+        return np.array([seconds]), 0.0, False, False, {}
+
+
+gym.register("Image-v0", entry_point=f"{__name__}:Image")
+gym.register("Straggler-v0", entry_point=f"{__name__}:Straggler")

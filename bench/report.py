@@ -1,0 +1,78 @@
+"""Figures on the terminal and in a JSON file, with what it takes to repeat them."""
+
+import contextlib
+import dataclasses
+import importlib.metadata
+import json
+import os
+import platform
+import re
+import subprocess
+import time
+from pathlib import Path
+from typing import Any
+
+from bench.paired import Figure, Row, Settings
+
+PACKAGES = ("numpy", "gymnasium", "mujoco", "ale-py", "stable-baselines3", "ray", "envpool")
+
+
+def describe_machine() -> dict[str, str]:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return {
+        "cpu": f"{len(os.sched_getaffinity(0))} x {model[1] if model else platform.machine()}",
+        "memory": f"{memory / 2**30:.0f} GiB",
+        "system": platform.platform(),
+        "load": f"{os.getloadavg()[0]:.1f}",
+    }
+
+
+def describe_versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    with contextlib.suppress(OSError, subprocess.CalledProcessError):
+        command = ["git", "describe", "--always", "--dirty"]
+        versions["envfarm"] = subprocess.check_output(command, text=True).strip()
+    for package in PACKAGES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[package] = importlib.metadata.version(package)
+    return versions
+
+
+def format_figure(figure: Figure) -> str:
+    summary = figure.summary()
+    spec = ",.0f" if summary["median"] >= 100 else ".2f"
+    median, p10, p90 = (format(summary[key], spec) for key in ("median", "p10", "p90"))
+    return f"{median:>10} {figure.unit} ({p10} to {p90})".ljust(44)
+
+
+class Report:
+    """The file is written after every row, so a run that is cut short keeps what it has."""
+
+    def __init__(self, settings: Settings, directory: Path) -> None:
+        directory.mkdir(parents=True, exist_ok=True)
+        self.path = directory / time.strftime("%Y%m%d-%H%M%S.json")
+        self._conditions: dict[str, dict[str, Any]] = {
+            "machine": describe_machine(),
+            "versions": describe_versions(),
+            "settings": dataclasses.asdict(settings),
+        }
+        self._sections: dict[str, dict[str, Any]] = {}
+        for topic, facts in self._conditions.items():
+            print(f"{topic}:", ", ".join(f"{key} {value}" for key, value in facts.items()))
+        print("figures: median (p10 to p90) over the rounds")
+
+    def begin_section(self, name: str, heading: str) -> None:
+        self._sections[name] = {}
+        print(f"\n== {name}: {heading.strip()}", flush=True)
+
+    def add_row(self, section: str, name: str, row: Row) -> None:
+        print(f"\n{name}")
+        for label, figures in row.items():
+            print(f"  {label:<28}{''.join(map(format_figure, figures))}".rstrip(), flush=True)
+
+        self._sections[section][name] = {
+            label: [figure.summary() | dataclasses.asdict(figure) for figure in figures]
+            for label, figures in row.items()
+        }
+        self.path.write_text(json.dumps({**self._conditions, "sections": self._sections}, indent=1))

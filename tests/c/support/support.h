@@ -54,9 +54,9 @@ struct run_result run_program(const char *const *argv);
 bool process_is_alive(pid_t pid);
 
 struct test_farm {
-    pid_t pid;           /* 0 once it has been stopped or killed. */
-    const char *address; /* HOST:PORT */
+    pid_t pid; /* 0 once it has been stopped or killed. */
     uint16_t port;
+    const char *address; /* HOST:PORT */
     const char *log_path;
 };
 

@@ -32,6 +32,9 @@ int codec_pack(PyObject *value, bool pickles, struct buffer *out);
  * cast or checked: a value that does not fit the space is packed as it is. `space` may be NULL. */
 int codec_pack_in_space(const struct farmer_space *space, PyObject *value, bool pickles,
                         struct buffer *out);
+/* The same, with `name` in the place of "value" at the root of an error's key path. */
+int codec_pack_named(const char *name, const struct farmer_space *space, PyObject *value,
+                     bool pickles, struct buffer *out);
 
 /* `packed` is one value from a peer; an empty span gives None. Malformed input, and a pickle
  * without `pickles`, are ValueErrors. Arrays are fresh and writable. A new reference, or NULL. */
@@ -49,6 +52,12 @@ PyObject *codec_new_array(enum farmer_dtype dtype, size_t rank, const size_t *di
                           const void *data);
 /* A NumPy scalar. `element` need not be aligned. */
 PyObject *codec_new_scalar(enum farmer_dtype dtype, const void *element);
+
+/* Clears the pending exception and returns it, with its traceback. */
+PyObject *codec_take_exception(void);
+/* Raises `type` with a message as PyUnicode_FromFormat() makes it. A pending exception is quoted
+ * and becomes the cause, unless it is no Exception or a MemoryError: those stay as they are. */
+void codec_raise(PyObject *type, const char *format, ...);
 
 /* Adds pack(value, pickles) -> bytes and unpack(data, pickles) to a module. 0 or -1. */
 int codec_add_functions(PyObject *module);

@@ -1,0 +1,34 @@
+"""Where an env runs: what its own code may ask of its worker."""
+
+import os
+import sys
+from typing import Any
+
+from envfarm.errors import FarmError
+
+
+def _ask(question: str) -> Any:
+    # Only a worker has any reason to load the extension.
+    host = sys.modules.get("envfarm._host")
+    if host is None or host.slot() is None:
+        raise FarmError(f"envfarm.{question}() works only in an env that a farm runs")
+    try:
+        return getattr(host, question)()
+    except OSError as error:
+        raise FarmError(str(error)) from None
+
+
+def slot() -> int:
+    """The number of the farm's slot that the calling env occupies."""
+    return int(_ask("slot"))
+
+
+def ports() -> range:
+    """Ports that no other env on this machine is given until the calling env is closed."""
+    first, count = _ask("ports")
+    return range(first, first + count)
+
+
+def gpu() -> str | None:
+    """The GPU that the farm dealt to this worker, or None."""
+    return os.environ.get("ENVFARM_GPU") or None

@@ -1,0 +1,27 @@
+/* Bytes with several owners: a result is held by its lease and by each reply that is still to carry
+ * it. */
+#ifndef FARM_CORE_BLOB_H
+#define FARM_CORE_BLOB_H
+
+#include "common/buffer.h"
+
+struct blob {
+    size_t owners;
+    size_t size;
+    size_t capacity;
+    uint8_t data[];
+};
+
+/* Makes `*blob`, which may be NULL, a copy of `content`. It keeps its memory if it has no other
+ * owner, so a lease that steps allocates nothing. */
+void blob_set(struct blob **blob, struct span content);
+/* These three accept NULL. */
+struct blob *blob_share(struct blob *blob);
+void blob_drop(struct blob *blob);
+
+static inline struct span blob_span(const struct blob *blob)
+{
+    return blob ? (struct span){blob->data, blob->size} : (struct span){NULL, 0};
+}
+
+#endif

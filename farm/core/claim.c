@@ -1,0 +1,121 @@
+/* Sharing out slots. What a claim is granted follows from the order of the tickets alone, and all
+ * farms order them alike. So the oldest request gathers slots everywhere, and none can deadlock. */
+#include "farm/core/internal.h"
+
+static size_t least(size_t a, size_t b)
+{
+    return a < b ? a : b;
+}
+
+static bool is_older(const struct claim *a, const struct claim *b)
+{
+    return a->ticket != b->ticket ? a->ticket < b->ticket
+                                  : strcmp(a->token.text, b->token.text) < 0;
+}
+
+void claim_place(struct pool *pool, struct claim *claim)
+{
+    struct list *place = &pool->claims;
+
+    list_remove(&claim->link);
+    while (place->previous != &pool->claims &&
+           is_older(claim, list_item(place->previous, struct claim, link)))
+        place = place->previous;
+    list_append(place, &claim->link);
+    pool->claims_stale = true;
+}
+
+void claim_drop(struct pool *pool, struct claim *claim)
+{
+    list_remove(&claim->link);
+    claim->granted = 0;
+    pool->claims_stale = true;
+}
+
+/* Returns the slots that anyone may take. */
+static size_t set_aside_kept_slots(struct pool *pool)
+{
+    size_t open = pool->settings.capacity - pool->leased;
+    list_each (node, &pool->holders) {
+        struct holder *holder = list_item(node, struct holder, link);
+        holder->kept_left = least(holder->kept, open);
+        holder->account->reserved = 0;
+        open -= holder->kept_left;
+    }
+    return open;
+}
+
+void claims_share_out(struct pool *pool)
+{
+    pool->claims_stale = false;
+    if (list_is_empty(&pool->claims))
+        return;
+
+    size_t open = set_aside_kept_slots(pool);
+    list_each (node, &pool->claims) {
+        struct claim *claim = list_item(node, struct claim, link);
+        struct holder *holder = claim->holder;
+        struct account *account = holder->account;
+        size_t allowed =
+            account->quota - least(account->quota, account->leased + account->reserved);
+
+        claim->granted = least(least(claim->want, allowed), holder->kept_left + open);
+        size_t own = least(claim->granted, holder->kept_left);
+        holder->kept_left -= own;
+        open -= claim->granted - own;
+        account->reserved += claim->granted;
+    }
+}
+
+/* A warm worker that has this very env, for this very holder. The last to be released comes first.
+ */
+static struct worker *find_warm(struct pool *pool, const struct holder *holder,
+                                const struct terms *terms, struct span code)
+{
+    const struct list *warm = &pool->workers[WORKER_WARM];
+    for (struct list *node = warm->previous; terms->reuse && node != warm; node = node->previous) {
+        struct worker *worker = list_item(node, struct worker, link);
+        const struct crew *crew = worker->crew;
+        if (worker->holder == holder && crew->terms.source == terms->source &&
+            span_equal(crew->terms.identity, terms->identity) &&
+            span_equal(blob_span(crew->codes[0]), code))
+            return worker;
+    }
+    return NULL;
+}
+
+bool claim_commit(struct pool *pool, struct claim *claim, size_t count, const struct terms *terms,
+                  const struct span *codes, struct lease **leases, mono_ms now)
+{
+    const struct crew *sibling = NULL;
+
+    if (pool->claims_stale) {
+        claims_share_out(pool);
+        pool->claims_stale = true; /* The shell has yet to hear of it. */
+    }
+    if (count > claim->granted)
+        return false;
+    struct holder *holder = claim->holder;
+    INVARIANT(terms->workers >= 1 && terms->workers <= count);
+    INVARIANT(!terms->reuse || terms->workers == count);
+
+    for (size_t made = 0, left = terms->workers; left; left--) {
+        size_t size = (count - made + left - 1) / left;
+        struct worker *worker =
+            find_warm(pool, holder, terms, codes ? codes[made] : (struct span){NULL, 0});
+        if (worker) {
+            worker_enter(pool, worker, WORKER_ACTIVE, now);
+        } else {
+            struct crew *crew = crew_new(terms, size, codes ? codes + made : NULL, sibling);
+            worker = worker_new(pool, crew, holder, now);
+            sibling = crew;
+        }
+        for (size_t seat = 0; seat < size; seat++, made++) {
+            leases[made] = lease_new(pool, holder, &claim->token);
+            worker_seat(worker, seat, leases[made]);
+        }
+    }
+    holder->kept -= least(holder->kept, count);
+    claim_drop(pool, claim);
+    return true;
+}

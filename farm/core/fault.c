@@ -1,0 +1,57 @@
+/* The end of a worker, and what its holder is told. */
+#include "farm/core/internal.h"
+
+static void describe_fault(struct buffer *text, const struct worker *worker, size_t index,
+                           const char *fate, struct span output)
+{
+    const struct seat *seat = &worker->seats[index];
+    const struct lease *lease = seat->lease;
+
+    if (seat->slot != NO_SLOT)
+        buffer_printf(text, "slot %zu: ", seat->slot);
+    buffer_printf(text, "its worker %s", worker->verdict[0] ? worker->verdict : fate);
+    if (worker->owed && worker->culprit != index && worker->culprit < worker->crew->size &&
+        worker->seats[worker->culprit].slot != NO_SLOT)
+        buffer_printf(text, " (in slot %zu, which shares it)", worker->seats[worker->culprit].slot);
+    if (seat->making)
+        buffer_printf(text, "; the env was being built");
+    else if (lease->running && lease->dispatched)
+        buffer_printf(text, "; the %s may have run", op_name(lease->op));
+    else
+        buffer_printf(text, "; the call did not run");
+    if (output.size) {
+        buffer_printf(text, "\nThe last that it printed:\n");
+        buffer_append(text, output.data, output.size);
+    }
+}
+
+void worker_fail_leases(struct pool *pool, struct worker *worker, const char *fate,
+                        struct span output, mono_ms now)
+{
+    struct buffer text = {0};
+    struct buffer error = {0};
+
+    for (size_t i = 0; i < worker->crew->size; i++) {
+        if (!worker->seats[i].lease)
+            continue;
+        if (worker->seats[i].making)
+            holder_note_start_failure(worker->seats[i].lease->holder, worker, now);
+        buffer_clear(&text);
+        buffer_clear(&error);
+        describe_fault(&text, worker, i, fate, output);
+        rpc_pack_error(&error, FARM_EFAULT, buffer_text(&text),
+                       blob_span(i == worker->culprit ? worker->details : NULL));
+        lease_fail(pool, worker_unseat(worker, i), FARM_EFAULT, buffer_span(&error), now);
+    }
+    buffer_free(&text);
+    buffer_free(&error);
+}
+
+void worker_gone(struct pool *pool, struct worker *worker, const char *fate, struct span output,
+                 mono_ms now)
+{
+    if (worker->state != WORKER_CLOSING)
+        worker_condemn(pool, worker, "", now);
+    worker_fail_leases(pool, worker, fate, output, now);
+    worker_free(pool, worker);
+}

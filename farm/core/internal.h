@@ -1,0 +1,48 @@
+/* What the core's files offer each other. */
+#ifndef FARM_CORE_INTERNAL_H
+#define FARM_CORE_INTERNAL_H
+
+#include "farm/core/pool.h"
+
+size_t slot_take(struct pool *pool);
+/* Accepts NO_SLOT. */
+void slot_give_back(struct pool *pool, size_t *slot);
+
+void holders_tick(struct pool *pool, mono_ms now);
+void holder_note_start_failure(struct holder *holder, const struct worker *worker, mono_ms now);
+/* When its next worker may start. */
+mono_ms holder_next_start(const struct holder *holder);
+
+void claims_share_out(struct pool *pool);
+
+struct crew *crew_new(const struct terms *terms, size_t size, const struct span *codes,
+                      const struct crew *sibling);
+void crew_drop(struct crew *crew);
+
+/* The lease has no worker yet. */
+struct lease *lease_new(struct pool *pool, struct holder *holder, const struct id *token);
+void lease_complete(struct pool *pool, struct lease *lease, enum farm_status status, bool ended,
+                    struct span payload);
+/* Ends a lease that has left its worker, and keeps the cause for its holder. */
+void lease_fail(struct pool *pool, struct lease *lease, enum farm_status status, struct span error,
+                mono_ms now);
+
+struct worker *worker_new(struct pool *pool, struct crew *crew, struct holder *holder, mono_ms now);
+void worker_enter(struct pool *pool, struct worker *worker, enum worker_state state, mono_ms now);
+void worker_seat(struct worker *worker, size_t seat, struct lease *lease);
+struct lease *worker_unseat(struct worker *worker, size_t seat);
+/* Gives a QUEUED worker its slots, and starts it. */
+void worker_start(struct pool *pool, struct worker *worker, mono_ms now);
+/* Passes on the lease's running item, or keeps it until the worker starts. */
+void worker_dispatch(struct pool *pool, struct lease *lease, enum op op, struct span argument,
+                     mono_ms now);
+/* Takes a lease that is being released off its worker. */
+void worker_dismiss(struct pool *pool, struct lease *lease, mono_ms now);
+void worker_fail_leases(struct pool *pool, struct worker *worker, const char *fate,
+                        struct span output, mono_ms now);
+void worker_free(struct pool *pool, struct worker *worker);
+
+void schedule_starts(struct pool *pool, mono_ms now);
+void schedule_deadlines(struct pool *pool, mono_ms now);
+
+#endif

@@ -1,0 +1,142 @@
+/* When workers start, and when they have taken too long. */
+#include <stdio.h>
+
+#include "farm/core/internal.h"
+
+/* A killed process can be stuck in the kernel. Its holder is not made to wait for it. */
+#define DYING_PATIENCE 2000
+
+static size_t slots_wanted(const struct worker *worker)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < worker->crew->size; i++)
+        count += worker->seats[i].lease && worker->seats[i].slot == NO_SLOT;
+    return count;
+}
+
+static size_t slots_coming_back(const struct pool *pool, mono_ms now)
+{
+    size_t count = 0;
+    for (int state = WORKER_CLOSING; state <= WORKER_DYING; state++) {
+        list_each (node, &pool->workers[state]) {
+            const struct worker *worker = list_item(node, struct worker, link);
+            for (size_t i = 0; i < worker->crew->size; i++)
+                count +=
+                    worker->seats[i].slot != NO_SLOT && now < worker->state_since + DYING_PATIENCE;
+        }
+    }
+    return count;
+}
+
+/* Warm envs give way, the longest unused first. */
+static void make_room(struct pool *pool, size_t wanted, mono_ms now)
+{
+    struct list *warm = &pool->workers[WORKER_WARM];
+    if (!wanted || list_is_empty(warm))
+        return;
+
+    size_t room = pool->settings.capacity - pool->slots_taken + slots_coming_back(pool, now);
+    for (; room < wanted && !list_is_empty(warm); room++)
+        worker_enter(pool, list_item(warm->next, struct worker, link), WORKER_CLOSING, now);
+}
+
+/* A successor waits for the worker before it to be gone, with every server that it started. */
+static bool has_room(const struct pool *pool, const struct worker *worker, size_t promised)
+{
+    size_t wanted = slots_wanted(worker);
+    return !worker->crew->leaving &&
+           (!wanted || promised + wanted <= pool->settings.capacity - pool->slots_taken);
+}
+
+void schedule_starts(struct pool *pool, mono_ms now)
+{
+    size_t most = pool->settings.max_starts;
+    size_t promised = 0; /* Slots for which workers further up the queue are waiting. */
+
+    list_each (node, &pool->workers[WORKER_QUEUED]) {
+        struct worker *worker = list_item(node, struct worker, link);
+        if (!has_room(pool, worker, promised)) {
+            promised += slots_wanted(worker);
+            worker->starved_since = clock_min(worker->starved_since, now);
+            continue;
+        }
+        worker->starved_since = NEVER;
+        if ((!most || pool->building < most) && now >= holder_next_start(worker->holder))
+            worker_start(pool, worker, now);
+    }
+    make_room(pool, promised, now);
+    pool->queue_stale = false;
+}
+
+static void condemn_late(struct pool *pool, struct worker *worker, enum op op, mono_ms now)
+{
+    char verdict[128];
+    (void)snprintf(verdict, sizeof verdict, "was killed, as it overran the %s deadline of %g s",
+                   op_name(op), clock_to_seconds(worker->crew->terms.limits[op]));
+    worker_condemn(pool, worker, verdict, now);
+}
+
+/* The clock runs from when the worker began its present item, or else from when it was given one.
+ */
+static void check_active(struct pool *pool, struct worker *worker, mono_ms now)
+{
+    struct activity activity = pool->effects.activity(pool->effects.context, worker);
+    mono_ms began = activity.since + CLOCK_COARSE_LAG;
+
+    if (began < worker->busy_since) {
+        began = worker->busy_since;
+        activity.op = worker->first_op;
+    }
+    if (now > began + worker->crew->terms.limits[activity.op])
+        condemn_late(pool, worker, activity.op, now);
+}
+
+/* Nobody wants what it was doing, so that gets no longer than a close. Each env's close has its
+ * own. */
+static void check_closing(struct pool *pool, struct worker *worker, mono_ms now)
+{
+    struct activity activity = pool->effects.activity(pool->effects.context, worker);
+    mono_ms began = worker->state_since;
+
+    if (activity.op == OP_CLOSE && activity.since + CLOCK_COARSE_LAG > began)
+        began = activity.since + CLOCK_COARSE_LAG;
+    if (now > began + worker->crew->terms.limits[OP_CLOSE])
+        condemn_late(pool, worker, OP_CLOSE, now);
+}
+
+static void check_worker(struct pool *pool, struct worker *worker, mono_ms now)
+{
+    const mono_ms *limits = worker->crew->terms.limits;
+    const struct span no_output = {NULL, 0};
+
+    switch (worker->state) {
+    case WORKER_QUEUED:
+        if (now - worker->starved_since <= limits[OP_MAKE] + limits[OP_CLOSE] + DYING_PATIENCE)
+            break;
+        worker_fail_leases(pool, worker, "could not start, as an earlier one does not end",
+                           no_output, now);
+        worker_free(pool, worker);
+        break;
+    case WORKER_ACTIVE:
+        if (worker->owed)
+            check_active(pool, worker, now);
+        break;
+    case WORKER_CLOSING:
+        check_closing(pool, worker, now);
+        break;
+    case WORKER_DYING:
+        if (worker->leases && now > worker->state_since + DYING_PATIENCE)
+            worker_fail_leases(pool, worker, "stopped answering", no_output, now);
+        break;
+    case WORKER_WARM:
+        break;
+    }
+}
+
+void schedule_deadlines(struct pool *pool, mono_ms now)
+{
+    for (int state = 0; state < WORKER_STATE_COUNT; state++) {
+        list_each (node, &pool->workers[state])
+            check_worker(pool, list_item(node, struct worker, link), now);
+    }
+}

@@ -118,6 +118,7 @@ def as_native(value: Any) -> Any:
         return dict(value)
     if isinstance(value, bool | str | bytes):
         return value
+    kind: Any
     for kind in (tuple, list, int, float):
         if isinstance(value, kind):
             return kind(value)

@@ -60,7 +60,7 @@ def _elements(description: Description, key: str, dtype: Any) -> NDArray[Any]:
 
 
 def _describe_box(space: Any, pickles: bool) -> Description:
-    fields = {
+    fields: Description = {
         "shape": list(space.shape),
         "low": _pack_elements(space.low, space.dtype),
         "high": _pack_elements(space.high, space.dtype),
@@ -133,7 +133,7 @@ def _parts(description: Description) -> list[Space[Any]]:
 
 def _describe_dict(space: Any, pickles: bool) -> Description:
     parts = _describe_parts(space.spaces.values(), pickles)
-    description = {"type": "dict", "keys": list(space.spaces), "parts": parts}
+    description: Description = {"type": "dict", "keys": list(space.spaces), "parts": parts}
     if not getattr(space, "sort_keys", True):
         description["sort_keys"] = False
     return description
@@ -260,7 +260,7 @@ def rebuild_space(description: Description) -> Space[Any]:
         raise ValueError(f"malformed space: {error!r}") from error
 
 
-def walk(space: Space[Any], path: str = "") -> Iterator[tuple[str, Space[Any]]]:
+def walk(space: Any, path: str = "") -> Iterator[tuple[str, Space[Any]]]:
     """The space and all those inside it, each with a name that is the same in every process."""
     yield path, space
     if isinstance(space, spaces.Dict | spaces.Tuple | spaces.OneOf):

@@ -1,0 +1,29 @@
+"""The Arcade Learning Environment's emulator, whose own generator outlives a reset."""
+
+import sys
+from typing import Any
+
+from envfarm._calls import Refusal
+
+
+class Emulator:
+    def __init__(self, env: Any) -> None:
+        self._env = env
+
+    def save(self) -> bytes:
+        return bytes(self._env.clone_state(include_rng=True).serialize())
+
+    def restore(self, state: object) -> None:
+        if not isinstance(state, bytes):
+            raise Refusal("the emulator's state in the start record must be bytes")
+        self._env.restore_state(sys.modules["ale_py"].ALEState(state))
+
+    def reseed(self) -> None:
+        """Starts afresh, on a stream that the env's generator chooses."""
+        self._env.seed_game(int(self._env.np_random.integers(1 << 32)))
+        self._env.load_game()
+
+
+def emulator_of(env: object) -> Emulator | None:
+    kind = getattr(sys.modules.get("ale_py.env"), "AtariEnv", None)
+    return Emulator(env) if kind is not None and isinstance(env, kind) else None

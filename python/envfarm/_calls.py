@@ -1,0 +1,65 @@
+"""What a holder may ask of an env besides reset and step."""
+
+from typing import Any
+
+from gymnasium import Env
+
+from envfarm._layers import layers_of
+from envfarm._objects import type_name
+
+SETTERS = ("set", "set_outer")
+_VERBS = ("call", "get", "method", "has", "is_wrapped", "render", *SETTERS)
+
+
+class Refusal(Exception):
+    """The request is at fault, not the env."""
+
+
+def read_request(request: Any, pickles: bool) -> tuple[str, str, list[Any], dict[str, Any]]:
+    """The fields of [verb, name, args, kwargs], of which the last three may be nil or absent."""
+    if not isinstance(request, list | tuple) or not 1 <= len(request) <= 4:
+        raise Refusal("a call is [verb, name, args, kwargs]")
+    verb, name, args, kwargs = (*request, None, None, None)[:4]
+    if not isinstance(verb, str) or verb not in _VERBS:
+        raise Refusal(f"unknown verb {verb!r}: the verbs are {', '.join(_VERBS)}")
+    if verb == "render":
+        return verb, "render", [], {}
+    if not (
+        isinstance(name, str)
+        and isinstance(args, list | tuple | None)
+        and isinstance(kwargs, dict | None)
+    ):
+        raise Refusal("a call's name is text, its args an array and its kwargs a map")
+    if verb in SETTERS and len(args or ()) != 1:
+        raise Refusal(f"{verb} takes one argument, the value")
+    if verb == "call" and name in ("reset", "step", "close"):
+        raise Refusal(f"{name} cannot be reached through call: use {name} itself")
+    # Such as __init__ and __setstate__, which would rebuild the env round the operator's choice.
+    if name.startswith("__") and verb != "is_wrapped" and not pickles:
+        raise Refusal(f"{name} is a special name, which only the trainer's own code may reach")
+    return verb, name, list(args or ()), kwargs or {}
+
+
+def _has(env: Env[Any, Any], name: str) -> bool:
+    try:
+        env.get_wrapper_attr(name)
+    except AttributeError:
+        return False
+    return True
+
+
+def run(env: Env[Any, Any], verb: str, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    match verb:
+        case "set":
+            return env.set_wrapper_attr(name, args[0])
+        case "set_outer":
+            return setattr(env, name, args[0])
+        case "has":
+            return _has(env, name)
+        case "is_wrapped":
+            wrappers = layers_of(env)[:-1]
+            return any(type_name(base) == name for each in wrappers for base in type(each).__mro__)
+    found = env.get_wrapper_attr(name)
+    if verb == "get" or (verb == "call" and not callable(found)):
+        return found
+    return found(*args, **kwargs)

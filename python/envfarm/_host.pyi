@@ -1,0 +1,26 @@
+from typing import Any
+
+from envfarm._source import Source
+
+VERSION: str
+
+# What Source.explain() may call a failure.
+REFUSED: int
+RAISED: int
+FAULT: int
+
+def begin() -> bool:
+    """False if no farm started this process."""
+
+def become(*argv: bytes) -> None:
+    """Returns only in a worker: one forked from this template, or executed with `argv`."""
+
+def serve(source: Source, pickles: bool, /) -> int:
+    """Runs the farm's requests until it hangs up, and returns the exit status."""
+
+def slot() -> int | None: ...
+def ports() -> tuple[int, int]:
+    """The first port, and how many."""
+
+def pack(value: object, pickles: bool = False, packed_space: bytes = b"", /) -> bytes: ...
+def unpack(data: bytes, pickles: bool = False, packed_space: bytes = b"", /) -> Any: ...

@@ -1,0 +1,36 @@
+"""How a worker ends. Python's own way would wait for every thread that an env left running."""
+
+import atexit
+import contextlib
+import ctypes
+import os
+import sys
+import threading
+from typing import NoReturn
+
+_EXIT_HANDLER_SECONDS = 2.0
+
+
+def flush() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):
+            stream.flush()
+
+
+def forget_exit_handlers() -> None:
+    """For a forked worker: those so far clean up what the template and its siblings still use."""
+    atexit._clear()
+
+
+def end(code: object) -> NoReturn:
+    """Takes what sys.exit() takes."""
+    if not isinstance(code, int | None):
+        print(code, file=sys.stderr)
+    status = code & 0xFF if isinstance(code, int) else int(code is not None)
+    flush()
+    with contextlib.suppress(BaseException):
+        threading.Timer(_EXIT_HANDLER_SECONDS, os._exit, [status]).start()
+        atexit._run_exitfuncs()
+        flush()
+        ctypes.CDLL(None).fflush(None)
+    os._exit(status)

@@ -1,0 +1,100 @@
+"""One env in a worker, as the host in C sees it."""
+
+import dataclasses
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+from gymnasium import Env, wrappers
+from gymnasium.envs.registration import EnvSpec
+
+from envfarm import _calls, _layers, _monitor, _process, _spaces
+from envfarm._failures import is_plain
+from envfarm._objects import type_name
+from envfarm._state import StartRecord
+
+
+def _plain_items(items: Any) -> dict[Any, Any]:
+    return {key: value for key, value in dict(items or {}).items() if is_plain([key, value])}
+
+
+def _plain_spec(spec: object) -> EnvSpec | None:
+    """A wrapper whose arguments cannot travel has None for them, as if it had recorded none."""
+    if not isinstance(spec, EnvSpec):
+        return None
+    entry_points: dict[str, Any] = {
+        name: None
+        for name in ("entry_point", "vector_entry_point")
+        if callable(getattr(spec, name))
+    }
+    added = tuple(
+        each if is_plain(each) else dataclasses.replace(each, kwargs=None)
+        for each in spec.additional_wrappers
+    )
+    plain = dataclasses.replace(
+        spec, kwargs=_plain_items(spec.kwargs), additional_wrappers=added, **entry_points
+    )
+    return plain if is_plain(plain) else None
+
+
+def _statistics(layers: list[Any]) -> tuple[str | None, Callable[[], float]]:
+    """The info key of the outermost episode statistics, and their return so far."""
+    for layer in layers:
+        if isinstance(layer, wrappers.RecordEpisodeStatistics):
+            return layer._stats_key, lambda: _layers.as_real(layer.episode_returns)  # noqa: B023
+        if _layers.is_a(layer, _layers.MONITOR):
+            return "episode", _monitor.RunningReturn(layer)
+    return None, float
+
+
+class Resident:
+    def __init__(self, env: Env[Any, Any], logs: list[_monitor.HeldLog], pickles: bool) -> None:
+        self.env = env
+        self._logs = logs
+        self._pickles = pickles
+        self._layers = _layers.layers_of(env)
+        self._episode_key, self.tally = _statistics(self._layers)
+        self._record = StartRecord(self._layers, pickles)
+
+    def describe(self) -> dict[str, Any]:
+        env = self.env
+        description: dict[str, Any] = {
+            "observation_space": _spaces.describe_space(env.observation_space, self._pickles),
+            "action_space": _spaces.describe_space(env.action_space, self._pickles),
+            "metadata": _plain_items(env.metadata),
+            "render_mode": env.render_mode if is_plain(env.render_mode) else None,
+            "spec": _plain_spec(env.spec),
+            "wrappers": [type_name(type(layer)) for layer in self._layers[:-1]],
+        }
+        optional = {
+            "episode_key": self._episode_key,
+            "uncarried": self._record.uncarried,
+            "observation_generators": _spaces.generators_of(_spaces.walk(env.observation_space)),
+            "action_generators": _spaces.generators_of(_spaces.walk(env.action_space)),
+        }
+        return description | {key: value for key, value in optional.items() if value}
+
+    def call(self, request: object) -> Any:
+        verb, name, args, kwargs = _calls.read_request(request, self._pickles)
+        if verb in _calls.SETTERS:
+            return self._record.set(verb, name, args[0])
+        return _calls.run(self.env, verb, name, args, kwargs)
+
+    def save(self) -> dict[str, Any]:
+        while self._logs:
+            self._logs.pop().begin()
+        return self._record.save()
+
+    def restore(self, state: object, diverge: bool) -> None:
+        self._record.restore(state, diverge)
+        while self._logs:
+            self._logs.pop().resume()
+
+    def close(self) -> None:
+        try:
+            self.env.close()
+        except SystemExit as request:
+            _process.end(request.code)
+        except Exception:
+            traceback.print_exc()
+        _process.flush()

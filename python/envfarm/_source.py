@@ -1,0 +1,141 @@
+"""What a worker's envs are made from, and how their failures are reported."""
+
+import contextlib
+import functools
+import importlib
+import pickle
+import platform
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.envs import registration
+
+from envfarm import _failures, _host, _monitor, _process
+from envfarm._calls import Refusal
+from envfarm._resident import Resident
+from envfarm.errors import EnvFault
+
+KINDS = ("gymnasium", "factory", "code")
+
+
+class NotFound(Exception):
+    """The operator named something that does not exist. No traceback would help."""
+
+
+def _versions() -> dict[str, str]:
+    return {
+        "Python": platform.python_version(),
+        "envfarm": _host.VERSION,
+        "gymnasium": gymnasium.__version__,
+        "numpy": np.__version__,
+    }
+
+
+class Source:
+    """Without a factory, each order brings its own, and pickles are allowed."""
+
+    def __init__(self, factory: Callable[..., Any] | None) -> None:
+        self._factory = factory
+        self.pickles = factory is None
+        self._building = False
+
+    def make(self, kwargs: object, code: bytes | None) -> Resident:
+        kwargs = {} if kwargs is None else kwargs
+        if not isinstance(kwargs, dict) or not all(isinstance(name, str) for name in kwargs):
+            raise Refusal("env_kwargs must be a map with text keys")
+        if self._factory is None and not code:
+            raise Refusal("this source runs the trainer's code, and none was sent")
+
+        self._building = True
+        with _monitor.holding_logs() as logs:
+            env = (self._factory or pickle.loads(code or b""))(**kwargs)
+        if not isinstance(env, gymnasium.Env):
+            raise TypeError(f"the factory returned {type(env)}, which is not a gymnasium.Env")
+        resident = Resident(env, logs, self.pickles)
+        self._building = False
+        return resident
+
+    def explain(self, error: BaseException, fault_on: Any, status: int) -> tuple[int, str, bytes]:
+        """The failure's final status, one line about it, and its packed details."""
+        building, self._building = self._building, False
+        if isinstance(error, SystemExit):
+            _process.end(error.code)
+        if isinstance(error, Refusal):
+            return _host.REFUSED, _one_line(str(error)), b""
+
+        details = _failures.describe(error, self.pickles)
+        faults = fault_on if isinstance(fault_on, list | tuple) else ()
+        if status == _host.RAISED and (
+            isinstance(error, EnvFault) or any(name in faults for name in details["mro"])
+        ):
+            status = _host.FAULT
+        message = _one_line(details["message"])
+        if status != _host.REFUSED:
+            message = f"{details['type']}: {message}".removesuffix(": ")
+        if building and self.pickles:
+            details["versions"] = _versions()
+            listed = ", ".join(" ".join(pair) for pair in details["versions"].items())
+            message += f" (the worker has {listed})"
+        return status, message, _host.pack(details, self.pickles)
+
+
+def _one_line(text: str) -> str:
+    line = " ".join(text[:1000].replace("\0", " ").splitlines())
+    return line.encode("utf-8", "backslashreplace").decode()
+
+
+def _import(name: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if f"{name}.".startswith(f"{error.name}."):
+            raise NotFound(error) from None
+        raise
+
+
+def _make_by_spec(spec: registration.EnvSpec, /, **kwargs: Any) -> Any:
+    if "id" in kwargs:
+        raise Refusal("env_kwargs cannot hold an id: the farm's operator chooses the env")
+    return gymnasium.make(spec, **kwargs)
+
+
+def _load_id(name: str) -> Callable[..., Any]:
+    module, _, env_id = name.rpartition(":")
+    if module:
+        _import(module)
+    try:
+        # Unlike gymnasium.spec(), this finds the newest version of an id that names none.
+        spec = registration._find_spec(env_id)
+    except gymnasium.error.Error as error:
+        raise NotFound(error) from None
+    for each in (spec, *spec.additional_wrappers):
+        if isinstance(entry_point := getattr(each, "entry_point", None), str):
+            registration.load_env_creator(entry_point)
+    return functools.partial(_make_by_spec, spec)
+
+
+def _load_factory(name: str) -> Callable[..., Any]:
+    module, _, path = name.partition(":")
+    if not module or not path:
+        raise NotFound("a factory is written MODULE:CALLABLE")
+    namespace = _import(module)
+    try:
+        factory: Callable[..., Any] = functools.reduce(getattr, path.split("."), namespace)
+    except AttributeError as error:
+        raise NotFound(error) from None
+    if not callable(factory):
+        raise NotFound(f"{path} is not callable")
+    return factory
+
+
+def load(kind: str, name: str, modules: list[str]) -> Source:
+    """Imports all that the source needs, and makes no env."""
+    for module in modules:
+        # For the trainer's code they are a guess. If one is needed, its factory will say so.
+        with contextlib.suppress(*((Exception, SystemExit) if kind == "code" else ())):
+            _import(module)
+    if kind == "code":
+        return Source(None)
+    return Source(_load_id(name) if kind == "gymnasium" else _load_factory(name))

@@ -1,0 +1,214 @@
+"""The start record: what brings a new env to where another stood just before a reset.
+
+A record may come from any holder. It supplies values only. Which attributes they go to is decided
+here, except for those that the holder could set by a call anyway.
+"""
+
+import contextlib
+import operator
+import os
+import re
+import time
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+from envfarm import _atari, _calls, _generators, _host, _layers, _spaces
+from envfarm._calls import Refusal
+from envfarm._objects import type_name
+
+_HISTORY_LENGTH = 100
+# Not a field of any layer, so it shares their map.
+_HOOK = "envfarm_save()"
+
+
+class _Field:
+    def __init__(self, path: str, is_history: bool = False) -> None:
+        self.path = path
+        self._get = operator.attrgetter(path)
+        self._is_history = is_history
+
+    def save(self, layer: object, state: dict[str, Any]) -> None:
+        try:
+            value = self._get(layer)
+        except AttributeError:  # Another version of the wrapper has it.
+            return
+        state[self.path] = value[-_HISTORY_LENGTH:] if self._is_history else value
+
+    def restore(self, layer: Any, state: dict[str, Any]) -> None:
+        if self.path not in state:
+            return
+        value = state[self.path]
+        owner, _, name = self.path.rpartition(".")
+        target = getattr(layer, owner) if owner else layer
+        present = getattr(target, name, None)
+        if isinstance(present, deque):
+            value = deque(value, present.maxlen)
+        elif name == "episode_start_time":  # Its clock means nothing in another process.
+            value = time.perf_counter()
+        setattr(target, name, value)
+
+
+class _Layer:
+    """The plan for one wrapper, or for the env itself."""
+
+    def __init__(self, layer: Any) -> None:
+        kind = type(layer)
+        fields = _layers.fields_of(layer)
+        self.layer = layer
+        self._lasting = [_Field(path) for path in fields.lasting]
+        self._lasting += [_Field(path, is_history=True) for path in fields.histories]
+        self._all = self._lasting + [_Field(path) for path in fields.episodic]
+        self.hooked = hasattr(kind, "envfarm_save")
+        if self.hooked != hasattr(kind, "envfarm_restore"):
+            raise TypeError(f"{type_name(kind)} needs both envfarm_save and envfarm_restore")
+        self.lasts = self.hooked or bool(self._lasting)
+        self.holds_resets = _layers.is_a(layer, _layers.EPISODIC_LIFE)
+
+    def save(self, mid_game: bool) -> dict[str, Any]:
+        state: dict[str, Any] = {}
+        for field in self._all if mid_game else self._lasting:
+            field.save(self.layer, state)
+        if self.hooked:
+            state[_HOOK] = self.layer.envfarm_save()
+        return state
+
+    def restore(self, state: dict[str, Any], diverge: bool) -> None:
+        for field in self._lasting if diverge else self._all:
+            field.restore(self.layer, state)
+        if diverge and _layers.is_a(self.layer, _layers.RECORD_VIDEO):
+            _skip_lost_videos(self.layer)
+        if self.hooked and _HOOK in state:
+            self.layer.envfarm_restore(state[_HOOK])
+
+
+def _skip_lost_videos(recorder: Any) -> None:
+    """The episode that ended in a fault came after the record, and may have left files."""
+    recorder.episode_id += 1
+    pattern = re.compile(rf"{re.escape(recorder.name_prefix)}-step-(\d+)\.mp4")
+    with contextlib.suppress(OSError):
+        found = filter(None, map(pattern.fullmatch, os.listdir(recorder.video_folder)))
+        recorder.step_id = max([recorder.step_id, *(int(match[1]) for match in found)])
+
+
+def _space_parts(layers: list[Any]) -> list[tuple[str, Any]]:
+    parts: dict[int, tuple[str, Any]] = {}
+    for depth, layer in enumerate(reversed(layers)):
+        for name in ("observation_space", "action_space"):
+            for path, part in _spaces.walk(getattr(layer, name, None), f"{depth} {name}"):
+                parts.setdefault(id(part), (path, part))
+    return list(parts.values())
+
+
+class StartRecord:
+    """Plans once what to copy, since save() runs before every reset."""
+
+    def __init__(self, layers: list[Any], pickles: bool) -> None:
+        self._env, self._core = layers[0], layers[-1]
+        self._pickles = pickles
+        self._plans = {
+            f"{depth} {type(layer).__qualname__}": _Layer(layer)
+            for depth, layer in enumerate(layers)
+        }
+        self._lasting = {name: plan for name, plan in self._plans.items() if plan.lasts}
+        self._life_keepers = [plan.layer for plan in self._plans.values() if plan.holds_resets]
+        self._spaces = _space_parts(layers)
+        self._emulator = _atari.emulator_of(self._core)
+        self._settings: dict[tuple[str, str], bytes] = {}
+        self.uncarried = [
+            type_name(type(plan.layer))
+            for plan in self._plans.values()
+            if plan.layer is not self._core
+            and not plan.hooked
+            and _layers.has_unknown_state(plan.layer)
+        ]
+
+    def set(self, verb: str, name: str, value: object) -> Any:
+        """Runs a setter, and notes it for the record."""
+        packed = _host.pack(value, self._pickles)
+        result = _calls.run(self._env, verb, name, [value], {})
+        self._settings.pop((verb, name), None)
+        self._settings[verb, name] = packed
+        return result
+
+    def _setting_now(self, verb: str, name: str, as_set: bytes) -> bytes:
+        """The env may have changed an attribute since. A property is set again as it was."""
+        layers = _layers.layers_of(self._env) if verb == "set" else [self._env]
+        owner = next(
+            (each for each in layers if name in vars(each) or hasattr(type(each), name)), None
+        )
+        with contextlib.suppress(TypeError, ValueError, KeyError):
+            return _host.pack(vars(owner)[name])
+        return as_set
+
+    def save(self) -> dict[str, Any]:
+        # After a lost life the reset stops at EpisodicLifeEnv, and the game goes on below it.
+        mid_game = not all(getattr(each, "was_real_done", True) for each in self._life_keepers)
+        plans = self._plans if mid_game else self._lasting
+        # Asking creates the generator, so even an unseeded first episode can be played again.
+        generator = self._core.np_random
+        record: dict[str, Any] = {"layers": {name: plans[name].save(mid_game) for name in plans}}
+        if _generators.is_plain(generator):
+            record["generator"] = generator
+            record["seed"] = self._core._np_random_seed
+        if generators := _spaces.generators_of(self._spaces):
+            record["spaces"] = generators
+        if self._settings:
+            record["settings"] = [
+                [verb, name, self._setting_now(verb, name, packed)]
+                for (verb, name), packed in self._settings.items()
+            ]
+        if self._emulator is not None:
+            record["emulator"] = self._emulator.save()
+        return record
+
+    def _check(self, record: Any) -> None:
+        def is_map_of(kind: type, value: object) -> bool:
+            return isinstance(value, dict) and all(isinstance(v, kind) for v in value.values())
+
+        if not (
+            isinstance(record, dict)
+            and is_map_of(dict, record.get("layers"))
+            and is_map_of(object, record.get("spaces", {}))
+            and isinstance(record.get("settings", []), list)
+            and isinstance(record.get("seed"), int | np.integer | None)
+            and ("generator" not in record or _generators.is_plain(record["generator"]))
+        ):
+            raise Refusal("that is not a start record of a Python env")
+        if strangers := record["layers"].keys() - self._plans.keys():
+            listed = ", ".join(sorted(map(str, strangers)))
+            raise Refusal(f"the start record is of an env with other wrappers: {listed}")
+
+    def _repeat_setting(self, setting: Any) -> None:
+        try:
+            verb, name, packed = setting
+            value = _host.unpack(packed, self._pickles)
+        except (TypeError, ValueError) as error:
+            raise Refusal(f"a setting in the start record is unusable: {error}") from None
+        verb, name, _, _ = _calls.read_request([verb, name, [value]], self._pickles)
+        if verb not in _calls.SETTERS:
+            raise Refusal(f"a start record may only set attributes, not {verb} them")
+        self.set(verb, name, value)
+
+    def restore(self, record: Any, diverge: bool) -> None:
+        self._check(record)
+        for setting in record.get("settings", ()):
+            self._repeat_setting(setting)
+
+        def moved(generator: Any) -> Any:
+            usable = diverge and _generators.is_plain(generator)
+            return _generators.diverged(generator) if usable else generator
+
+        if "generator" in record:
+            self._core._np_random = moved(record["generator"])
+            self._core._np_random_seed = record.get("seed")
+        spaces = {path: moved(each) for path, each in record.get("spaces", {}).items()}
+        _spaces.adopt_generators(self._spaces, spaces)
+        if self._emulator is not None and "emulator" in record:
+            if diverge:
+                self._emulator.reseed()
+            else:
+                self._emulator.restore(record["emulator"])
+        for name, state in reversed(record["layers"].items()):
+            self._plans[name].restore(state, diverge)

@@ -1,0 +1,70 @@
+"""The program that a farm runs for Python envs. worker/worker.h tells its life."""
+
+import contextlib
+import gc
+import io
+import json
+import os
+import random
+import sys
+import traceback
+from typing import NoReturn
+
+import numpy as np
+
+from envfarm import _host, _process, _source
+
+_USAGE = "usage: python -m envfarm._worker gymnasium|factory|code SOURCE [MODULE]..."
+
+
+def _set_module_path() -> None:
+    if trainers := os.environ.get("ENVFARM_SYS_PATH"):
+        sys.path[:] = json.loads(trainers)
+        return
+    with contextlib.suppress(FileNotFoundError):  # The directory has been removed.
+        if os.getcwd() not in sys.path:
+            sys.path.append(os.getcwd())
+
+
+def _seed_global_generators() -> None:
+    random.seed()
+    np.random.seed()
+    if torch := sys.modules.get("torch"):
+        torch.seed()
+
+
+def _load(kind: str, name: str, modules: list[str]) -> _source.Source:
+    try:
+        _set_module_path()
+        return _source.load(kind, name, modules)
+    except _source.NotFound as error:
+        sys.exit(f"cannot load {name}: {error}")
+    except BaseException as error:
+        traceback.print_exc()
+        sys.exit(f"cannot load {name}: {type(error).__name__}: {error}")
+
+
+def main() -> NoReturn:
+    if len(sys.argv) < 3 or sys.argv[1] not in _source.KINDS or not _host.begin():
+        sys.exit(f"{_USAGE}\nOnly a farm starts this program.")
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(line_buffering=True, errors="backslashreplace")
+
+    command = [os.fsencode(word) for word in (sys.executable, *sys.orig_argv[1:])]
+    _, kind, name, *modules = sys.argv
+    del sys.argv[1:]  # Some envs parse the command line.
+    source = _load(kind, name, modules)
+
+    _process.flush()
+    gc.freeze()  # Or each worker's collector would copy the template's pages by writing to them.
+    template = os.getpid()
+    _host.become(*command)
+    if os.getpid() != template:
+        _process.forget_exit_handlers()
+    _seed_global_generators()
+    _process.end(_host.serve(source, source.pickles))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,316 @@
+#include "python/ext/host/gymnasium.h"
+
+#include <stdio.h>
+
+#include "python/ext/host/result.h"
+#include "worker/worker.h"
+
+struct gymnasium {
+    PyObject *source;
+    bool pickles;
+    PyThreadState *thread; /* While the loop runs without the GIL. */
+    PyObject *step_name;
+};
+
+struct instance {
+    struct gymnasium *host;
+    PyObject *fault_on;
+    PyObject *resident;
+    PyObject *env;
+    PyObject *tally;
+    struct farmer_space *observation_space;
+    struct farmer_space *action_space;
+};
+
+static void enter(struct gymnasium *host)
+{
+    PyEval_RestoreThread(host->thread);
+}
+
+static void leave(struct gymnasium *host)
+{
+    host->thread = PyEval_SaveThread();
+}
+
+/* Turns the pending exception into `failure`. `status` is FARM_EENV if the env's code was running,
+ * which the source may overrule, or FARM_EINVAL if a value was being converted. */
+static enum farm_status fail(const struct instance *instance, enum farm_status status,
+                             struct host_failure *failure)
+{
+    PyObject *exception = codec_take_exception();
+    PyObject *report =
+        PyObject_CallMethod(instance->host->source, "explain", "OOi", exception,
+                            instance->fault_on ? instance->fault_on : Py_None, (int)status);
+    int verdict;
+    const char *message;
+    const char *details;
+    Py_ssize_t size;
+
+    if (report && PyArg_ParseTuple(report, "isy#", &verdict, &message, &details, &size)) {
+        status = (enum farm_status)verdict;
+        error_set(&failure->error, status, "%s", message);
+        buffer_assign(&failure->details, (struct span){(const uint8_t *)details, (size_t)size});
+    } else {
+        PyErr_WriteUnraisable(exception);
+        error_set(&failure->error, status, "an exception that could not be described");
+    }
+    Py_XDECREF(report);
+    Py_XDECREF(exception);
+    return status;
+}
+
+static void instance_free(struct instance *instance)
+{
+    if (instance->resident) {
+        PyObject *closed = PyObject_CallMethod(instance->resident, "close", NULL);
+        if (!closed)
+            PyErr_WriteUnraisable(instance->resident);
+        Py_XDECREF(closed);
+    }
+    Py_XDECREF(instance->fault_on);
+    Py_XDECREF(instance->resident);
+    Py_XDECREF(instance->env);
+    Py_XDECREF(instance->tally);
+    space_free(instance->observation_space);
+    space_free(instance->action_space);
+    free(instance);
+}
+
+static enum farm_status describe(struct instance *instance, struct buffer *out,
+                                 struct host_failure *failure)
+{
+    size_t start = out->size;
+    PyObject *description = PyObject_CallMethod(instance->resident, "describe", NULL);
+    int packed = description ? codec_pack_named("description", NULL, description,
+                                                instance->host->pickles, out)
+                             : -1;
+
+    Py_XDECREF(description);
+    if (packed < 0)
+        return fail(instance, FARM_EENV, failure);
+
+    struct span map = {out->data + start, out->size - start};
+    enum farm_status status = space_parse(wire_get(map, "observation_space"),
+                                          &instance->observation_space, &failure->error);
+    if (status != FARM_OK)
+        return status;
+    return space_parse(wire_get(map, "action_space"), &instance->action_space, &failure->error);
+}
+
+static enum farm_status build(struct instance *instance, const struct host_order *order,
+                              struct buffer *out, struct host_failure *failure)
+{
+    instance->fault_on = codec_unpack(order->fault_on, false);
+    PyObject *kwargs =
+        instance->fault_on ? codec_unpack(order->kwargs, instance->host->pickles) : NULL;
+    if (!kwargs)
+        return fail(instance, FARM_EINVAL, failure);
+
+    instance->resident = PyObject_CallMethod(instance->host->source, "make", "Oy#", kwargs,
+                                             order->code.data, (Py_ssize_t)order->code.size);
+    Py_DECREF(kwargs);
+    if (instance->resident)
+        instance->env = PyObject_GetAttrString(instance->resident, "env");
+    if (instance->env)
+        instance->tally = PyObject_GetAttrString(instance->resident, "tally");
+    return instance->tally ? describe(instance, out, failure) : fail(instance, FARM_EENV, failure);
+}
+
+static enum farm_status host_make(void *context, const struct host_order *order, void **env,
+                                  struct buffer *out, struct host_failure *failure)
+{
+    struct instance *instance = must_allocate(1, sizeof *instance);
+
+    instance->host = context;
+    enter(context);
+    enum farm_status status = build(instance, order, out, failure);
+    if (status == FARM_OK)
+        *env = instance;
+    else
+        instance_free(instance);
+    leave(context);
+    return status;
+}
+
+static enum farm_status deliver(const struct instance *instance, const struct result *result,
+                                struct buffer *out, struct host_failure *failure)
+{
+    if (result_pack(result, instance->observation_space, instance->host->pickles, out) < 0)
+        return fail(instance, FARM_EINVAL, failure);
+    return FARM_OK;
+}
+
+static PyObject *reset_keywords(struct span seed, struct span options, bool pickles)
+{
+    PyObject *seed_value = codec_unpack(seed, pickles);
+    PyObject *options_value = seed_value ? codec_unpack(options, pickles) : NULL;
+    PyObject *keywords = options_value
+                             ? Py_BuildValue("{sOsO}", "seed", seed_value, "options", options_value)
+                             : NULL;
+
+    Py_XDECREF(seed_value);
+    Py_XDECREF(options_value);
+    return keywords;
+}
+
+static PyObject *call_reset(PyObject *env, PyObject *keywords)
+{
+    PyObject *method = PyObject_GetAttrString(env, "reset");
+    PyObject *no_arguments = method ? PyTuple_New(0) : NULL;
+    PyObject *returned = no_arguments ? PyObject_Call(method, no_arguments, keywords) : NULL;
+
+    Py_XDECREF(no_arguments);
+    Py_XDECREF(method);
+    return returned;
+}
+
+static enum farm_status host_reset(void *env, struct span seed, struct span options,
+                                   struct buffer *out, struct host_failure *failure)
+{
+    struct instance *instance = env;
+    struct result result;
+    enum farm_status status;
+
+    enter(instance->host);
+    PyObject *keywords = reset_keywords(seed, options, instance->host->pickles);
+    PyObject *returned = keywords ? call_reset(instance->env, keywords) : NULL;
+    if (returned && result_read_reset(returned, &result) == 0)
+        status = deliver(instance, &result, out, failure);
+    else
+        status = fail(instance, keywords ? FARM_EENV : FARM_EINVAL, failure);
+    Py_XDECREF(returned);
+    Py_XDECREF(keywords);
+    leave(instance->host);
+    return status;
+}
+
+static enum farm_status host_step(void *env, struct span packed_action, struct buffer *out,
+                                  bool *ended, struct host_failure *failure)
+{
+    struct instance *instance = env;
+    struct gymnasium *host = instance->host;
+    struct result result;
+    enum farm_status status;
+
+    enter(host);
+    PyObject *action = codec_unpack_in_space(instance->action_space, packed_action, host->pickles);
+    PyObject *returned =
+        action ? PyObject_CallMethodObjArgs(instance->env, host->step_name, action, NULL) : NULL;
+    if (returned && result_read_step(returned, &result) == 0) {
+        *ended = result.terminated || result.truncated;
+        status = deliver(instance, &result, out, failure);
+    } else {
+        status = fail(instance, action ? FARM_EENV : FARM_EINVAL, failure);
+    }
+    Py_XDECREF(returned);
+    Py_XDECREF(action);
+    leave(host);
+    return status;
+}
+
+static double host_tally(void *env)
+{
+    struct instance *instance = env;
+    double tally = 0;
+
+    enter(instance->host);
+    PyObject *number = PyObject_CallNoArgs(instance->tally);
+    if (number)
+        tally = PyFloat_AsDouble(number);
+    if (PyErr_Occurred()) { /* Statistics that hold no number must not fail the step. */
+        PyErr_Clear();
+        tally = 0;
+    }
+    Py_XDECREF(number);
+    leave(instance->host);
+    return tally;
+}
+
+static enum farm_status host_call(void *env, struct span request, struct buffer *out,
+                                  struct host_failure *failure)
+{
+    struct instance *instance = env;
+    bool pickles = instance->host->pickles;
+    enum farm_status status = FARM_OK;
+
+    enter(instance->host);
+    PyObject *fields = codec_unpack(request, pickles);
+    PyObject *answer =
+        fields ? PyObject_CallMethod(instance->resident, "call", "(O)", fields) : NULL;
+    if (!answer)
+        status = fail(instance, fields ? FARM_EENV : FARM_EINVAL, failure);
+    else if (codec_pack_named("result", NULL, answer, pickles, out) < 0)
+        status = fail(instance, FARM_EINVAL, failure);
+    Py_XDECREF(answer);
+    Py_XDECREF(fields);
+    leave(instance->host);
+    return status;
+}
+
+static enum farm_status host_save(void *env, struct buffer *out, struct host_failure *failure)
+{
+    struct instance *instance = env;
+    enum farm_status status = FARM_OK;
+
+    enter(instance->host);
+    PyObject *state = PyObject_CallMethod(instance->resident, "save", NULL);
+    if (!state)
+        status = fail(instance, FARM_EENV, failure);
+    else if (codec_pack_named("saved state", NULL, state, false, out) < 0)
+        status = fail(instance, FARM_EINVAL, failure);
+    Py_XDECREF(state);
+    leave(instance->host);
+    return status;
+}
+
+static enum farm_status host_restore(void *env, struct span packed, bool diverge,
+                                     struct host_failure *failure)
+{
+    struct instance *instance = env;
+    enum farm_status status = FARM_OK;
+
+    enter(instance->host);
+    PyObject *state = codec_unpack(packed, false);
+    PyObject *restored = state ? PyObject_CallMethod(instance->resident, "restore", "OO", state,
+                                                     diverge ? Py_True : Py_False)
+                               : NULL;
+    if (!restored)
+        status = fail(instance, state ? FARM_EENV : FARM_EINVAL, failure);
+    Py_XDECREF(restored);
+    Py_XDECREF(state);
+    leave(instance->host);
+    return status;
+}
+
+static void host_close(void *env)
+{
+    struct gymnasium *host = ((struct instance *)env)->host;
+
+    enter(host);
+    instance_free(env);
+    leave(host);
+    (void)fflush(NULL);
+}
+
+PyObject *gymnasium_serve(PyObject *source, bool pickles)
+{
+    struct gymnasium context = {
+        .source = source, .pickles = pickles, .step_name = PyUnicode_InternFromString("step")};
+    const struct host host = {.context = &context,
+                              .make = host_make,
+                              .reset = host_reset,
+                              .step = host_step,
+                              .tally = host_tally,
+                              .call = host_call,
+                              .save = host_save,
+                              .restore = host_restore,
+                              .close = host_close};
+
+    if (!context.step_name)
+        return NULL;
+    leave(&context);
+    int status = worker_serve(&host);
+    enter(&context);
+    Py_DECREF(context.step_name);
+    return PyLong_FromLong(status);
+}

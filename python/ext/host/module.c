@@ -1,0 +1,86 @@
+/* envfarm._host: the life of a worker, as envfarm._worker drives it. _host.pyi has the types. */
+#include "python/ext/host/gymnasium.h"
+
+#include "worker/worker.h"
+
+static PyObject *module_begin(PyObject *module, PyObject *unused)
+{
+    (void)module;
+    (void)unused;
+    return PyBool_FromLong(worker_begin());
+}
+
+static PyObject *module_become(PyObject *module, PyObject *words)
+{
+    static const struct fork_hooks hooks = {PyOS_BeforeFork, PyOS_AfterFork_Parent,
+                                            PyOS_AfterFork_Child};
+    Py_ssize_t count = PyTuple_Size(words);
+
+    (void)module;
+    if (count < 1)
+        return PyErr_Format(PyExc_TypeError, "become() needs a command");
+    char **argv = (char **)must_allocate((size_t)count + 1, sizeof *argv);
+    for (Py_ssize_t i = 0; i < count && !PyErr_Occurred(); i++)
+        argv[i] = PyBytes_AsString(PyTuple_GetItem(words, i));
+    if (!PyErr_Occurred())
+        worker_become(&hooks, argv);
+    free((void *)argv);
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
+static PyObject *module_serve(PyObject *module, PyObject *args)
+{
+    PyObject *source;
+    int pickles;
+
+    (void)module;
+    return PyArg_ParseTuple(args, "Op", &source, &pickles) ? gymnasium_serve(source, pickles)
+                                                           : NULL;
+}
+
+static PyObject *module_slot(PyObject *module, PyObject *unused)
+{
+    size_t slot;
+
+    (void)module;
+    (void)unused;
+    return worker_slot(&slot) ? PyLong_FromSize_t(slot) : Py_NewRef(Py_None);
+}
+
+static PyObject *module_ports(PyObject *module, PyObject *unused)
+{
+    struct farm_error err;
+    uint16_t first;
+
+    (void)module;
+    (void)unused;
+    if (worker_ports(&first, &err) != FARM_OK)
+        return PyErr_Format(PyExc_OSError, "%s", err.message);
+    return Py_BuildValue("ii", (int)first, WORKER_PORT_COUNT);
+}
+
+static PyMethodDef functions[] = {
+    {"begin", module_begin, METH_NOARGS, NULL},  {"become", module_become, METH_VARARGS, NULL},
+    {"serve", module_serve, METH_VARARGS, NULL}, {"slot", module_slot, METH_NOARGS, NULL},
+    {"ports", module_ports, METH_NOARGS, NULL},  {NULL, NULL, 0, NULL},
+};
+
+static PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT,
+    .m_name = "envfarm._host",
+    .m_size = -1,
+    .m_methods = functions,
+};
+
+PyMODINIT_FUNC PyInit__host(void)
+{
+    PyObject *module = codec_init() == 0 ? PyModule_Create(&definition) : NULL;
+
+    if (module && (codec_add_functions(module) < 0 ||
+                   PyModule_AddIntConstant(module, "REFUSED", FARM_EINVAL) < 0 ||
+                   PyModule_AddIntConstant(module, "RAISED", FARM_EENV) < 0 ||
+                   PyModule_AddIntConstant(module, "FAULT", FARM_EFAULT) < 0 ||
+                   PyModule_AddStringConstant(module, "VERSION", FARMER_VERSION) < 0))
+        Py_CLEAR(module);
+    return module;
+}

@@ -26,6 +26,8 @@ static const struct {
     {"invalid escape", "write a backslash as \\\\"},
     {"near '''", "use straight double quotes"},
     {"near '\xE2\x80", "use straight double quotes"},
+    {"near '`", "leave out the backticks"},
+    {"JSON_ALLOW_NUL", "text cannot hold a zero character"},
     {"near 'True'", "write true"},
     {"near 'False'", "write false"},
     {"near 'None'", "write null"},
@@ -158,6 +160,8 @@ enum farm_status json_file_scalar(const json_t *value, struct json_scalar *out,
                              JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
     if (size == 0 || size >= sizeof out->digits)
         return farm_out_of_memory(err);
+    if (size > 2 && memcmp(out->digits + size - 2, ".0", 2) == 0)
+        size -= 2; /* GPU 1.0 is GPU 1. */
     out->digits[size] = '\0';
     out->text = out->digits;
     return FARM_OK;

@@ -8,8 +8,8 @@ struct quoted {
     char text[4 * QUOTE_MAX_BYTES + 8];
 };
 
-/* `typed` in double quotes, cut short if long, and safe on a terminal. Use `quote(x).text` as an
- * argument: it lasts until the end of that statement. */
+/* `typed` in double quotes, cut to one short line, and safe on a terminal. Use `quote(x).text` as
+ * an argument: it lasts until the end of that statement. */
 struct quoted quote(const char *typed);
 
 #endif

@@ -88,7 +88,10 @@ static enum farm_status read_scalar(struct loader *loader, const struct setting 
                                     const char *name, const json_t *value, struct farm_error *err)
 {
     struct json_scalar scalar;
-    enum farm_status status = json_file_scalar(value, &scalar, err);
+    /* A number or a boolean is no env, file or NAME=VALUE, though it may be a variable's value. */
+    enum farm_status status = setting->shape == SHAPE_NAMED && !name
+                                  ? json_file_string(value, &scalar.text, err)
+                                  : json_file_scalar(value, &scalar, err);
 
     if (status != FARM_OK)
         return status;

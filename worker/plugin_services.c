@@ -7,8 +7,8 @@
 
 _Static_assert(FARM_ENV_PORT_COUNT == WORKER_PORT_COUNT, "the public header states the count");
 
-__attribute__((format(printf, 3, 0))) static void fail(struct farm_env *env, bool fault,
-                                                       const char *format, va_list arguments)
+__attribute__((format(printf, 3, 0))) static void report(struct farm_env *env, bool fault,
+                                                         const char *format, va_list arguments)
 {
     struct callback *callback = &instance_of(env)->callback;
     enum farm_status status = fault ? FARM_EFAULT : FARM_EENV;
@@ -77,7 +77,7 @@ static uint16_t ports(struct farm_env *env)
 }
 
 const struct farm_env_services plugin_services = {
-    .fail = fail,
+    .report = report,
     .failed = failed,
     .box = declare_box,
     .discrete = declare_discrete,

@@ -48,6 +48,9 @@ static void step(struct farm_env *env, void *state, const void *action,
 }
 
 const struct farm_env_type farm_env_plugin = {
-    FARM_ENV_HEAD, .state_size = sizeof(struct corridor), .create = create, .reset = reset,
+    FARM_ENV_HEAD, /* The version of this header. */
+    .state_size = sizeof(struct corridor),
+    .create = create,
+    .reset = reset,
     .step = step,
 };

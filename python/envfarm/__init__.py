@@ -1,25 +1,70 @@
 """Reinforcement-learning environments, leased from farms and stepped in batches."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from envfarm._placement import gpu, ports, slot
 from envfarm.errors import (
     AccessDenied,
     ConfigError,
     EnvError,
     EnvFault,
     FarmError,
+    FarmsFull,
     FarmTimeout,
     LeaseEnded,
     Unavailable,
     UsageError,
 )
 
+if TYPE_CHECKING:
+    from envfarm import sb3 as sb3
+    from envfarm._env import FarmEnv
+    from envfarm._farmer import Farmer
+    from envfarm._options import VectorOptions
+    from envfarm._vector import FarmVectorEnv, make_vec
+
 __all__ = [
     "AccessDenied",
     "ConfigError",
     "EnvError",
     "EnvFault",
+    "FarmEnv",
     "FarmError",
     "FarmTimeout",
+    "FarmVectorEnv",
+    "Farmer",
+    "FarmsFull",
     "LeaseEnded",
     "Unavailable",
     "UsageError",
+    "VectorOptions",
+    "gpu",
+    "make_vec",
+    "ports",
+    "slot",
 ]
+
+# Workers import this package too, and need none of the trainer's side.
+_LOADED_ON_USE = {
+    "FarmEnv": "_env",
+    "FarmVectorEnv": "_vector",
+    "Farmer": "_farmer",
+    "VectorOptions": "_options",
+    "make_vec": "_vector",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name == "sb3":
+            return importlib.import_module("envfarm.sb3")
+        if name == "__version__":
+            return importlib.import_module("envfarm._client").VERSION
+        if name not in _LOADED_ON_USE:
+            raise AttributeError(f"module 'envfarm' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"envfarm.{_LOADED_ON_USE[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

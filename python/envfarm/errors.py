@@ -9,6 +9,9 @@ class FarmError(Exception):
     status: str | None = None
     """The protocol's name for the cause, such as "full". None if no farm was involved."""
 
+    env_index: int | None = None
+    """The env of a vector env that failed, if it was one env's failure."""
+
 
 class UsageError(FarmError, ValueError):
     """An argument or value was refused. Nothing ran, and the lease is still good."""
@@ -24,6 +27,10 @@ class AccessDenied(FarmError, PermissionError):
 
 class Unavailable(FarmError):
     """No slot could be had. The message says what was wrong with each farm."""
+
+
+class FarmsFull(Unavailable):
+    """The farms that offer the env have too few free slots."""
 
 
 class FarmTimeout(FarmError, TimeoutError, multiprocessing.TimeoutError):

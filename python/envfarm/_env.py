@@ -1,0 +1,86 @@
+"""One leased env."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any, SupportsFloat
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec
+
+from envfarm import _client, _spaces
+from envfarm._options import FOREVER
+
+
+def local_spec(env_id: str, env_kwargs: Mapping[str, Any] | None) -> EnvSpec | None:
+    """This process's own spec for an id. A farm's would name modules to import."""
+    spec = copy.copy(gymnasium.registry.get(env_id.rpartition(":")[2]))
+    if spec is None:
+        return None
+    spec.kwargs = {**spec.kwargs, **(env_kwargs or {})}
+    spec.max_episode_steps = spec.kwargs.pop("max_episode_steps", spec.max_episode_steps)
+    return spec
+
+
+def metadata_of(description: Mapping[str, Any]) -> dict[str, Any]:
+    return {"render_modes": [], **(description.get("metadata") or {})}
+
+
+class FarmEnv(gymnasium.Env[Any, Any]):
+    """An env on a farm, from `Farmer.acquire`. It belongs to one thread at a time.
+
+    Its slot is given back by `close`, on leaving `with`, and when it is collected.
+
+    `np_random` is a generator in this process, seeded by `reset`, for wrappers to draw from.
+    `get_attr("np_random")` gives a copy of the env's own.
+    """
+
+    def __init__(self, batch: _client.Batch, spec: EnvSpec | None) -> None:
+        self._batch = batch
+        description = batch.description(0)
+        self.observation_space = _spaces.rebuild_space(description["observation_space"])
+        self.action_space = _spaces.rebuild_space(description["action_space"])
+        self.metadata = metadata_of(description)
+        self.render_mode = description.get("render_mode")
+        self.spec = spec
+
+    @property
+    def farm(self) -> str:
+        """The farm that holds the env, as "host:port"."""
+        return self._batch.farm(0)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        """Start an episode. A call that was interrupted is waited for and dropped."""
+        super().reset(seed=seed)
+        self._batch.drain()
+        self._batch.start_reset(None, [[seed, options]])
+        return self._batch.wait_reset(FOREVER)
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        """Take one action. It runs at most once, even across a broken connection."""
+        return self._batch.step((action,))
+
+    def render(self) -> Any:
+        """Render on the farm, and return the frame."""
+        return self._ask(["render", "render", [], {}])
+
+    def call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        """Call a method of the env or one of its wrappers, or read it if it is not callable."""
+        return self._ask(["call", name, list(args), kwargs])
+
+    def get_attr(self, name: str) -> Any:
+        """Return a copy of an attribute of the env or one of its wrappers."""
+        return self._ask(["get", name, [], {}])
+
+    def set_attr(self, name: str, value: Any) -> None:
+        """Set an attribute, as `set_wrapper_attr` does on the farm."""
+        self._ask(["set", name, [value], {}])
+
+    def close(self) -> None:
+        """Give the slot back. Closing again does nothing."""
+        self._batch.close()
+
+    def _ask(self, request: list[Any]) -> Any:
+        self._batch.start_call(None, [request])
+        return self._batch.wait_call(FOREVER)[0]

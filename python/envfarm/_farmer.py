@@ -1,0 +1,95 @@
+"""A trainer's connection to its farms."""
+
+import atexit
+import json
+import os
+from collections.abc import Mapping
+from typing import Any, Self, Unpack
+
+from envfarm import _client, _options
+from envfarm._env import FarmEnv, local_spec
+from envfarm.errors import FarmsFull
+
+atexit.register(_client.close_all)
+
+
+def _list_text(farms: _options.FarmList | None) -> bytes | None:
+    if farms is None:
+        return None
+    if isinstance(farms, str):
+        return os.fsencode(farms)
+    if isinstance(farms, os.PathLike):
+        return os.fsencode(os.path.abspath(farms))  # It cannot be taken for JSON then.
+    entries = dict(farms) if isinstance(farms, Mapping) else list(farms)
+    return json.dumps(entries, default=os.fspath).encode()
+
+
+class Farmer:
+    """Leases envs from a list of farms. Threads may share it.
+
+    Args:
+        farms: The path of a farm list, or the list itself, such as `["node7", "node8:20100"]`.
+            None means `$ENVFARM_LIST`, or else `farmlist.json`.
+        key_file: The farms' key. None means `$ENVFARM_KEY_FILE`, or else no key.
+        name: What the farms call this trainer in their logs.
+        connect_timeout: Seconds to wait for a farm to answer.
+    """
+
+    def __init__(
+        self,
+        farms: _options.FarmList | None = None,
+        *,
+        key_file: _options.Path | None = None,
+        name: str | None = None,
+        connect_timeout: float | None = None,
+    ) -> None:
+        options = {"key_file": key_file, "name": name, "connect_timeout": connect_timeout}
+        self._farmer = _client.open_listed(
+            _list_text(farms), _options.as_text(options), _options.log_level()
+        )
+
+    def acquire(
+        self,
+        env: str,
+        timeout: float | None = _options.ACQUIRE_TIMEOUT,
+        **options: Unpack[_options.SingleOptions],
+    ) -> FarmEnv:
+        """Lease a slot and build `env` in it, waiting up to `timeout` seconds for the slot."""
+        _options.check_names(options, _options.SingleOptions.__annotations__)
+        settings: dict[str, Any] = dict(options)
+        env_kwargs = settings.pop("env_kwargs", None)
+        batch = self._farmer.lease(
+            env,
+            1,
+            _options.seconds(timeout),
+            _client.FRONT_SINGLE,
+            _options.as_text(settings),
+            _options.packed_kwargs(env_kwargs),
+            None,
+        )
+        try:
+            return FarmEnv(batch, local_spec(env, env_kwargs))
+        except BaseException:
+            batch.close()
+            raise
+
+    def try_acquire(self, env: str, **options: Unpack[_options.SingleOptions]) -> FarmEnv | None:
+        """Ask each farm once. None if they are full; other failures raise."""
+        try:
+            return self.acquire(env, 0, **options)
+        except FarmsFull:
+            return None
+
+    def reload(self) -> None:
+        """Read the farm list now. If it is wrong, this raises and the old list stays in force."""
+        self._farmer.reload()
+
+    def close(self) -> None:
+        """Give back every slot. Envs that are still open raise `LeaseEnded` from then on."""
+        self._farmer.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,132 @@
+"""What the two vector fronts share: a batch, its spaces, and perhaps a farmer of its own."""
+
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import gymnasium
+from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
+from gymnasium.vector.utils import concatenate, create_empty_array
+
+from envfarm import _client, _options, _private, _shipping, _spaces
+from envfarm._farmer import Farmer
+from envfarm.errors import FarmTimeout, UsageError
+
+ARRAY_SPACES = Box, Discrete, MultiBinary, MultiDiscrete
+
+
+class Offered(NamedTuple):
+    """Envs that farms make from a name."""
+
+    env: str
+    number: int
+    kwargs: Mapping[str, Any] | None
+
+
+Source = Offered | Iterable[Callable[[], Any]]
+
+
+class Pool:
+    """The leases of one vector env."""
+
+    def __init__(
+        self,
+        source: Source,
+        front: int,
+        autoreset: str,
+        options: _options.VectorOptions,
+        start_method: str | None,
+    ) -> None:
+        _options.check_names(options, _options.VectorOptions.__annotations__)
+        if start_method not in (None, "fork", "forkserver", "spawn"):
+            raise UsageError(f"the start method {start_method!r} is not fork, forkserver or spawn")
+        settings: dict[str, Any] = {**options, "autoreset": autoreset}
+        farms, key_file = settings.pop("farms", None), settings.pop("key_file", None)
+        timeout = _options.seconds(settings.pop("acquire_timeout", _options.ACQUIRE_TIMEOUT))
+        text = _options.as_text(settings)
+
+        modules: list[str]
+        if isinstance(source, Offered):
+            env, count, codes, modules = source.env, source.number, None, []
+            kwargs = _options.packed_kwargs(source.kwargs)
+        else:
+            codes, modules = _shipping.ship(source)
+            env, count, kwargs = _client.CODE_ENV_NAME, len(codes), b""
+        if count < 1:
+            raise UsageError(f"a vector env needs at least one env, not {count}")
+        self.count = count
+        self._alike = codes is None
+
+        self._own_farmer: _client.Farmer | None = None
+        if isinstance(farms, Farmer):
+            if key_file is not None:
+                raise UsageError("with farms=Farmer(...), give key_file to the Farmer")
+            farmer = farms._farmer
+        elif farms is None:
+            spawn = start_method == "spawn"
+            farmer = self._own_farmer = _private.open_farm(env, modules, count, settings, spawn)
+        else:
+            farmer = self._own_farmer = Farmer(farms, key_file=key_file)._farmer
+        try:
+            self.batch = farmer.lease(env, count, timeout, front, text, kwargs, codes)
+        except BaseException:
+            self._close_farmer(abort=True)
+            raise
+
+    def spaces(self, role: str) -> list[gymnasium.Space[Any]]:
+        """Each env's "observation" or "action" space."""
+        distinct = [
+            _spaces.rebuild_space(self.batch.description(index)[f"{role}_space"])
+            for index in range(1 if self._alike else self.count)
+        ]
+        return distinct * self.count if self._alike else distinct
+
+    def farms(self) -> tuple[str, ...]:
+        return tuple(self.batch.farm(index) for index in range(self.count))
+
+    def ask(self, requests: list[list[Any]], envs: list[int] | None = None) -> list[Any]:
+        """Put a request of [verb, name, args, kwargs] to each of `envs`, or to all."""
+        self.batch.start_call(envs, requests)
+        return self.batch.wait_call(_options.FOREVER)
+
+    def close(self, timeout: float | None = None, terminate: bool = False) -> None:
+        """Give a pending call `timeout` seconds, then release. `terminate` closes no env."""
+        try:
+            if timeout is not None and not terminate:
+                self.batch.settle(_options.seconds(timeout))
+        except FarmTimeout:
+            terminate = True
+        finally:
+            if terminate:
+                self._close_farmer(abort=True)
+            self.batch.close()
+            self._close_farmer(abort=False)
+
+    def _close_farmer(self, abort: bool) -> None:
+        if self._own_farmer is not None:
+            self._own_farmer.close(abort)
+
+
+def common_space(spaces: Sequence[gymnasium.Space[Any]], role: str) -> gymnasium.Space[Any]:
+    """The space that all envs have, or a RuntimeError as Gymnasium raises it."""
+    check_spaces(spaces, spaces[0], operator.eq, f"the {role} spaces differ")
+    return spaces[0]
+
+
+def check_spaces(
+    spaces: Sequence[gymnasium.Space[Any]],
+    wanted: gymnasium.Space[Any],
+    matches: Callable[[Any, Any], bool],
+    complaint: str,
+) -> None:
+    for index, space in enumerate(spaces):
+        if space is not wanted and not matches(space, wanted):
+            raise RuntimeError(f"{complaint}: env {index} has {space}, which is unlike {wanted}")
+
+
+def stacked(space: gymnasium.Space[Any], observations: Any) -> Any:
+    """Finish what the extension gave, which is a list if the space has no fixed layout."""
+    if type(observations) is not list:
+        return observations
+    out: Any = create_empty_array(space, n=len(observations))
+    return concatenate(space, observations, out)

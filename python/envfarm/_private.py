@@ -1,0 +1,43 @@
+"""Starts the farm of a vector env that was given none."""
+
+import json
+import os
+import sys
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from envfarm import _client, _options
+from envfarm._programs import program_path
+
+_FARM_DEADLINE = 300.0  # A farm's default. A holder may ask only for less than its farm allows.
+
+
+def is_native(env: str) -> bool:
+    """Whether a name is that of a built-in env or a C plug-in."""
+    return env in ("cartpole", "pendulum") or env.endswith(".so")
+
+
+def open_farm(
+    env: str, modules: Iterable[str], count: int, options: Mapping[str, Any], spawn: bool
+) -> _client.Farmer:
+    """A farm with room for `count` envs and their spares. Its templates import `modules`."""
+    capacity = count + (options.get("spares") or 0)
+    words = ["--capacity", str(capacity), "--python", sys.executable, "--log-level", "warning"]
+    words += ["--allow-code"] if env == _client.CODE_ENV_NAME else ["--env", env]
+    if spawn:
+        words += ["--start-method", "exec"]
+    for module in modules:
+        words += ["--preload", module]
+    for stage in "construct", "reset", "step":
+        deadline = options.get(f"{stage}_timeout")
+        if deadline is not None and deadline > _FARM_DEADLINE:
+            words += [f"--{stage}-timeout", str(deadline)]
+
+    search_path = json.dumps([entry for entry in sys.path if isinstance(entry, str)])
+    environment = {**os.environ, "ENVFARM_SYS_PATH": search_path}
+    return _client.open_private(
+        os.fsencode(program_path("farm")),
+        tuple(map(os.fsencode, words)),
+        tuple(os.fsencode(f"{name}={value}") for name, value in environment.items()),
+        _options.log_level(),
+    )

@@ -1,0 +1,69 @@
+"""The worker's end of shipped code: see `_shipping`."""
+
+import functools
+import pickle
+import sys
+import warnings
+import zlib
+from typing import Any, NamedTuple
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec
+
+
+class Parcel(NamedTuple):
+    """A pickle, or the reason why there is none."""
+
+    data: bytes
+    python: tuple[int, int] | None = None
+    """The version that its bytecode is for. None if it has none."""
+    refusal: str | None = None
+
+    def open(self) -> Any:
+        if self.refusal:
+            raise pickle.PicklingError(self.refusal)
+        if self.python not in (None, sys.version_info[:2]):
+            # Another version's bytecode would crash the worker.
+            raise RuntimeError(
+                "the trainer's code is for Python {}.{}, and this farm runs {}.{}".format(
+                    *self.python or (), *sys.version_info[:2]
+                )
+            )
+        return pickle.loads(self.data)
+
+
+class _UnopenedSpec(EnvSpec):
+    """Turns into the trainer's spec once more than its id is looked at."""
+
+    def __getattribute__(self, name: str) -> Any:
+        fields = object.__getattribute__(self, "__dict__")
+        if name not in ("id", "namespace", "name", "version", "__class__"):
+            spec = fields["entry_point"].open()
+            fields.update(vars(spec))
+            object.__setattr__(self, "__class__", type(spec))
+        return object.__getattribute__(self, name)
+
+
+@functools.lru_cache(maxsize=1)  # Envs that share a worker bring the same table.
+def _register(table: bytes) -> None:
+    # A module that is imported later may register its ids again.
+    warnings.filterwarnings("ignore", message=".*Overriding environment")
+    for env_id, parcel in pickle.loads(zlib.decompress(table)).items():
+        spec = EnvSpec(env_id, entry_point=parcel)
+        spec.__class__ = _UnopenedSpec
+        gymnasium.registry[env_id] = spec
+
+
+def build(table: bytes, factory: Parcel) -> Any:
+    """Call the factory, with the trainer's registry in place."""
+    make = factory.open()
+    _register(table)
+    return make()
+
+
+def make_wrapped(env: str | EnvSpec, kwargs: dict[str, Any], wrappers: list[Any]) -> Any:
+    """The factory of `make_vec`."""
+    made = gymnasium.make(env, **kwargs)
+    for wrapper in wrappers:
+        made = wrapper(made)
+    return made

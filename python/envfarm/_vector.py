@@ -1,0 +1,279 @@
+"""Gymnasium's vector interface."""
+
+import functools
+import operator
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Self, TypeAlias, Unpack
+
+import gymnasium
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.spaces.utils import is_space_dtype_shape_equiv
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_differing_spaces, batch_space, iterate
+from numpy.typing import ArrayLike, NDArray
+
+from envfarm import _client, _pool, _private, _shipped
+from envfarm._env import local_spec, metadata_of
+from envfarm._options import VectorOptions, seconds
+from envfarm.errors import UsageError
+
+Space: TypeAlias = gymnasium.Space[Any]
+Seeds: TypeAlias = int | Sequence[int | None] | None
+Flags: TypeAlias = NDArray[np.bool_]
+Step: TypeAlias = tuple[Any, NDArray[np.float64], Flags, Flags, dict[str, Any]]
+
+
+def _observation_spaces(spaces: list[Space], mode: object) -> tuple[Space, Space]:
+    """The batched space and the single one."""
+    if mode == "same":
+        single = _pool.common_space(spaces, "observation")
+        return batch_space(single, len(spaces)), single
+
+    complaint = "the observation spaces differ in shape or dtype"
+    if mode == "different":
+        _pool.check_spaces(spaces, spaces[0], is_space_dtype_shape_equiv, complaint)
+        return batch_differing_spaces(spaces), spaces[0]
+    if not isinstance(mode, tuple) or len(mode) != 2:
+        raise UsageError(f"observation_mode must be 'same', 'different' or two spaces: {mode!r}")
+    if not all(isinstance(space, gymnasium.Space) for space in mode):
+        raise TypeError(f"observation_mode must hold a batched and a single space: {mode!r}")
+    _pool.check_spaces(spaces, mode[1], is_space_dtype_shape_equiv, complaint)
+    return mode
+
+
+def _spread_seeds(seed: Seeds, count: int) -> Sequence[int | None]:
+    if seed is None:
+        return [None] * count
+    if isinstance(seed, int | np.integer):
+        return range(seed, int(seed) + count)
+    if len(seed) != count:
+        raise UsageError(f"got {len(seed)} seeds for {count} envs")
+    return [None if each is None else operator.index(each) for each in seed]
+
+
+def _masked_envs(mask: object, count: int) -> list[int]:
+    if not isinstance(mask, np.ndarray):
+        raise TypeError(f"reset_mask must be a NumPy array, not {type(mask).__name__}")
+    if mask.shape != (count,):
+        raise UsageError(f"reset_mask must have the shape ({count},), not {mask.shape}")
+    if mask.dtype != np.bool_:
+        raise TypeError(f"reset_mask must have the dtype bool, not {mask.dtype}")
+    if not mask.any():
+        raise UsageError("reset_mask must mark at least one env")
+    return [int(index) for index in np.flatnonzero(mask)]
+
+
+class FarmVectorEnv(VectorEnv[Any, Any, Any]):
+    """Stands in for `AsyncVectorEnv`, with envs that run on farms and are replaced if they die.
+
+    Args:
+        env_fns: A function for each env, which makes it. They are pickled and run in workers.
+        context: "spawn" executes each worker of a private farm afresh, instead of forking.
+        observation_mode, autoreset_mode: As in Gymnasium.
+        shared_memory, copy, daemon, max_concurrency: Accepted, and without effect.
+        worker: Must be None.
+        **options: Where the envs run and how faults are handled: see `VectorOptions`.
+    """
+
+    def __init__(
+        self,
+        env_fns: _pool.Source,
+        shared_memory: bool = True,
+        copy: bool = True,
+        context: str | None = None,
+        daemon: bool = True,
+        worker: None = None,
+        observation_mode: str | tuple[Space, Space] = "same",
+        autoreset_mode: str | AutoresetMode = AutoresetMode.NEXT_STEP,
+        max_concurrency: int | None = None,
+        **options: Unpack[VectorOptions],
+    ) -> None:
+        self.closed = True  # Older Gymnasiums close on deletion, even after a failed __init__.
+        if worker is not None:
+            raise UsageError("a custom `worker` cannot run on a farm: use an env wrapper")
+        self.observation_mode = observation_mode
+        self.autoreset_mode = AutoresetMode(autoreset_mode)
+        autoreset = self.autoreset_mode.name.lower()
+        self._pool = _pool.Pool(env_fns, _client.FRONT_GYMNASIUM, autoreset, options, context)
+        self._batch = self._pool.batch
+        self.closed = False
+        try:
+            self._describe()
+        except BaseException:
+            self.close()
+            raise
+
+    def _describe(self) -> None:
+        self.num_envs = self._pool.count
+        description = self._batch.description(0)
+        self.metadata = {**metadata_of(description), "autoreset_mode": self.autoreset_mode}
+        self.render_mode = description.get("render_mode")
+        self.observation_space, self.single_observation_space = _observation_spaces(
+            self._pool.spaces("observation"), self.observation_mode
+        )
+        self.single_action_space = _pool.common_space(self._pool.spaces("action"), "action")
+        self.action_space = batch_space(self.single_action_space, self.num_envs)
+        self._action_spaces = {self.num_envs: self.action_space}
+        self._takes_arrays = isinstance(self.single_action_space, _pool.ARRAY_SPACES)
+
+    @property
+    def farms(self) -> tuple[str, ...]:
+        """The farm that holds each env, as "host:port"."""
+        return self._pool.farms()
+
+    @property  # type: ignore[misc]
+    def np_random(self) -> tuple[np.random.Generator, ...]:  # type: ignore[override]
+        """A copy of each env's generator."""
+        return self.get_attr("np_random")
+
+    @property
+    def np_random_seed(self) -> tuple[int, ...]:  # type: ignore[override]
+        """Each env's seed."""
+        return self.get_attr("np_random_seed")
+
+    def reset(
+        self, *, seed: Seeds = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        """Reset all envs, or those in `options["reset_mask"]`. What is pending is dropped."""
+        self._batch.drain()
+        self.reset_async(seed, options)
+        return self.reset_wait()
+
+    def reset_async(self, seed: Seeds = None, options: dict[str, Any] | None = None) -> None:
+        """Start a reset."""
+        seeds = _spread_seeds(seed, self.num_envs)
+        envs = list(range(self.num_envs))
+        if options is not None and "reset_mask" in options:
+            options = dict(options)
+            envs = _masked_envs(options.pop("reset_mask"), self.num_envs)
+        self._batch.start_reset(envs, [[seeds[env], options] for env in envs])
+
+    def reset_wait(self, timeout: float | None = None) -> tuple[Any, dict[str, Any]]:
+        """Wait for the reset. After a `FarmTimeout` it is still pending."""
+        observations, infos = self._batch.wait_reset(seconds(timeout))
+        return _pool.stacked(self.single_observation_space, observations), infos
+
+    def step(self, actions: Any) -> Step:
+        """Step all envs."""
+        if type(actions) is not np.ndarray or not self._takes_arrays:
+            actions = self._split(actions, self.num_envs)
+        step = self._batch.step(actions)
+        return self._stacked(step) if type(step[0]) is list else step
+
+    def step_async(self, actions: Any) -> None:
+        """Start a step of all envs."""
+        self._batch.start_step(self._split(actions, self.num_envs))
+
+    def step_wait(self, timeout: float | None = None) -> Step:
+        """Wait for the step. After a `FarmTimeout` or Ctrl-C it is still pending."""
+        return self._stacked(self._batch.wait_step(seconds(timeout)))
+
+    def send(self, actions: Any, env_ids: ArrayLike | None = None) -> None:
+        """Start a step on each of `env_ids`, or on all envs. `actions` has a row for each."""
+        envs = None if env_ids is None else np.atleast_1d(env_ids).tolist()
+        count = self.num_envs if envs is None else len(envs)
+        self._batch.send_steps(envs, self._split(actions, count))
+
+    def recv(
+        self, batch_size: int | None = None, timeout: float | None = None
+    ) -> tuple[Any, NDArray[np.float64], Flags, Flags, dict[str, Any], NDArray[np.int64]]:
+        """Wait for the first `batch_size` sent steps to finish, or for all.
+
+        Returns:
+            What `step` does, with a row for each of those envs, and then their ids.
+        """
+        step, env_ids = self._batch.receive_steps(batch_size, seconds(timeout))
+        return *self._stacked(step), env_ids
+
+    def _split(self, actions: Any, count: int) -> Iterable[Any]:
+        """An action for each of `count` envs."""
+        if self._takes_arrays and hasattr(actions, "__array__"):
+            return np.asarray(actions)
+        if count not in self._action_spaces:
+            self._action_spaces[count] = batch_space(self.single_action_space, count)
+        return iterate(self._action_spaces[count], actions)
+
+    def _stacked(self, step: Step) -> Step:
+        return _pool.stacked(self.single_observation_space, step[0]), *step[1:]
+
+    def call(self, name: str, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """Call a method of each env or one of its wrappers, or read it if it is not callable."""
+        self.call_async(name, *args, **kwargs)
+        return self.call_wait()
+
+    def call_async(self, name: str, /, *args: Any, **kwargs: Any) -> None:
+        """Start a call."""
+        self._batch.start_call(None, [["call", name, list(args), kwargs]] * self.num_envs)
+
+    def call_wait(self, timeout: float | None = None) -> tuple[Any, ...]:
+        """Wait for the call. After a `FarmTimeout` it is still pending."""
+        return tuple(self._batch.wait_call(seconds(timeout)))
+
+    def get_attr(self, name: str) -> tuple[Any, ...]:
+        """The same as `call(name)`, as in Gymnasium."""
+        return self.call(name)
+
+    def set_attr(self, name: str, values: Any) -> None:
+        """Set an attribute. A list or tuple holds a value for each env; anything else is shared."""
+        if not isinstance(values, list | tuple):
+            values = [values] * self.num_envs
+        self._pool.ask([["set", name, [value], {}] for value in values])
+
+    def render(self) -> tuple[Any, ...]:
+        """A frame from each env."""
+        return tuple(self._pool.ask([["render", "render", [], {}]] * self.num_envs))
+
+    def close_extras(self, timeout: float | None = None, terminate: bool = False) -> None:
+        """Give the slots back.
+
+        Args:
+            timeout: Seconds to wait for a pending call, after which `terminate` applies.
+            terminate: Kill a private farm's workers without closing their envs.
+        """
+        self._pool.close(timeout, terminate)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def make_vec(
+    id: str | os.PathLike[str] | EnvSpec,
+    num_envs: int = 1,
+    *,
+    env_kwargs: Mapping[str, Any] | None = None,
+    wrappers: Sequence[Callable[[gymnasium.Env[Any, Any]], gymnasium.Env[Any, Any]]] | None = None,
+    autoreset_mode: str | AutoresetMode = AutoresetMode.NEXT_STEP,
+    **options: Unpack[VectorOptions],
+) -> FarmVectorEnv:
+    """Make `num_envs` envs of one kind.
+
+    Args:
+        id: A name that the farms offer. On a private farm, or with `wrappers`, what
+            `gymnasium.make` takes. A private farm also takes a built-in env or a C plug-in.
+        env_kwargs: Arguments for each env.
+        wrappers: Applied to each env in turn. They are shipped, as `FarmVectorEnv`'s factories are.
+        **options: Where the envs run and how faults are handled: see `VectorOptions`.
+    """
+    env = id if isinstance(id, EnvSpec) else os.fspath(id)
+    num_envs = operator.index(num_envs)
+    if num_envs < 1:
+        raise UsageError(f"num_envs must be at least 1, not {num_envs}")
+    native = isinstance(env, str) and _private.is_native(env)
+    if native and wrappers:
+        raise UsageError(f"{env} is a C env, which takes vector wrappers only")
+
+    source: _pool.Source
+    if isinstance(env, str) and not wrappers and (native or options.get("farms") is not None):
+        source = _pool.Offered(env, num_envs, env_kwargs)
+    else:
+        arguments = env, dict(env_kwargs or {}), list(wrappers or ())
+        source = [functools.partial(_shipped.make_wrapped, *arguments)] * num_envs
+
+    envs = FarmVectorEnv(source, autoreset_mode=autoreset_mode, **options)
+    envs.spec = env if isinstance(env, EnvSpec) else local_spec(env, env_kwargs)
+    return envs

@@ -1,0 +1,126 @@
+"""Stable-Baselines3's vector interface."""
+
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Unpack
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces.utils import is_space_dtype_shape_equiv
+from stable_baselines3.common.vec_env.base_vec_env import (
+    VecEnv,
+    VecEnvIndices,
+    VecEnvObs,
+    VecEnvStepReturn,
+)
+
+from envfarm import _client, _pool
+from envfarm._options import FOREVER, VectorOptions, class_name
+
+__all__ = ["FarmVecEnv"]
+
+
+class FarmVecEnv(VecEnv):
+    """Stands in for `SubprocVecEnv`, with envs that run on farms and are replaced if they die.
+
+    Args:
+        env_fns: A function for each env, which makes it. They are pickled and run in workers.
+        start_method: "spawn" executes each worker of a private farm afresh, instead of forking.
+        **options: Where the envs run and how faults are handled: see `envfarm.VectorOptions`.
+    """
+
+    def __init__(
+        self,
+        env_fns: Iterable[Callable[[], gymnasium.Env[Any, Any]]],
+        start_method: str | None = None,
+        **options: Unpack[VectorOptions],
+    ) -> None:
+        self._pool = _pool.Pool(env_fns, _client.FRONT_SB3, "same_step", options, start_method)
+        self._batch = self._pool.batch
+        self.closed = False
+        try:
+            spaces = self._pool.spaces("observation")
+            complaint = "the observation spaces differ in shape or dtype"
+            _pool.check_spaces(spaces, spaces[0], _stackable, complaint)
+            super().__init__(self._pool.count, spaces[0], self._pool.spaces("action")[0])
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def farms(self) -> tuple[str, ...]:
+        """The farm that holds each env, as "host:port"."""
+        return self._pool.farms()
+
+    def reset(self) -> VecEnvObs:
+        """Reset all envs, with the seeds and options set since the last time."""
+        self._batch.drain()
+        requests = [
+            [None if seed is None else int(seed), options or None]
+            for seed, options in zip(self._seeds, self._options, strict=True)
+        ]
+        self._batch.start_reset(None, requests)
+        observations, self.reset_infos = self._batch.wait_reset(FOREVER)
+        self._reset_seeds()
+        self._reset_options()
+        return self._stacked(observations)
+
+    def step_async(self, actions: np.ndarray) -> None:
+        self._batch.start_step(actions)
+
+    def step_wait(self) -> VecEnvStepReturn:
+        observations, rewards, dones, infos, reset_infos = self._batch.wait_step(FOREVER)
+        for env, info in enumerate(reset_infos):
+            if info is not None:
+                self.reset_infos[env] = info
+        return self._stacked(observations), rewards, dones, infos
+
+    def close(self) -> None:
+        self._pool.close()
+        self.closed = True
+
+    def get_images(self) -> Sequence[np.ndarray | None]:
+        if self.render_mode == "rgb_array":
+            return self._ask(["render", "render", [], {}], None)
+        warnings.warn(f"no images: render_mode is {self.render_mode}, not rgb_array", stacklevel=2)
+        return [None] * self.num_envs
+
+    def has_attr(self, attr_name: str) -> bool:
+        return all(self._ask(["has", attr_name, [], {}], None))
+
+    def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
+        return self._ask(["get", attr_name, [], {}], indices)
+
+    def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
+        self._ask(["set_outer", attr_name, [value], {}], indices)
+
+    def env_method(
+        self,
+        method_name: str,
+        *method_args: Any,
+        indices: VecEnvIndices = None,
+        **method_kwargs: Any,
+    ) -> list[Any]:
+        return self._ask(["method", method_name, list(method_args), method_kwargs], indices)
+
+    def env_is_wrapped(
+        self,
+        wrapper_class: type[gymnasium.Wrapper[Any, Any, Any, Any]],
+        indices: VecEnvIndices = None,
+    ) -> list[bool]:
+        return self._ask(["is_wrapped", class_name(wrapper_class), [], {}], indices)
+
+    def _ask(self, request: list[Any], indices: VecEnvIndices) -> list[Any]:
+        everyone = range(self.num_envs)  # Indexing it takes negative indices, as SB3's lists do.
+        envs = [everyone[index] for index in self._get_indices(indices)]
+        if envs and len(set(envs)) == len(envs):
+            return self._pool.ask([request] * len(envs), envs)
+        return [self._pool.ask([request], [env])[0] for env in envs]
+
+    def _stacked(self, observations: Any) -> VecEnvObs:
+        stacked: VecEnvObs = _pool.stacked(self.observation_space, observations)
+        return stacked
+
+
+def _stackable(space: gymnasium.Space[Any], first: gymnasium.Space[Any]) -> bool:
+    return space == first or is_space_dtype_shape_equiv(space, first)

@@ -1,0 +1,366 @@
+/* The Batch type: the order of calls, and one thread at a time. */
+#include "python/ext/client/client.h"
+
+static PyTypeObject *batch_type;
+
+static const char *const pending_names[] = {
+    [PENDING_NONE] = "",     [PENDING_STEP] = "step", [PENDING_RESET] = "reset",
+    [PENDING_CALL] = "call", [PENDING_SEND] = "send",
+};
+
+static void release(struct batch_object *self)
+{
+    farmer_batch_release(self->batch);
+    self->batch = NULL;
+    self->pending = PENDING_NONE;
+    Py_CLEAR(self->owner);
+}
+
+typedef PyObject *batch_method(struct batch_object *self, PyObject *argument);
+
+/* A close() that comes meanwhile, from another thread or a signal handler, takes effect here. */
+static PyObject *run_alone(struct batch_object *self, batch_method *method, PyObject *argument)
+{
+    if (self->closing)
+        return raise_made_by("closed", "()");
+    if (self->in_use)
+        return raise_made_by("in_use", "()");
+    self->in_use = true;
+    PyObject *result = method(self, argument);
+    self->in_use = false;
+    if (self->closing)
+        release(self);
+    return result;
+}
+
+static struct rows everyone(const struct batch_object *self)
+{
+    return (struct rows){self->everyone, self->count};
+}
+
+static struct rows chosen(const struct batch_object *self)
+{
+    return (struct rows){self->chosen, self->chosen_count};
+}
+
+static int read_index(const struct batch_object *self, PyObject *number, size_t *index)
+{
+    Py_ssize_t value = PyNumber_AsSsize_t(number, NULL);
+    if (value >= 0 && (size_t)value < self->count) {
+        *index = (size_t)value;
+        return 0;
+    }
+    if (!PyErr_Occurred())
+        raise_made_by("no_such_env", "(On)", number, (Py_ssize_t)self->count);
+    return -1;
+}
+
+/* `envs` is a list of indices, or None for all. */
+static int choose(struct batch_object *self, PyObject *envs)
+{
+    if (envs == Py_None) {
+        memcpy(self->chosen, self->everyone, self->count * sizeof *self->chosen);
+        self->chosen_count = self->count;
+        return 0;
+    }
+    Py_ssize_t count = PyList_Size(envs);
+    if (count < 0)
+        return -1;
+    if ((size_t)count > self->count) {
+        raise_made_by("wrong_count", "(snn)", "env indices", count, (Py_ssize_t)self->count);
+        return -1;
+    }
+    for (Py_ssize_t i = 0; i < count; i++) {
+        PyObject *number = PyList_GetItem(envs, i);
+        if (!number || read_index(self, number, &self->chosen[i]) < 0)
+            return -1;
+    }
+    self->chosen_count = (size_t)count;
+    return 0;
+}
+
+static int check_can_start(const struct batch_object *self, enum pending next)
+{
+    if (self->pending == PENDING_NONE || (self->pending == PENDING_SEND && next == PENDING_SEND))
+        return 0;
+    raise_made_by("already_pending", "(ssi)", pending_names[next], pending_names[self->pending],
+                  self->front == FRONT_SINGLE);
+    return -1;
+}
+
+static int check_started(const struct batch_object *self, enum pending wanted)
+{
+    if (self->pending == wanted)
+        return 0;
+    raise_made_by("not_pending", "(s)", pending_names[wanted]);
+    return -1;
+}
+
+/* Ends a wait, and raises its failure. What was interrupted or timed out stays pending. */
+static int conclude(struct batch_object *self, struct wait *wait, enum farm_status status,
+                    const struct farm_error *err)
+{
+    if (wait_end(wait) < 0)
+        return -1;
+    if (status != FARM_ETIMEOUT && batch_pending(self->batch) == 0)
+        self->pending = PENDING_NONE;
+    if (status == FARM_OK)
+        return 0;
+
+    size_t env;
+    struct span details;
+    if (batch_failure(self->batch, &env, &details))
+        raise_failure(err, details, self->front == FRONT_SINGLE ? -1 : (Py_ssize_t)env,
+                      self->pickles);
+    else
+        raise_error(err);
+    return -1;
+}
+
+/* Keeps the GIL: it does not block, and a hand-over to another thread would cost more. */
+static int submit(struct batch_object *self, enum pending kind)
+{
+    struct farm_error err;
+    enum batch_pace pace = kind == PENDING_SEND ? BATCH_FIRST_READY : BATCH_LOCK_STEP;
+    if (batch_submit(self->batch, pace, &err) != FARM_OK) {
+        raise_error(&err);
+        return -1;
+    }
+    self->pending = kind;
+    return 0;
+}
+
+static int collect(struct batch_object *self, double timeout)
+{
+    struct farm_error err;
+    struct wait wait;
+    wait_begin(&wait, self->owner, &self->closing);
+    enum farm_status status = batch_collect_all(self->batch, timeout, &err);
+    return conclude(self, &wait, status, &err);
+}
+
+static int collect_started(struct batch_object *self, enum pending kind, PyObject *seconds)
+{
+    double timeout;
+    if (!PyArg_Parse(seconds, "d", &timeout) || check_started(self, kind) < 0)
+        return -1;
+    return collect(self, timeout);
+}
+
+static int submit_step(struct batch_object *self, PyObject *actions)
+{
+    if (check_can_start(self, PENDING_STEP) < 0 || stage_actions(self, everyone(self), actions) < 0)
+        return -1;
+    return submit(self, PENDING_STEP);
+}
+
+static PyObject *step(struct batch_object *self, PyObject *actions)
+{
+    if (submit_step(self, actions) < 0 || collect(self, FARMER_FOREVER) < 0)
+        return NULL;
+    return results_of_step(self, everyone(self));
+}
+
+static PyObject *start_step(struct batch_object *self, PyObject *actions)
+{
+    return submit_step(self, actions) < 0 ? NULL : Py_NewRef(Py_None);
+}
+
+static PyObject *wait_step(struct batch_object *self, PyObject *timeout)
+{
+    if (collect_started(self, PENDING_STEP, timeout) < 0)
+        return NULL;
+    return results_of_step(self, everyone(self));
+}
+
+/* `arguments` is (envs, a value for each). */
+static PyObject *start(struct batch_object *self, enum pending kind, PyObject *arguments)
+{
+    PyObject *envs, *values;
+    if (!PyArg_ParseTuple(arguments, "OO", &envs, &values) || check_can_start(self, kind) < 0 ||
+        choose(self, envs) < 0)
+        return NULL;
+    enum op op = kind == PENDING_RESET ? OP_RESET : OP_CALL;
+    int staged = kind == PENDING_SEND ? stage_actions(self, chosen(self), values)
+                                      : stage_arguments(self, chosen(self), op, values);
+    return staged < 0 || submit(self, kind) < 0 ? NULL : Py_NewRef(Py_None);
+}
+
+static PyObject *start_reset(struct batch_object *self, PyObject *arguments)
+{
+    return start(self, PENDING_RESET, arguments);
+}
+
+static PyObject *wait_reset(struct batch_object *self, PyObject *timeout)
+{
+    if (collect_started(self, PENDING_RESET, timeout) < 0)
+        return NULL;
+    return results_of_reset(self, chosen(self));
+}
+
+static PyObject *start_call(struct batch_object *self, PyObject *arguments)
+{
+    return start(self, PENDING_CALL, arguments);
+}
+
+static PyObject *wait_call(struct batch_object *self, PyObject *timeout)
+{
+    if (collect_started(self, PENDING_CALL, timeout) < 0)
+        return NULL;
+    return results_of_call(self, chosen(self));
+}
+
+static PyObject *send_steps(struct batch_object *self, PyObject *arguments)
+{
+    PyObject *result = start(self, PENDING_SEND, arguments);
+    if (result && batch_pending(self->batch) == 0)
+        self->pending = PENDING_NONE;
+    return result;
+}
+
+static PyObject *receive_steps(struct batch_object *self, PyObject *arguments)
+{
+    PyObject *size;
+    double timeout;
+    if (!PyArg_ParseTuple(arguments, "Od", &size, &timeout) ||
+        check_started(self, PENDING_SEND) < 0)
+        return NULL;
+    Py_ssize_t sent = (Py_ssize_t)batch_pending(self->batch);
+    Py_ssize_t count = size == Py_None ? sent : PyNumber_AsSsize_t(size, NULL);
+    if (count < 1 || count > sent)
+        return PyErr_Occurred() ? NULL : raise_made_by("wrong_batch_size", "(On)", size, sent);
+
+    struct farm_error err;
+    struct wait wait;
+    self->chosen_count = (size_t)count;
+    wait_begin(&wait, self->owner, &self->closing);
+    enum farm_status status =
+        batch_collect_first(self->batch, self->chosen, self->chosen_count, timeout, &err);
+    if (conclude(self, &wait, status, &err) < 0)
+        return NULL;
+
+    PyObject *results = results_of_step(self, chosen(self));
+    PyObject *envs = results ? codec_new_array(FARMER_INT64, 1, &self->chosen_count, NULL) : NULL;
+    for (size_t row = 0; envs && row < self->chosen_count; row++)
+        ((int64_t *)PyArray_DATA((PyArrayObject *)envs))[row] = (int64_t)self->chosen[row];
+    return Py_BuildValue("NN", results, envs);
+}
+
+static PyObject *drain(struct batch_object *self, PyObject *unused)
+{
+    (void)unused;
+    if (self->pending == PENDING_NONE)
+        return Py_NewRef(Py_None);
+    struct farm_error err;
+    struct wait wait;
+    wait_begin(&wait, self->owner, &self->closing);
+    enum farm_status status = batch_drain(self->batch, &err);
+    return conclude(self, &wait, status, &err) < 0 ? NULL : Py_NewRef(Py_None);
+}
+
+static PyObject *settle(struct batch_object *self, PyObject *timeout)
+{
+    if (self->pending != PENDING_NONE && collect_started(self, self->pending, timeout) < 0)
+        return NULL;
+    return Py_NewRef(Py_None);
+}
+
+static PyObject *description(struct batch_object *self, PyObject *number)
+{
+    size_t index;
+    if (read_index(self, number, &index) < 0)
+        return NULL;
+    return codec_unpack(batch_description(self->batch, index), self->pickles);
+}
+
+static PyObject *farm(struct batch_object *self, PyObject *number)
+{
+    size_t index;
+    if (read_index(self, number, &index) < 0)
+        return NULL;
+    return PyUnicode_DecodeFSDefault(farmer_batch_farm(self->batch, index));
+}
+
+static PyObject *method_close(struct batch_object *self, PyObject *unused)
+{
+    (void)unused;
+    self->closing = true;
+    if (!self->in_use)
+        release(self);
+    return log_flush() < 0 ? NULL : Py_NewRef(Py_None);
+}
+
+#define EXCLUSIVE_METHODS(X)                                                                       \
+    X(step, METH_O)                                                                                \
+    X(start_step, METH_O)                                                                          \
+    X(wait_step, METH_O)                                                                           \
+    X(start_reset, METH_VARARGS)                                                                   \
+    X(wait_reset, METH_O)                                                                          \
+    X(start_call, METH_VARARGS)                                                                    \
+    X(wait_call, METH_O)                                                                           \
+    X(send_steps, METH_VARARGS)                                                                    \
+    X(receive_steps, METH_VARARGS)                                                                 \
+    X(drain, METH_NOARGS)                                                                          \
+    X(settle, METH_O)                                                                              \
+    X(description, METH_O)                                                                         \
+    X(farm, METH_O)
+
+#define DEFINE_METHOD(name, flags)                                                                 \
+    static PyObject *method_##name(PyObject *self, PyObject *argument)                             \
+    {                                                                                              \
+        return run_alone((struct batch_object *)self, name, argument);                             \
+    }
+EXCLUSIVE_METHODS(DEFINE_METHOD)
+
+#define LIST_METHOD(name, flags) {#name, method_##name, flags, NULL},
+static PyMethodDef methods[] = {
+    {"close", (PyCFunction)method_close, METH_NOARGS, NULL},
+    EXCLUSIVE_METHODS(LIST_METHOD){0},
+};
+
+static void batch_dealloc(struct batch_object *self)
+{
+    release(self);
+    PyMem_Free(self->everyone);
+    PyMem_Free(self->chosen);
+    PyObject_Free(self);
+    Py_DECREF(batch_type);
+}
+
+PyObject *batch_object_new(struct farmer_object *owner, struct farmer_batch *batch,
+                           enum front front, bool pickles)
+{
+    struct batch_object *self = (struct batch_object *)PyType_GenericAlloc(batch_type, 0);
+    if (!self) {
+        farmer_batch_release(batch);
+        return NULL;
+    }
+    self->batch = batch;
+    self->owner = (struct farmer_object *)Py_NewRef((PyObject *)owner);
+    self->observation_space = farmer_batch_observation_space(batch);
+    self->count = farmer_batch_count(batch);
+    self->front = front;
+    self->pickles = pickles;
+    self->everyone = PyMem_Calloc(self->count, sizeof *self->everyone);
+    self->chosen = PyMem_Calloc(self->count, sizeof *self->chosen);
+    if (!self->everyone || !self->chosen) {
+        Py_DECREF((PyObject *)self);
+        return PyErr_NoMemory();
+    }
+    for (size_t i = 0; i < self->count; i++)
+        self->everyone[i] = i;
+    return (PyObject *)self;
+}
+
+int batch_object_init(PyObject *module)
+{
+    static PyType_Slot slots[] = {{Py_tp_dealloc, batch_dealloc}, {Py_tp_methods, methods}, {0}};
+    static PyType_Spec spec = {
+        .name = "envfarm._client.Batch",
+        .basicsize = sizeof(struct batch_object),
+        .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+        .slots = slots,
+    };
+    batch_type = (PyTypeObject *)PyType_FromSpec(&spec);
+    return batch_type ? PyModule_AddType(module, batch_type) : -1;
+}

@@ -1,0 +1,280 @@
+/* The Farmer type. Its batches hold references to it, so it is collected after them. */
+#include "python/ext/client/client.h"
+
+#include <unistd.h>
+
+#include "farmer/private.h"
+
+#define CLOSE_PATIENCE_MS 500 /* Waits notice a close within 100 ms. */
+
+static PyTypeObject *farmer_type;
+static struct farmer_object *open_farmers;
+
+static void close_now(struct farmer_object *self)
+{
+    struct farmer *farmer = self->farmer;
+    if (!farmer)
+        return;
+    self->farmer = NULL;
+    struct farmer_object **link = &open_farmers;
+    while (*link != self)
+        link = &(*link)->next_open;
+    *link = self->next_open;
+
+    PyThreadState *thread = PyEval_SaveThread();
+    farmer_close(farmer);
+    PyEval_RestoreThread(thread);
+}
+
+void farmer_object_enter(struct farmer_object *self)
+{
+    self->users++;
+}
+
+void farmer_object_leave(struct farmer_object *self)
+{
+    if (--self->users == 0 && self->closing && !self->awaited)
+        close_now(self);
+}
+
+/* The wait is bounded because a user may be below us on this stack, under a signal handler. */
+static void close_when_unused(struct farmer_object *self)
+{
+    self->closing = true;
+    self->awaited = true;
+    for (int ms = 0; self->users && self->process == getpid() && ms < CLOSE_PATIENCE_MS; ms++) {
+        PyThreadState *thread = PyEval_SaveThread();
+        usleep(1000);
+        PyEval_RestoreThread(thread);
+    }
+    self->awaited = false;
+    if (!self->users)
+        close_now(self);
+}
+
+static PyObject *method_close(struct farmer_object *self, PyObject *arguments)
+{
+    int abort_private = 0;
+    if (!PyArg_ParseTuple(arguments, "|p", &abort_private))
+        return NULL;
+    if (abort_private && self->farmer && self->process == getpid())
+        farmer_abort_private(self->farmer);
+    close_when_unused(self);
+    return log_flush() < 0 ? NULL : Py_NewRef(Py_None);
+}
+
+static PyObject *method_reload(struct farmer_object *self, PyObject *unused)
+{
+    (void)unused;
+    if (self->closing)
+        return raise_made_by("farmer_closed", "()");
+    struct farm_error err;
+    struct wait wait;
+    wait_begin(&wait, self, NULL);
+    enum farm_status status = farmer_reload(self->farmer, &err);
+    if (wait_end(&wait) < 0)
+        return NULL;
+    return status == FARM_OK ? Py_NewRef(Py_None) : raise_error(&err);
+}
+
+/* Zeroed room for an element for each item of a tuple, and one more. Free it with PyMem_Free(). */
+static void *allocate_for(PyObject *tuple, size_t size)
+{
+    Py_ssize_t count = PyTuple_Size(tuple);
+    void *memory = count < 0 ? NULL : PyMem_Calloc((size_t)count + 1, size);
+    if (!memory && count >= 0)
+        PyErr_NoMemory();
+    return memory;
+}
+
+/* These three are "O&" converters from tuples, whose items they borrow. */
+
+static int to_texts(PyObject *tuple, const char ***out)
+{
+    const char **texts = *out = (const char **)allocate_for(tuple, sizeof *texts);
+    for (Py_ssize_t i = 0; texts && i < PyTuple_Size(tuple); i++)
+        if (!PyArg_Parse(PyTuple_GetItem(tuple, i), "y", &texts[i]))
+            return 0;
+    return texts != NULL;
+}
+
+static int to_options(PyObject *tuple, struct farmer_option **out)
+{
+    struct farmer_option *options = *out = allocate_for(tuple, sizeof *options);
+    for (Py_ssize_t i = 0; options && i < PyTuple_Size(tuple); i++)
+        if (!PyArg_ParseTuple(PyTuple_GetItem(tuple, i), "sy", &options[i].name, &options[i].value))
+            return 0;
+    return options != NULL;
+}
+
+static int to_codes(PyObject *tuple, struct span **out)
+{
+    if (tuple == Py_None)
+        return 1;
+    struct span *codes = *out = allocate_for(tuple, sizeof *codes);
+    for (Py_ssize_t i = 0; codes && i < PyTuple_Size(tuple); i++) {
+        char *data;
+        Py_ssize_t size;
+        if (PyBytes_AsStringAndSize(PyTuple_GetItem(tuple, i), &data, &size) < 0)
+            return 0;
+        codes[i] = (struct span){(const uint8_t *)data, (size_t)size};
+    }
+    return codes != NULL;
+}
+
+static PyObject *lease(struct farmer_object *self, const struct batch_request *request,
+                       enum front front)
+{
+    if (self->closing)
+        return raise_made_by("farmer_closed", "()");
+
+    struct farmer_batch *batch = NULL;
+    struct buffer details = {0};
+    struct farm_error err;
+    struct wait wait;
+    wait_begin(&wait, self, NULL);
+    enum farm_status status = batch_open(self->farmer, request, &batch, &details, &err);
+
+    PyObject *result = NULL;
+    bool pickles = request->codes != NULL;
+    if (wait_end(&wait) < 0)
+        farmer_batch_release(status == FARM_OK ? batch : NULL);
+    else if (status == FARM_OK)
+        result = batch_object_new(self, batch, front, pickles);
+    else
+        raise_failure(&err, buffer_span(&details), -1, pickles);
+    buffer_free(&details);
+    return result;
+}
+
+static PyObject *method_lease(struct farmer_object *self, PyObject *arguments)
+{
+    struct batch_request request = {0};
+    struct farmer_option *options = NULL;
+    struct span *codes = NULL;
+    PyObject *code_tuple;
+    const char *kwargs;
+    Py_ssize_t count, kwargs_size;
+    int front;
+
+    PyObject *result = NULL;
+    if (PyArg_ParseTuple(arguments, "sndiO&y#O", &request.env, &count, &request.timeout, &front,
+                         to_options, &options, &kwargs, &kwargs_size, &code_tuple) &&
+        to_codes(code_tuple, &codes)) {
+        request.count = (size_t)(codes ? PyTuple_Size(code_tuple) : count);
+        request.single = front == FRONT_SINGLE;
+        request.options = options;
+        request.kwargs = (struct span){(const uint8_t *)kwargs, (size_t)kwargs_size};
+        request.codes = codes;
+        result = lease(self, &request, (enum front)front);
+    }
+    PyMem_Free(options);
+    PyMem_Free(codes);
+    return result;
+}
+
+static void farmer_dealloc(struct farmer_object *self)
+{
+    close_now(self);
+    PyObject_Free(self);
+    Py_DECREF(farmer_type);
+}
+
+/* Takes over `farmer`, on failure too. */
+static PyObject *wrap(struct farmer *farmer, int least_level)
+{
+    struct farmer_object *self = (struct farmer_object *)PyType_GenericAlloc(farmer_type, 0);
+    if (!self) {
+        farmer_close(farmer);
+        return NULL;
+    }
+    waiting_set_hooks(farmer, (enum farmer_log_level)least_level);
+    self->farmer = farmer;
+    self->process = getpid();
+    self->next_open = open_farmers;
+    open_farmers = self;
+    return (PyObject *)self;
+}
+
+static PyObject *open_listed(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    PyObject *list, *result = NULL;
+    const char *text = NULL;
+    struct farmer_option *options = NULL;
+    int level;
+    if (PyArg_ParseTuple(arguments, "OO&i", &list, to_options, &options, &level) &&
+        (list == Py_None || PyArg_Parse(list, "y", &text))) {
+        struct farmer *farmer;
+        struct farm_error err;
+        enum farm_status status = farmer_open(text, options, &farmer, &err);
+        result = status == FARM_OK ? wrap(farmer, level) : raise_error(&err);
+    }
+    PyMem_Free(options);
+    return result;
+}
+
+static PyObject *open_private(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    PyObject *result = NULL;
+    const char *program, **words = NULL, **environment = NULL;
+    int level;
+    if (PyArg_ParseTuple(arguments, "yO&O&i", &program, to_texts, &words, to_texts, &environment,
+                         &level)) {
+        struct farmer *farmer;
+        struct farm_error err;
+        enum farm_status status = farmer_open_private(program, words, environment, &farmer, &err);
+        result = status == FARM_OK ? wrap(farmer, level) : raise_error(&err);
+    }
+    PyMem_Free((void *)words);
+    PyMem_Free((void *)environment);
+    return result;
+}
+
+static PyObject *close_all(PyObject *module, PyObject *unused)
+{
+    (void)module;
+    (void)unused;
+    struct farmer_object *farmer = open_farmers;
+    while (farmer) {
+        if (farmer->closing) {
+            farmer = farmer->next_open;
+            continue;
+        }
+        Py_INCREF((PyObject *)farmer);
+        close_when_unused(farmer);
+        Py_DECREF((PyObject *)farmer);
+        farmer = open_farmers; /* Other threads have run, and may have changed the list. */
+    }
+    return log_flush() < 0 ? NULL : Py_NewRef(Py_None);
+}
+
+static PyMethodDef functions[] = {
+    {"open_listed", open_listed, METH_VARARGS, NULL},
+    {"open_private", open_private, METH_VARARGS, NULL},
+    {"close_all", close_all, METH_NOARGS, NULL},
+    {0},
+};
+
+static PyMethodDef methods[] = {
+    {"lease", (PyCFunction)method_lease, METH_VARARGS, NULL},
+    {"reload", (PyCFunction)method_reload, METH_NOARGS, NULL},
+    {"close", (PyCFunction)method_close, METH_VARARGS, NULL},
+    {0},
+};
+
+int farmer_object_init(PyObject *module)
+{
+    static PyType_Slot slots[] = {{Py_tp_dealloc, farmer_dealloc}, {Py_tp_methods, methods}, {0}};
+    static PyType_Spec spec = {
+        .name = "envfarm._client.Farmer",
+        .basicsize = sizeof(struct farmer_object),
+        .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+        .slots = slots,
+    };
+    farmer_type = (PyTypeObject *)PyType_FromSpec(&spec);
+    if (!farmer_type || PyModule_AddType(module, farmer_type) < 0)
+        return -1;
+    return PyModule_AddFunctions(module, functions);
+}

@@ -14,9 +14,10 @@ class Emulator:
         return bytes(self._env.clone_state(include_rng=True).serialize())
 
     def restore(self, state: object) -> None:
-        if not isinstance(state, bytes):
-            raise Refusal("the emulator's state in the start record must be bytes")
-        self._env.restore_state(sys.modules["ale_py"].ALEState(state))
+        try:
+            self._env.restore_state(sys.modules["ale_py"].ALEState(state))
+        except Exception:
+            raise Refusal("the start record holds no state of this game's emulator") from None
 
     def reseed(self) -> None:
         """Starts afresh, on a stream that the env's generator chooses."""

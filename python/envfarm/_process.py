@@ -2,7 +2,6 @@
 
 import atexit
 import contextlib
-import ctypes
 import os
 import sys
 import threading
@@ -32,5 +31,4 @@ def end(code: object) -> NoReturn:
         threading.Timer(_EXIT_HANDLER_SECONDS, os._exit, [status]).start()
         atexit._run_exitfuncs()
         flush()
-        ctypes.CDLL(None).fflush(None)
     os._exit(status)

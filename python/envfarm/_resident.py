@@ -18,8 +18,12 @@ def _plain_items(items: Any) -> dict[Any, Any]:
     return {key: value for key, value in dict(items or {}).items() if is_plain([key, value])}
 
 
-def _plain_spec(spec: object) -> EnvSpec | None:
+def _plain_spec(env: Env[Any, Any]) -> EnvSpec | None:
     """A wrapper whose arguments cannot travel has None for them, as if it had recorded none."""
+    try:
+        spec = env.spec
+    except Exception:  # Each wrapper works out its own, and some cannot.
+        return None
     if not isinstance(spec, EnvSpec):
         return None
     entry_points: dict[str, Any] = {
@@ -63,7 +67,7 @@ class Resident:
             "action_space": _spaces.describe_space(env.action_space, self._pickles),
             "metadata": _plain_items(env.metadata),
             "render_mode": env.render_mode if is_plain(env.render_mode) else None,
-            "spec": _plain_spec(env.spec),
+            "spec": _plain_spec(env),
             "wrappers": [type_name(type(layer)) for layer in self._layers[:-1]],
         }
         optional = {
@@ -80,7 +84,7 @@ class Resident:
             return self._record.set(verb, name, args[0])
         return _calls.run(self.env, verb, name, args, kwargs)
 
-    def save(self) -> dict[str, Any]:
+    def save(self) -> bytes:
         while self._logs:
             self._logs.pop().begin()
         return self._record.save()

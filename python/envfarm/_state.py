@@ -14,9 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from envfarm import _atari, _calls, _generators, _host, _layers, _spaces
+from envfarm import _atari, _calls, _generators, _host, _layers, _objects, _spaces
 from envfarm._calls import Refusal
-from envfarm._objects import type_name
 
 _HISTORY_LENGTH = 100
 # Not a field of any layer, so it shares their map.
@@ -62,7 +61,9 @@ class _Layer:
         self._all = self._lasting + [_Field(path) for path in fields.episodic]
         self.hooked = hasattr(kind, "envfarm_save")
         if self.hooked != hasattr(kind, "envfarm_restore"):
-            raise TypeError(f"{type_name(kind)} needs both envfarm_save and envfarm_restore")
+            raise TypeError(
+                f"{_objects.type_name(kind)} needs both envfarm_save and envfarm_restore"
+            )
         self.lasts = self.hooked or bool(self._lasting)
         self.holds_resets = _layers.is_a(layer, _layers.EPISODIC_LIFE)
 
@@ -92,6 +93,26 @@ def _skip_lost_videos(recorder: Any) -> None:
         recorder.step_id = max([recorder.step_id, *(int(match[1]) for match in found)])
 
 
+def _salvage(layer: str, state: dict[str, Any]) -> dict[str, Any]:
+    """For the rare state that is not plain, such as statistics of rewards that are tensors."""
+    plain = {}
+    for path, value in state.items():
+        try:
+            if path != _HOOK:
+                is_series = isinstance(value, deque | list)
+                value = (
+                    list(map(_objects.as_native, value)) if is_series else _objects.as_native(value)
+                )
+            _host.pack([[[value]]])  # As deep as in the record.
+            plain[path] = value
+        except Exception as error:
+            # Only what an env asked to have saved is worth failing its reset for.
+            if path == _HOOK:
+                reason = str(error).replace("value[0][0][0]", "state", 1)
+                raise Refusal(f"{layer.partition(' ')[2]}.{_HOOK}: {reason}") from None
+    return plain
+
+
 def _space_parts(layers: list[Any]) -> list[tuple[str, Any]]:
     parts: dict[int, tuple[str, Any]] = {}
     for depth, layer in enumerate(reversed(layers)):
@@ -117,7 +138,7 @@ class StartRecord:
         self._emulator = _atari.emulator_of(self._core)
         self._settings: dict[tuple[str, str], bytes] = {}
         self.uncarried = [
-            type_name(type(plan.layer))
+            _objects.type_name(type(plan.layer))
             for plan in self._plans.values()
             if plan.layer is not self._core
             and not plan.hooked
@@ -142,12 +163,22 @@ class StartRecord:
             return _host.pack(vars(owner)[name])
         return as_set
 
-    def save(self) -> dict[str, Any]:
+    def save(self) -> bytes:
+        record = self._gather()
+        try:
+            return _host.pack(record)
+        except (TypeError, ValueError):
+            record["layers"] = {
+                name: _salvage(name, state) for name, state in record["layers"].items()
+            }
+            return _host.pack(record)
+
+    def _gather(self) -> dict[str, Any]:
         # After a lost life the reset stops at EpisodicLifeEnv, and the game goes on below it.
         mid_game = not all(getattr(each, "was_real_done", True) for each in self._life_keepers)
         plans = self._plans if mid_game else self._lasting
         # Asking creates the generator, so even an unseeded first episode can be played again.
-        generator = self._core.np_random
+        generator = getattr(self._core, "np_random", None)
         record: dict[str, Any] = {"layers": {name: plans[name].save(mid_game) for name in plans}}
         if _generators.is_plain(generator):
             record["generator"] = generator
@@ -201,7 +232,8 @@ class StartRecord:
             return _generators.diverged(generator) if usable else generator
 
         if "generator" in record:
-            self._core._np_random = moved(record["generator"])
+            with contextlib.suppress(AttributeError):  # An env's own property may be read-only.
+                self._core.np_random = moved(record["generator"])
             self._core._np_random_seed = record.get("seed")
         spaces = {path: moved(each) for path, each in record.get("spaces", {}).items()}
         _spaces.adopt_generators(self._spaces, spaces)

@@ -270,7 +270,7 @@ def test_an_env_learns_its_slot_and_ports(bare):
     assert (slot, len(ports)) == (5, 16)
     assert bare.call("call", "placement")[1] == ports
     with pytest.raises(envfarm.FarmError, match="only in an env that a farm runs"):
-        envfarm._placement.slot()
+        envfarm.slot()
 
 
 def test_an_envs_threads_run_while_the_worker_waits(bare, tmp_path):

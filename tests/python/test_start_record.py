@@ -22,7 +22,7 @@ def build(factory):
 
 
 def successor(resident, factory, diverge=False):
-    record = pack(resident.save())
+    record = resident.save()
     new = build(factory)
     new.restore(unpack(record), diverge)
     return new
@@ -126,7 +126,7 @@ def test_an_unseeded_first_episode_can_be_played_again():
 
 def test_a_spaces_generator_is_carried_only_once_it_exists():
     first = build(pendulum)
-    assert "spaces" not in first.save()
+    assert "spaces" not in unpack(first.save())
     first.env.action_space.sample()
     assert successor(first, pendulum).env.action_space.sample() == first.env.action_space.sample()
 
@@ -180,6 +180,27 @@ def test_a_hook_carries_a_wrappers_own_state():
     assert_carried(lambda: Hooked(Scaling(Hooked(pendulum()))))
 
 
+def test_a_hook_that_saves_what_cannot_travel_is_named():
+    resident = build(lambda: Hooked(pendulum()))
+    resident.env.resets = object()
+    with pytest.raises(Refusal, match=r"Hooked.envfarm_save\(\): state\['resets'\] has type"):
+        resident.save()
+
+
+def test_statistics_of_tensors_are_carried_as_arrays():
+    import torch
+
+    def factory():
+        env = wrappers.TransformReward(pendulum(), lambda reward: torch.tensor(1.0))
+        return wrappers.RecordEpisodeStatistics(env)
+
+    first = build(factory)
+    first.env.reset()
+    for _ in range(5):
+        first.env.step(np.float32([0]))
+    assert list(successor(first, factory).env.return_queue) == [5.0]
+
+
 def test_half_a_hook_is_refused():
     half = type("Half", (gym.Wrapper,), {"envfarm_save": lambda self: 0})
     with pytest.raises(TypeError, match="Half needs both"):
@@ -205,6 +226,13 @@ def test_wrappers_with_state_that_nothing_carries_are_named():
 def test_a_senseless_record_is_refused(record):
     with pytest.raises(Refusal):
         build(pendulum).restore(record, False)
+
+
+def test_a_damaged_emulator_state_is_refused():
+    resident = build(lambda: gym.make("ALE/Breakout-v5"))
+    record = unpack(resident.save())
+    with pytest.raises(Refusal, match="emulator"):
+        resident.restore(record | {"emulator": record["emulator"][:500]}, False)
 
 
 def test_a_record_cannot_choose_which_attributes_of_a_wrapper_are_written():
@@ -239,9 +267,9 @@ def test_no_video_is_overwritten(tmp_path, monkeypatch, fault):
 
     resident = build(factory)
     for _ in range(3):
-        before = pack(resident.save())
+        before = resident.save()
         play(resident.env)
-        record = unpack(before if fault else pack(resident.save()))
+        record = unpack(before if fault else resident.save())
         resident.close()
         resident = build(factory)
         resident.restore(record, fault)

@@ -254,10 +254,11 @@ static enum farm_status host_save(void *env, struct buffer *out, struct host_fai
 
     enter(instance->host);
     PyObject *state = PyObject_CallMethod(instance->resident, "save", NULL);
-    if (!state)
+    const char *packed = state ? PyBytes_AsString(state) : NULL;
+    if (packed)
+        buffer_append(out, packed, (size_t)PyBytes_Size(state));
+    else
         status = fail(instance, FARM_EENV, failure);
-    else if (codec_pack_named("saved state", NULL, state, false, out) < 0)
-        status = fail(instance, FARM_EINVAL, failure);
     Py_XDECREF(state);
     leave(instance->host);
     return status;

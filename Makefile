@@ -85,7 +85,7 @@ $(BUILD)/obj/%.o: %.c | need-build
 	$(Q)$(COMPILE) -c $< -o $@
 
 $(COMMON_A): $(COMMON_OBJECTS)
-$(FARM_A): $(call objects,farm/*.c,farm/main.c)
+$(FARM_A): $(call objects,farm/*.c farm/core/*.c,farm/main.c)
 $(WORKER_A): $(call objects,worker/*.c,worker/main.c $(NATIVE_HOST))
 $(NATIVE_A): $(call objects,worker/plugin*.c worker/envs/*.c)
 $(FARMER_A): $(FARMER_OBJECTS)

@@ -21,6 +21,11 @@ struct buffer {
     bool failed;
 };
 
+static inline size_t size_min(size_t a, size_t b)
+{
+    return a < b ? a : b;
+}
+
 static inline struct span span_of_text(const char *text)
 {
     return (struct span){(const uint8_t *)text, strlen(text)};

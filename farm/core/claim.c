@@ -2,11 +2,6 @@
  * farms order them alike. So the oldest request gathers slots everywhere, and none can deadlock. */
 #include "farm/core/internal.h"
 
-static size_t least(size_t a, size_t b)
-{
-    return a < b ? a : b;
-}
-
 static bool is_older(const struct claim *a, const struct claim *b)
 {
     return a->ticket != b->ticket ? a->ticket < b->ticket
@@ -38,7 +33,7 @@ static size_t set_aside_kept_slots(struct pool *pool)
     size_t open = pool->settings.capacity - pool->leased;
     list_each (node, &pool->holders) {
         struct holder *holder = list_item(node, struct holder, link);
-        holder->kept_left = least(holder->kept, open);
+        holder->kept_left = size_min(holder->kept, open);
         holder->account->reserved = 0;
         open -= holder->kept_left;
     }
@@ -57,10 +52,10 @@ void claims_share_out(struct pool *pool)
         struct holder *holder = claim->holder;
         struct account *account = holder->account;
         size_t allowed =
-            account->quota - least(account->quota, account->leased + account->reserved);
+            account->quota - size_min(account->quota, account->leased + account->reserved);
 
-        claim->granted = least(least(claim->want, allowed), holder->kept_left + open);
-        size_t own = least(claim->granted, holder->kept_left);
+        claim->granted = size_min(size_min(claim->want, allowed), holder->kept_left + open);
+        size_t own = size_min(claim->granted, holder->kept_left);
         holder->kept_left -= own;
         open -= claim->granted - own;
         account->reserved += claim->granted;
@@ -115,7 +110,7 @@ bool claim_commit(struct pool *pool, struct claim *claim, size_t count, const st
             worker_seat(worker, seat, leases[made]);
         }
     }
-    holder->kept -= least(holder->kept, count);
+    holder->kept -= size_min(holder->kept, count);
     claim_drop(pool, claim);
     return true;
 }

@@ -206,6 +206,11 @@ bool pool_settle(struct pool *pool, mono_ms now);
 void pool_tick(struct pool *pool, mono_ms now);
 struct pool_counts pool_count(const struct pool *pool);
 
+static inline void pool_quotas_changed(struct pool *pool)
+{
+    pool->claims_stale = true;
+}
+
 /* ---- Holders ---- */
 
 /* A connection has named this token. Finds its holder under that account, or makes one. */

@@ -1,0 +1,256 @@
+#include "farm/call.h"
+
+#include "common/pack.h"
+#include "farm/source.h"
+
+/* Room in a message for all that is not payload. */
+#define ENVELOPE_SIZE 32
+
+struct item {
+    struct waiter waiter;
+    struct call *call;
+    struct outcome outcome;
+    struct source *describes; /* The source whose spaces its outcome tells, if any. */
+};
+
+struct call {
+    struct list link;
+    struct connection *connection;
+    uint32_t id;
+    bool single;     /* Its one payload is the result, or the error. */
+    struct id probe; /* A lease to release afterwards, or empty. */
+    size_t count;
+    size_t missing;
+    struct item items[];
+};
+
+static enum farm_status call_new(const struct request *request, size_t count, struct call **out,
+                                 struct farm_error *err)
+{
+    struct connection *connection = request->connection;
+
+    if (connection->calls >= MAX_CALLS_IN_FLIGHT || connection->items + count > MAX_ITEMS_IN_FLIGHT)
+        return farm_fail(err, FARM_ELIMIT, "a connection may have %d calls and %d items in flight",
+                         MAX_CALLS_IN_FLIGHT, MAX_ITEMS_IN_FLIGHT);
+    struct call *call = must_allocate(1, sizeof *call + count * sizeof(struct item));
+    call->connection = connection;
+    call->id = request->id;
+    call->count = call->missing = count;
+    for (size_t i = 0; i < count; i++) {
+        list_init(&call->items[i].waiter.link);
+        call->items[i].call = call;
+    }
+    connection->calls++;
+    connection->items += count;
+    list_append(count ? &connection->running : &connection->finished, &call->link);
+    *out = call;
+    return FARM_OK;
+}
+
+static void call_free(struct call *call)
+{
+    struct connection *connection = call->connection;
+    struct pool *pool = connection->server->pool;
+
+    for (size_t i = 0; i < call->count; i++) {
+        list_remove(&call->items[i].waiter.link);
+        blob_drop(call->items[i].outcome.payload);
+    }
+    struct lease *probe = lease_find(pool, connection->holder, span_of_text(call->probe.text));
+    if (probe)
+        lease_release(pool, probe, clock_now());
+    connection->calls--;
+    connection->items -= call->count;
+    free(call);
+}
+
+void calls_drop(struct connection *connection)
+{
+    for (struct list *node; (node = list_shift(&connection->running));)
+        call_free(list_item(node, struct call, link));
+    for (struct list *node; (node = list_shift(&connection->finished));)
+        call_free(list_item(node, struct call, link));
+}
+
+void call_deliver(void *server, struct waiter *waiter, const struct outcome *outcome)
+{
+    struct item *item = list_item(waiter, struct item, waiter);
+    struct call *call = item->call;
+    (void)server;
+
+    item->outcome = *outcome;
+    blob_share(outcome->payload);
+    if (item->describes && outcome->status == FARM_OK)
+        blob_set(&item->describes->description, blob_span(outcome->payload));
+    if (--call->missing == 0) {
+        list_remove(&call->link);
+        list_append(&call->connection->finished, &call->link);
+        connection_touch(call->connection);
+    }
+}
+
+static void refuse_item(struct item *item, const struct farm_error *err)
+{
+    struct outcome outcome = {.status = err->status};
+    struct buffer error = {0};
+
+    rpc_pack_error(&error, err->status, err->message, (struct span){NULL, 0});
+    blob_set(&outcome.payload, buffer_span(&error));
+    call_deliver(NULL, &item->waiter, &outcome);
+    blob_drop(outcome.payload);
+    buffer_free(&error);
+}
+
+static void submit(const struct request *request, struct item *item, struct span id,
+                   uint64_t sequence, enum op op, struct span argument)
+{
+    struct server *server = request->connection->server;
+    struct lease *lease = lease_find(server->pool, request->connection->holder, id);
+    struct farm_error err;
+
+    if (!lease) {
+        error_set(&err, FARM_ESTALE,
+                  "you hold no lease of that id: it was released, has expired, or is from before "
+                  "the farm restarted");
+        refuse_item(item, &err);
+        return;
+    }
+    if (op == OP_INSPECT && lease->worker && lease->worker->crew->terms.plain)
+        item->describes = &server->sources[lease->worker->crew->terms.source];
+    if (lease_submit(server->pool, lease, sequence, op, argument, &item->waiter, request->now,
+                     &err) != FARM_OK)
+        refuse_item(item, &err);
+}
+
+static void submit_next(const struct request *request, struct item *item, struct reader *items)
+{
+    bool whole = read_array(items) == 4;
+    struct span id = read_text(items);
+    struct wire_token sequence = read_token(items);
+    struct span name = read_text(items);
+    struct span argument = read_value(items);
+    struct farm_error err;
+    enum op op;
+
+    items->failed |= !whole || (sequence.type != WIRE_UINT && sequence.type != WIRE_NIL);
+    if (!items->failed && op_from_name(name, &op)) {
+        submit(request, item, id, sequence.natural, op, argument);
+        return;
+    }
+    error_set(&err, FARM_EINVAL,
+              items->failed ? "an item is [lease, sequence number, operation, argument]; this one, "
+                              "or one before it, is not"
+                            : "the operations are step, reset, call, inspect and restore");
+    refuse_item(item, &err);
+}
+
+enum farm_status call_run(const struct request *request, struct farm_error *err)
+{
+    struct reader items = reader_of(request->params);
+    struct call *call;
+
+    read_array(&items);
+    size_t count = read_array(&items);
+    if (items.failed)
+        return farm_fail(err, FARM_EINVAL, "run takes an array of items");
+    enum farm_status status = call_new(request, count, &call, err);
+    for (size_t i = 0; i < count && status == FARM_OK; i++)
+        submit_next(request, &call->items[i], &items);
+    return status;
+}
+
+static enum farm_status run_single(const struct request *request, enum op op, struct span argument,
+                                   struct farm_error *err)
+{
+    struct call *call;
+    enum farm_status status = call_new(request, 1, &call, err);
+
+    if (status == FARM_OK) {
+        call->single = true;
+        submit(request, call->items, wire_text(wire_at(request->params, 0)), 0, op, argument);
+    }
+    return status;
+}
+
+enum farm_status call_step(const struct request *request, struct farm_error *err)
+{
+    return run_single(request, OP_STEP, wire_at(request->params, 1), err);
+}
+
+enum farm_status call_inspect(const struct request *request, struct farm_error *err)
+{
+    return run_single(request, OP_INSPECT, (struct span){NULL, 0}, err);
+}
+
+enum farm_status call_reset(const struct request *request, struct farm_error *err)
+{
+    struct buffer argument = {0};
+
+    pack_array(&argument, 2);
+    pack_raw(&argument, wire_at(request->params, 1));
+    pack_raw(&argument, wire_at(request->params, 2));
+    enum farm_status status = run_single(request, OP_RESET, buffer_span(&argument), err);
+    buffer_free(&argument);
+    return status;
+}
+
+enum farm_status call_probe(const struct request *request, struct lease *lease,
+                            struct farm_error *err)
+{
+    struct call *call;
+    enum farm_status status = call_new(request, 1, &call, err);
+
+    if (status != FARM_OK) {
+        lease_release(request->connection->server->pool, lease, request->now);
+        return status;
+    }
+    call->single = true;
+    call->probe = lease->id;
+    submit(request, call->items, span_of_text(lease->id.text), 0, OP_INSPECT,
+           (struct span){NULL, 0});
+    return FARM_OK;
+}
+
+static void pack_outcomes(struct buffer *out, const struct call *call, size_t room)
+{
+    pack_array(out, call->count);
+    for (size_t i = 0; i < call->count; i++) {
+        const struct outcome *outcome = &call->items[i].outcome;
+        struct span payload = blob_span(outcome->payload);
+        bool fits = i == 0 || payload.size + ENVELOPE_SIZE <= room;
+
+        pack_array(out, 3);
+        pack_uint(out, fits ? outcome->status : FARM_EAGAIN);
+        pack_bool(out, fits && outcome->ended);
+        if (fits) {
+            pack_raw(out, payload);
+            room -= size_min(room, payload.size + ENVELOPE_SIZE);
+        } else {
+            rpc_pack_error(out, FARM_EAGAIN, "the reply is full", (struct span){NULL, 0});
+        }
+    }
+}
+
+static void pack_reply(struct connection *connection, const struct call *call)
+{
+    struct buffer *out = &connection->stream.out;
+
+    if (call->single && call->items[0].outcome.status != FARM_OK) {
+        rpc_pack_failure(out, call->id, blob_span(call->items[0].outcome.payload));
+        return;
+    }
+    rpc_pack_success(out, call->id);
+    if (call->single)
+        pack_raw(out, blob_span(call->items[0].outcome.payload));
+    else
+        pack_outcomes(out, call, connection->server->config->max_message);
+}
+
+void calls_reply(struct connection *connection)
+{
+    while (!list_is_empty(&connection->finished) && !connection_is_congested(connection)) {
+        struct call *call = list_item(list_shift(&connection->finished), struct call, link);
+        pack_reply(connection, call);
+        call_free(call);
+    }
+}

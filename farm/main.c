@@ -1,0 +1,119 @@
+/* The `farm` command. */
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include "common/key.h"
+#include "common/log.h"
+#include "common/private.h"
+#include "common/suggest.h"
+#include "common/text.h"
+#include "farm/launch.h"
+#include "farm/server.h"
+
+enum { EXIT_USAGE = 2 };
+
+static const char usage[] = "Usage: farm serve --env SOURCE [OPTION]...   lease out environments\n"
+                            "       farm keygen FILE                      write a new key\n"
+                            "       farm --version\n"
+                            "\n"
+                            "Example: farm serve --env cartpole --capacity 16\n"
+                            "`farm serve --help` lists the options.\n";
+
+static int complain(const struct farm_error *err, int exit_status)
+{
+    struct buffer safe = {0};
+    text_append_safe(&safe, span_of_text(err->message));
+    (void)fprintf(stderr, "farm: %s\n", buffer_text(&safe));
+    buffer_free(&safe);
+    return exit_status;
+}
+
+static bool asks_for_help(const char *word)
+{
+    return strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0 || strcmp(word, "help") == 0;
+}
+
+/* The trainer shows it, as the cause of its failed acquire. */
+static int tell_trainer(const struct farm_error *err)
+{
+    ssize_t written = write(PRIVATE_LIFELINE_FD, err->message, strlen(err->message));
+    return written > 0 ? EXIT_FAILURE : complain(err, EXIT_FAILURE);
+}
+
+static void prepare_process(void)
+{
+    for (int fd = 0; fd <= STDERR_FILENO; fd++) { /* Or a socket would get the log. */
+        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0)
+            break;
+    }
+    (void)signal(SIGPIPE, SIG_IGN);
+    prctl(PR_SET_CHILD_SUBREAPER, 1); /* Guardians can outlive their template. */
+    launch_raise_descriptor_limit();
+}
+
+static int serve(int argc, char *const *argv)
+{
+    bool private_farm = argc && strcmp(argv[0], "--private") == 0;
+    struct config *config;
+    struct farm_error err;
+
+    if (config_load(argc, argv, &config, &err) != FARM_OK)
+        return private_farm ? tell_trainer(&err) : complain(&err, EXIT_USAGE);
+
+    enum farm_status status = FARM_OK;
+    if (config->help) {
+        config_print_help();
+    } else {
+        log_set_level(config->log_level);
+        prepare_process();
+        status = server_run(config, argc, argv, &err);
+    }
+    config_free(config);
+    if (status == FARM_OK)
+        return EXIT_SUCCESS;
+    return private_farm ? tell_trainer(&err) : complain(&err, EXIT_FAILURE);
+}
+
+static int keygen(int argc, char *const *argv)
+{
+    static const char help[] = "Usage: farm keygen FILE\n"
+                               "Writes a new key, which only you can read. Give it to the farm and "
+                               "to each trainer.\n\n"
+                               "Example: farm keygen lab.key\n";
+    struct farm_error err;
+
+    if (argc == 1 && asks_for_help(argv[0]))
+        return fputs(help, stdout) < 0;
+    if (argc != 1 || argv[0][0] == '-') {
+        (void)fputs(help, stderr);
+        return EXIT_USAGE;
+    }
+    return key_generate(argv[0], &err) == FARM_OK ? EXIT_SUCCESS : complain(&err, EXIT_FAILURE);
+}
+
+int main(int argc, char **argv)
+{
+    static const char *const commands[] = {"serve", "keygen"};
+    struct farm_error err;
+
+    if (argc < 2) {
+        (void)fputs(usage, stderr);
+        return EXIT_USAGE;
+    }
+    if (strcmp(argv[1], "serve") == 0)
+        return serve(argc - 2, argv + 2);
+    if (strcmp(argv[1], "keygen") == 0)
+        return keygen(argc - 2, argv + 2);
+    if (strcmp(argv[1], "--version") == 0)
+        return puts("farm " FARMER_VERSION) < 0;
+    if (asks_for_help(argv[1]))
+        return fputs(usage, stdout) < 0;
+
+    const char *nearest = suggest_nearest(argv[1], commands, sizeof commands / sizeof *commands);
+    error_set(&err, FARM_EINVAL, "there is no command \"%s\"; try `farm %s`", argv[1],
+              nearest ? nearest : "--help");
+    return complain(&err, EXIT_USAGE);
+}

@@ -1,0 +1,15 @@
+/* Requests for slots: the two steps that span farms (reserve, commit), and those that do both. */
+#ifndef FARM_RESERVATION_H
+#define FARM_RESERVATION_H
+
+#include "farm/methods.h"
+
+method reservation_reserve, reservation_commit;
+method reservation_acquire, reservation_acquire_batch, reservation_spaces;
+
+/* Answers those whose grant has changed, or whose time is up. */
+void reservations_serve(struct server *server, mono_ms now);
+void reservations_cancel(struct server *server, const struct holder *holder, struct span token);
+void reservations_drop(struct connection *connection);
+
+#endif

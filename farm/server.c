@@ -1,0 +1,301 @@
+#include "farm/server.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "common/log.h"
+#include "common/private.h"
+#include "common/random.h"
+#include "farm/call.h"
+#include "farm/keyring.h"
+#include "farm/listener.h"
+#include "farm/peers.h"
+#include "farm/reservation.h"
+#include "farm/source.h"
+#include "farm/supervisor.h"
+
+#define TICK_MS 25
+#define SWEEP_MS 250 /* For deadlines that can be later. */
+/* After the farm itself has stood still this long, it reads its sockets before it judges anyone. */
+#define STALL_MS 500
+/* What envs get to close in when the trainer of a private farm has died. */
+#define ORPHAN_GRACE_MS 500
+
+struct event *server_event(struct server *server, int fd, short what, event_callback_fn callback,
+                           void *context)
+{
+    struct event *event =
+        event_new(server->base, fd, (short)(what | EV_PERSIST), callback, context);
+    INVARIANT(event);
+    return event;
+}
+
+void server_watch(struct event *event, bool wanted)
+{
+    if (!event || wanted == (event_pending(event, EV_READ | EV_WRITE | EV_SIGNAL, NULL) != 0))
+        return;
+    if (wanted)
+        event_add(event, NULL);
+    else
+        event_del(event);
+}
+
+void server_forget(struct event **event)
+{
+    if (*event)
+        event_free(*event);
+    *event = NULL;
+}
+
+void server_forget_and_close(struct event **event)
+{
+    int fd = *event ? event_get_fd(*event) : -1;
+    server_forget(event);
+    if (fd >= 0)
+        close(fd);
+}
+
+static bool has_workers(const struct pool *pool)
+{
+    for (int state = 0; state < WORKER_STATE_COUNT; state++) {
+        if (!list_is_empty(&pool->workers[state]))
+            return true;
+    }
+    return false;
+}
+
+void server_settle(struct server *server)
+{
+    struct pool *pool = server->pool;
+    bool busy;
+
+    do {
+        if ((pool->claims_stale || pool->queue_stale) && pool_settle(pool, clock_now()))
+            reservations_serve(server, clock_now());
+        busy = supervisor_flush(server->supervisor);
+        busy |= peers_flush(server->peers);
+    } while (busy || pool->claims_stale || pool->queue_stale);
+
+    if (server->stopping && !has_workers(pool))
+        event_base_loopbreak(server->base);
+}
+
+/* Workers get `grace` to close their envs, within their own deadlines. */
+static void stop(struct server *server, mono_ms grace)
+{
+    mono_ms now = clock_now();
+
+    server->kill_at = clock_min(server->kill_at, now + grace);
+    if (server->stopping)
+        return;
+    server->stopping = true;
+    listener_close(server->listener);
+    list_each (node, &server->pool->holders)
+        holder_end(server->pool, list_item(node, struct holder, link), now);
+    peers_drop_all(server->peers);
+}
+
+void server_source_loaded(struct server *server, const struct farm_error *failure)
+{
+    if (server->serving || server->stopping)
+        return;
+    for (size_t i = 0; !failure && i < server->config->source_count; i++) {
+        if (!server->sources[i].ready)
+            return;
+    }
+    if (failure)
+        server->failure = *failure;
+    server->serving = !failure && listener_start(server->listener, &server->failure) == FARM_OK;
+    if (!server->serving)
+        stop(server, 0);
+}
+
+static void kill_remaining_workers(struct server *server, mono_ms now)
+{
+    list_each (node, &server->pool->workers[WORKER_CLOSING])
+        worker_condemn(server->pool, list_item(node, struct worker, link), "", now);
+    if (now > server->kill_at + server->config->close_timeout) {
+        log_error("a killed worker has not ended; leaving it to its guardian");
+        supervisor_abandon_all(server->supervisor);
+    }
+}
+
+static void sweep(struct server *server, mono_ms now)
+{
+    server->last_sweep = now;
+    peers_sweep(server->peers, now);
+    supervisor_sweep(server->supervisor);
+    for (size_t i = 0; i < server->config->source_count; i++)
+        source_sweep(&server->sources[i], now);
+}
+
+static void on_tick(evutil_socket_t fd, short what, void *context)
+{
+    struct server *server = context;
+    mono_ms now = clock_now();
+    (void)fd, (void)what;
+
+    if (now > server->last_tick + STALL_MS)
+        server->grace_until = now + STALL_MS;
+    server->last_tick = now;
+    if (now >= server->grace_until) {
+        if (now >= server->last_sweep + SWEEP_MS)
+            sweep(server, now);
+        pool_tick(server->pool, now);
+        reservations_serve(server, now);
+    }
+    listener_resume(server->listener);
+    if (now >= server->kill_at)
+        kill_remaining_workers(server, now);
+    server_settle(server);
+}
+
+static void reap_children(struct server *server)
+{
+    int status;
+    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
+        for (size_t i = 0; i < server->config->source_count; i++) {
+            if (server->sources[i].pid == pid)
+                source_exited(&server->sources[i], status);
+        }
+    }
+}
+
+static void reload_keys(struct server *server)
+{
+    struct config *config;
+    struct farm_error err;
+
+    if (!keyring_is_keyed(server->keyring)) {
+        log_info("SIGHUP: this farm has no keys to read again");
+    } else if (config_load(server->argc, server->argv, &config, &err) != FARM_OK) {
+        log_error("SIGHUP: the keys stay as they were: %s", err.message);
+    } else {
+        keyring_reload(server->keyring, config);
+        config_free(config);
+        peers_check_keys(server->peers);
+    }
+}
+
+static void on_signal(evutil_socket_t number, short what, void *context)
+{
+    struct server *server = context;
+    (void)what;
+
+    if (number == SIGCHLD) {
+        reap_children(server);
+    } else if (number == SIGHUP) {
+        reload_keys(server);
+    } else {
+        bool at_once = server->stopping || number == SIGQUIT;
+        log_info(at_once ? "stopping at once" : "stopping; a second signal stops at once");
+        stop(server, at_once ? 0 : NEVER);
+    }
+    server_settle(server);
+}
+
+static void on_trainer_gone(evutil_socket_t fd, short what, void *context)
+{
+    struct server *server = context;
+    (void)fd, (void)what;
+    server_watch(server->lifeline, false);
+    stop(server, ORPHAN_GRACE_MS);
+    server_settle(server);
+}
+
+static void on_holder_ended(void *context, struct holder *holder, bool expired)
+{
+    const struct server *server = context;
+    if (expired && holder->leased)
+        log_warning("%s has gone silent, and loses its %zu leases", holder->label, holder->leased);
+    peers_forget_holder(server->peers, holder);
+}
+
+static struct pool *make_pool(struct server *server)
+{
+    const struct config *config = server->config;
+    struct pool_settings settings = {.capacity = config->capacity,
+                                     .ttl = config->private_farm ? NEVER : config->lease_ttl,
+                                     .max_starts = config->max_starts,
+                                     .max_message = config->max_message};
+    struct pool_effects effects = {
+        .context = server, .deliver = call_deliver, .holder_ended = on_holder_ended};
+
+    supervisor_provide(&effects);
+    return pool_new(&settings, &effects);
+}
+
+static void watch_events(struct server *server)
+{
+    static const int numbers[SERVER_SIGNAL_COUNT] = {SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGQUIT};
+
+    for (int i = 0; i < SERVER_SIGNAL_COUNT; i++) {
+        server->signals[i] = server_event(server, numbers[i], EV_SIGNAL, on_signal, server);
+        server_watch(server->signals[i], true);
+    }
+    server->tick = server_event(server, -1, 0, on_tick, server);
+    event_add(server->tick, &(struct timeval){.tv_usec = (long)TICK_MS * 1000});
+    if (server->config->private_farm) {
+        server->lifeline =
+            server_event(server, PRIVATE_LIFELINE_FD, EV_READ, on_trainer_gone, server);
+        server_watch(server->lifeline, true);
+    }
+}
+
+static enum farm_status start(struct server *server, struct farm_error *err)
+{
+    const struct config *config = server->config;
+
+    server->base = event_base_new();
+    if (!server->base)
+        return farm_fail(err, FARM_ESYSTEM, "cannot make an event loop");
+    server->pool = make_pool(server);
+    server->supervisor = supervisor_new(server);
+    server->peers = peers_new(server);
+    server->sources = must_allocate(config->source_count, sizeof *server->sources);
+    for (size_t i = 0; i < config->source_count; i++)
+        source_init(&server->sources[i], server, &config->sources[i]);
+    watch_events(server);
+
+    enum farm_status status = keyring_open(config, &server->keyring, err);
+    if (status == FARM_OK)
+        status = listener_open(server, &server->listener, err);
+    for (size_t i = 0; i < config->source_count && status == FARM_OK; i++)
+        status = source_launch(&server->sources[i], err);
+    return status;
+}
+
+static void finish(struct server *server)
+{
+    for (size_t i = 0; server->sources && i < server->config->source_count; i++)
+        source_free(&server->sources[i]);
+    free(server->sources);
+    listener_free(server->listener);
+    peers_free(server->peers);
+    supervisor_free(server->supervisor);
+    pool_free(server->pool);
+    keyring_free(server->keyring);
+    for (int i = 0; i < SERVER_SIGNAL_COUNT; i++)
+        server_forget(&server->signals[i]);
+    server_forget(&server->tick);
+    server_forget(&server->lifeline);
+    if (server->base)
+        event_base_free(server->base);
+}
+
+enum farm_status server_run(const struct config *config, int argc, char *const *argv,
+                            struct farm_error *err)
+{
+    struct server server = {
+        .config = config, .argc = argc, .argv = argv, .kill_at = NEVER, .last_tick = clock_now()};
+
+    random_id(&server.boot);
+    list_init(&server.reservations);
+    if (start(&server, &server.failure) == FARM_OK)
+        event_base_dispatch(server.base);
+    finish(&server);
+    *err = server.failure;
+    return server.failure.status;
+}

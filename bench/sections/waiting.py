@@ -3,6 +3,7 @@
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import envfarm
 from bench.farms import serve
@@ -21,7 +22,7 @@ def measure(row: str, settings: Settings) -> Row:
     ):
 
         def wait_for_the_slot() -> float:
-            with waiter.acquire(row, timeout=30):
+            with closing(waiter.acquire(row, timeout=30)):
                 return time.perf_counter()
 
         def trial() -> float:

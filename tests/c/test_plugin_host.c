@@ -96,6 +96,11 @@ static void *restored(struct span state, bool diverge)
     return env;
 }
 
+static bool observation_is(const void *expected, size_t size)
+{
+    return span_equal(wire_text(last.observation), (struct span){expected, size});
+}
+
 /* Resets a probe, and gives one element of its observation. */
 static double probe_after_reset(void *env, size_t element)
 {
@@ -199,7 +204,7 @@ START_TEST(a_box_is_described_and_its_actions_are_converted_to_its_dtype)
 
     ck_assert_int_eq(reset(env, "{}"), FARM_OK);
     ck_assert_int_eq(step(env, "[[1, 2, 3], [-4, 5, 600]]"), FARM_OK);
-    ck_assert_mem_eq(wire_text(last.observation).data, ((int16_t[]){1, 2, 3, -4, 5, 600}), 12);
+    ck_assert(observation_is((int16_t[]){1, 2, 3, -4, 5, 600}, 12));
 }
 END_TEST
 
@@ -209,7 +214,7 @@ START_TEST(choices_out_of_range_never_reach_the_env)
     ASSERT_REFUSED(step(env, "[1, 5]"), FARM_EINVAL, "element 1 of the action is 5, outside 0..4");
     ASSERT_REFUSED(step(env, "[-1, 0]"), FARM_EINVAL, "element 0");
     ck_assert_int_eq(step(env, "[1, 4]"), FARM_OK);
-    ck_assert_mem_eq(wire_text(last.observation).data, ((int64_t[]){1, 4}), 16);
+    ck_assert(observation_is((int64_t[]){1, 4}, 16));
 
     env = started_mirror("{\"space\": \"multi_binary\"}");
     ASSERT_REFUSED(step(env, "[0, 1, 2]"), FARM_EINVAL, "element 2");

@@ -25,7 +25,8 @@ pkg = $(PKG_CONFIG) $1 2>/dev/null
 MSGPACK = $(call once,MSGPACK,$(call pkg,--exists msgpack-c) && echo msgpack-c || echo msgpack)
 PACKAGES = $(MSGPACK) jansson openssl
 PACKAGE_CFLAGS = $(call once,PACKAGE_CFLAGS,$(call pkg,--cflags $(PACKAGES) libevent_core))
-LIBS = $(call once,LIBS,$(call pkg,--libs $(PACKAGES))) -lm -ldl
+PACKAGE_LIBS = $(call once,PACKAGE_LIBS,$(call pkg,--libs $(PACKAGES)))
+LIBS = $(PACKAGE_LIBS) -lm -ldl
 EVENT_LIBS = $(call once,EVENT_LIBS,$(call pkg,--libs libevent_core))
 
 SANITIZE_FLAGS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all \

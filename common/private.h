@@ -8,7 +8,8 @@
 
 /* A Unix socket that is listening already. */
 #define PRIVATE_LISTENER_FD 3
-/* A socket. The farm stops when the trainer's end closes; if it cannot start, it writes why. */
+/* A socket. A byte from the trainer stops the farm in good order, and end of file stops it in
+ * haste. A farm that cannot start writes why. */
 #define PRIVATE_LIFELINE_FD 4
 
 #endif

@@ -120,7 +120,7 @@ size_t process_thread_count(void)
     return count;
 }
 
-static void close_from(int first)
+void process_close_from(int first)
 {
 #ifdef SYS_close_range
     if (syscall(SYS_close_range, first, ~0U, 0) == 0)
@@ -154,7 +154,7 @@ bool process_keep_descriptors(const int *from, size_t count)
 {
     if (!process_place_descriptors(from, count))
         return false;
-    close_from((int)count);
+    process_close_from((int)count);
     return true;
 }
 

@@ -15,6 +15,7 @@ void process_each_child(pid_t parent, process_visitor *visit, void *context);
 uint64_t process_descendant_memory(pid_t pid);
 size_t process_thread_count(void);
 
+void process_close_from(int first);
 /* Puts `from[i]` at descriptor `i`, in a child that has just been forked. -1 is /dev/null. */
 bool process_place_descriptors(const int *from, size_t count);
 /* The same, and closes every other descriptor. */

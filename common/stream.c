@@ -50,30 +50,27 @@ static enum farm_status write_some(struct stream *stream, const void *data, size
 enum farm_status stream_fill(struct stream *stream, struct farm_error *err)
 {
     struct buffer *in = &stream->in;
-    size_t room;
     size_t got;
 
     buffer_drop_front(in, stream->taken);
     stream->taken = 0;
-    /* What TLS has decrypted and kept would raise no event, so it is read until it runs short. */
-    do {
-        if (!buffer_reserve(in, LEAST_ROOM))
-            return farm_out_of_memory(err);
-        room = in->capacity - in->size;
-        room = room < FAIR_SHARE ? room : FAIR_SHARE;
-        enum farm_status status = read_some(stream, in->data + in->size, room, &got, err);
-        if (status != FARM_OK)
-            return status;
-        in->size += got;
-        stream->moved += got;
-    } while (stream->tls && got == room && in->size <= stream->max_message + 4 * LEAST_ROOM);
+    /* If the last read had no room to spare, a larger buffer will save calls. */
+    if (stream->brimming && in->capacity < size_min(FAIR_SHARE, stream->max_message))
+        buffer_grow(in, 1);
+    if (!buffer_reserve(in, LEAST_ROOM))
+        return farm_out_of_memory(err);
 
-    if (got == room && in->capacity < FAIR_SHARE && in->capacity < stream->max_message)
-        buffer_grow(in, 1); /* There was more to read: take it in one call next time. */
+    size_t room = size_min(in->capacity - in->size, FAIR_SHARE);
+    enum farm_status status = read_some(stream, in->data + in->size, room, &got, err);
+    if (status != FARM_OK)
+        return status;
+    in->size += got;
+    stream->moved += got;
+    stream->brimming = got == room;
     return FARM_OK;
 }
 
-enum farm_status stream_next(struct stream *stream, struct span *message, struct farm_error *err)
+static enum farm_status scan(struct stream *stream, struct span *message, struct farm_error *err)
 {
     *message = (struct span){NULL, 0};
     if (!stream_unread(stream))
@@ -84,6 +81,19 @@ enum farm_status stream_next(struct stream *stream, struct span *message, struct
     enum farm_status status =
         scanner_scan(&stream->scanner, unread, stream->max_message, &message->size, err);
     stream->taken += message->size;
+    return status;
+}
+
+enum farm_status stream_next(struct stream *stream, struct span *message, struct farm_error *err)
+{
+    enum farm_status status = scan(stream, message, err);
+
+    /* What TLS has read ahead raises no event, so it is fetched until a read runs short. */
+    while (status == FARM_OK && !message->size && stream->tls && stream->brimming) {
+        status = stream_fill(stream, err);
+        if (status == FARM_OK)
+            status = scan(stream, message, err);
+    }
     return status;
 }
 

@@ -14,7 +14,8 @@ struct stream {
     uint64_t moved_at_trim;
 
     struct buffer in;
-    size_t taken; /* The part of `in` that has been handed out as messages. */
+    size_t taken;  /* The part of `in` that has been handed out as messages. */
+    bool brimming; /* The last read filled all the room that it had. */
     struct scanner scanner;
 
     struct buffer out; /* Append whole messages here, then flush. */
@@ -27,7 +28,8 @@ void stream_free(struct stream *stream);
 /* Reads what has arrived, up to a fair share. FARM_ELOST if the peer has closed. Messages handed
  * out before are no longer valid. */
 FARM_MUST_CHECK enum farm_status stream_fill(struct stream *stream, struct farm_error *err);
-/* The next whole message, or an empty span. After a failure the stream is beyond use. */
+/* The next whole message, valid until the next call, or an empty span. After a failure the stream
+ * is beyond use. */
 FARM_MUST_CHECK enum farm_status stream_next(struct stream *stream, struct span *message,
                                              struct farm_error *err);
 /* Writes as much as the socket takes. */

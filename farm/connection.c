@@ -84,7 +84,10 @@ static void take_messages(struct connection *connection)
             connection_is_congested(connection) || !list_is_empty(&connection->finished);
         if (connection->stalled)
             return;
-        if (stream_next(&connection->stream, &message, &err) != FARM_OK)
+        enum farm_status status = stream_next(&connection->stream, &message, &err);
+        if (status == FARM_ELOST)
+            connection_end(connection, CONNECTION_DEAD);
+        else if (status != FARM_OK)
             connection_dismiss(connection, 0, &err);
         else if (message.size)
             take_message(connection, message, now);

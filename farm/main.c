@@ -8,6 +8,7 @@
 #include "common/key.h"
 #include "common/log.h"
 #include "common/private.h"
+#include "common/process.h"
 #include "common/suggest.h"
 #include "common/text.h"
 #include "farm/launch.h"
@@ -43,8 +44,10 @@ static int tell_trainer(const struct farm_error *err)
     return written > 0 ? EXIT_FAILURE : complain(err, EXIT_FAILURE);
 }
 
-static void prepare_process(void)
+static void prepare_process(const struct config *config)
 {
+    if (config->private_farm) /* Whatever else the trainer had open. */
+        process_close_from(PRIVATE_LIFELINE_FD + 1);
     for (int fd = 0; fd <= STDERR_FILENO; fd++) { /* Or a socket would get the log. */
         if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0)
             break;
@@ -68,7 +71,7 @@ static int serve(int argc, char *const *argv)
         config_print_help();
     } else {
         log_set_level(config->log_level);
-        prepare_process();
+        prepare_process(config);
         status = server_run(config, argc, argv, &err);
     }
     config_free(config);

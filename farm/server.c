@@ -196,12 +196,15 @@ static void on_signal(evutil_socket_t number, short what, void *context)
     server_settle(server);
 }
 
-static void on_trainer_gone(evutil_socket_t fd, short what, void *context)
+static void on_lifeline(evutil_socket_t fd, short what, void *context)
 {
     struct server *server = context;
-    (void)fd, (void)what;
-    server_watch(server->lifeline, false);
-    stop(server, ORPHAN_GRACE_MS);
+    char byte;
+    (void)what;
+
+    bool asked = read(fd, &byte, 1) == 1;
+    server_watch(server->lifeline, asked);
+    stop(server, asked ? NEVER : ORPHAN_GRACE_MS);
     server_settle(server);
 }
 
@@ -238,8 +241,7 @@ static void watch_events(struct server *server)
     server->tick = server_event(server, -1, 0, on_tick, server);
     event_add(server->tick, &(struct timeval){.tv_usec = (long)TICK_MS * 1000});
     if (server->config->private_farm) {
-        server->lifeline =
-            server_event(server, PRIVATE_LIFELINE_FD, EV_READ, on_trainer_gone, server);
+        server->lifeline = server_event(server, PRIVATE_LIFELINE_FD, EV_READ, on_lifeline, server);
         server_watch(server->lifeline, true);
     }
 }

@@ -235,7 +235,8 @@ FARMER_API FARM_MUST_CHECK enum farm_status farmer_batch_send(struct farmer_batc
                                                               const void *actions, size_t size,
                                                               struct farm_error *err);
 /* Waits for `count` sent steps, and writes which they are to `indices`, earliest first. If an env
- * fails, only its step is consumed: the others wait for the next call. */
+ * fails, only its step is consumed: `indices[0]` names it, and the others wait for the next call.
+ */
 FARMER_API FARM_MUST_CHECK enum farm_status farmer_batch_recv(struct farmer_batch *batch,
                                                               size_t *indices, size_t count,
                                                               double timeout,

@@ -93,12 +93,9 @@ static _Noreturn void guard(pid_t worker, int guard_fd, int lifeline, const sigs
 
 static void enter_worker(const int fds[SPAWN_FD_COUNT], int lifeline)
 {
-    const int kept[] = {-1,
-                        fds[SPAWN_OUTPUT],
-                        fds[SPAWN_OUTPUT],
-                        [CHANNEL_FD] = fds[SPAWN_CHANNEL],
-                        [PROGRESS_FD] = fds[SPAWN_PROGRESS],
-                        [WORKER_LIFELINE_FD] = lifeline};
+    const int kept[] = {
+        -1, fds[SPAWN_OUTPUT],
+        fds[SPAWN_OUTPUT], [CHANNEL_FD] = fds[SPAWN_CHANNEL], [PROGRESS_FD] = fds[SPAWN_PROGRESS]};
 
     /* Descriptors that the source's imports opened stay open, so only ours are placed and closed.
      */
@@ -106,8 +103,7 @@ static void enter_worker(const int fds[SPAWN_FD_COUNT], int lifeline)
         _exit(1);
     for (int i = 0; i < SPAWN_FD_COUNT; i++)
         close(fds[i]);
-    close(lifeline);
-    if (!process_tie_to_lifeline(WORKER_LIFELINE_FD, getpid()))
+    if (!process_tie_to_lifeline(lifeline, getpid()))
         _exit(1);
 }
 

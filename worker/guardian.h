@@ -8,10 +8,8 @@
 #include "common/channel.h"
 
 /* Makes this freshly forked process a guardian, and returns in its child, the worker. That has a
- * process group of its own, its descriptors as common/channel.h says, and WORKER_LIFELINE_FD. */
+ * process group of its own, which dies with the guardian, and the descriptors of common/channel.h.
+ */
 void guardian_split(const int fds[SPAWN_FD_COUNT]);
-
-/* Kills the worker's group if the guardian itself is killed. */
-#define WORKER_LIFELINE_FD 5
 
 #endif

@@ -255,6 +255,17 @@ static enum farm_status restore(struct bench *bench, struct seat *seat, struct s
     return status;
 }
 
+/* The host's description, and whether the env is recycled, which the operator too may have set. */
+static void describe(const struct seat *seat, struct buffer *out)
+{
+    struct reader pairs = reader_of(buffer_span(&seat->description));
+
+    pack_map(out, read_map(&pairs) + 1);
+    buffer_append(out, pairs.at, (size_t)(pairs.end - pairs.at));
+    pack_field_bool(out, "recycled",
+                    seat->recycle_episodes || seat->recycle_steps || seat->recycle_memory);
+}
+
 int seat_run(struct bench *bench, struct seat *seat, enum op op, struct span argument,
              struct buffer *out, bool *ended)
 {
@@ -271,7 +282,7 @@ int seat_run(struct bench *bench, struct seat *seat, enum op op, struct span arg
     case OP_CALL:
         return (int)bench->host->call(seat->env, argument, out, &bench->failure);
     case OP_INSPECT:
-        pack_raw(out, buffer_span(&seat->description));
+        describe(seat, out);
         break;
     case OP_RESTORE:
         return (int)restore(bench, seat, argument, out);

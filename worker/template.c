@@ -14,7 +14,7 @@ static bool is_template;
 
 static void seal_descriptors(void)
 {
-    for (int fd = CHANNEL_FD; fd <= WORKER_LIFELINE_FD; fd++)
+    for (int fd = CHANNEL_FD; fd <= PROGRESS_FD; fd++)
         fcntl(fd, F_SETFD, FD_CLOEXEC);
 }
 

@@ -1,0 +1,247 @@
+#include <stdarg.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "common/random.h"
+#include "farmer/descriptor.h"
+#include "farmer/keeper.h"
+#include "farmer/link.h"
+#include "farmer/options.h"
+#include "farmer/private_farm.h"
+#include "farmer/roster.h"
+#include "farmer/state.h"
+
+#define DEFAULT_CONNECT_TIMEOUT 10000
+#define NO_LOGGER (FARMER_LOG_ERROR + 1)
+
+struct settings {
+    const char *key_file;
+    const char *name;
+    mono_ms connect_timeout;
+};
+
+static const struct option_rule rules[] = {
+    {"key_file", option_text, offsetof(struct settings, key_file)},
+    {"name", option_text, offsetof(struct settings, name)},
+    {"connect_timeout", option_duration, offsetof(struct settings, connect_timeout)},
+};
+
+const char *farmer_version(void)
+{
+    return FARMER_VERSION;
+}
+
+static const char *environment_or(const char *name, const char *fallback)
+{
+    const char *value = getenv(name);
+    return value && *value ? value : fallback;
+}
+
+/* A bad key file is told now, not at the first connection. The program may change its folder later.
+ */
+static enum farm_status adopt_key_file(struct farmer *farmer, const char *path,
+                                       struct farm_error *err)
+{
+    struct key key;
+    enum farm_status status = key_load(path, &key, err);
+
+    key_wipe(&key);
+    if (status == FARM_OK && !(farmer->key_file = roster_anchor_path(path)))
+        return farm_out_of_memory(err);
+    return status;
+}
+
+struct farmer *farmer_new(void)
+{
+    struct farmer *farmer = calloc(1, sizeof *farmer);
+    if (!farmer)
+        return NULL;
+    farmer->generation = descriptor_generation();
+    farmer->owners = 1;
+    farmer->log_level = NO_LOGGER;
+    farmer->connect_timeout = DEFAULT_CONNECT_TIMEOUT;
+    pthread_mutex_init(&farmer->lock, NULL);
+    pthread_mutex_init(&farmer->log_lock, NULL);
+    random_fill(&farmer->random_state, sizeof farmer->random_state);
+    span_copy_text(span_of_text(environment_or("USER", "")), farmer->user, sizeof farmer->user);
+    gethostname(farmer->host, sizeof farmer->host - 1);
+    return farmer;
+}
+
+static enum farm_status start(struct farmer *farmer, const char *list,
+                              const struct farmer_option *options, struct farm_error *err)
+{
+    struct settings settings = {.key_file = environment_or("ENVFARM_KEY_FILE", NULL),
+                                .name = "",
+                                .connect_timeout = farmer->connect_timeout};
+
+    enum farm_status status =
+        options_read(options, rules, sizeof rules / sizeof *rules, &settings, err);
+    farmer->connect_timeout = settings.connect_timeout;
+    span_copy_text(span_of_text(settings.name), farmer->name, sizeof farmer->name);
+    if (status == FARM_OK && settings.key_file)
+        status = adopt_key_file(farmer, settings.key_file, err);
+    if (status == FARM_OK)
+        status =
+            roster_open(farmer, list ? list : environment_or("ENVFARM_LIST", "farmlist.json"), err);
+    return status == FARM_OK ? keeper_start(farmer, err) : status;
+}
+
+enum farm_status farmer_open(const char *list, const struct farmer_option *options,
+                             struct farmer **out, struct farm_error *err)
+{
+    struct farmer *farmer = farmer_new();
+    enum farm_status status = farmer ? start(farmer, list, options, err) : farm_out_of_memory(err);
+
+    *out = status == FARM_OK ? farmer : NULL;
+    if (status != FARM_OK)
+        farmer_close(farmer);
+    return status;
+}
+
+enum farm_status farmer_reload(struct farmer *farmer, struct farm_error *err)
+{
+    enum farm_status status = farmer_check_usable(farmer, err);
+    if (status != FARM_OK)
+        return status;
+    farmer_lock(farmer);
+    memset(farmer->signatures, 0, sizeof farmer->signatures);
+    farmer_unlock(farmer);
+    return roster_reload(farmer->roster, err);
+}
+
+void farmer_close(struct farmer *farmer)
+{
+    if (!farmer || farmer_is_inherited(farmer))
+        return;
+    farmer->closed = true;
+    roster_stop(farmer->roster);
+    keeper_stop(farmer->keeper);
+    private_farm_stop(farmer->private_farm);
+    struct site *site;
+    for (size_t i = 0; (site = farmer_site_at(farmer, i)); i++)
+        link_close_idle(site);
+    farmer_set_logger(farmer, FARMER_LOG_ERROR, NULL, NULL);
+    farmer_drop(farmer);
+}
+
+void farmer_retain(struct farmer *farmer)
+{
+    farmer->owners++;
+}
+
+void farmer_drop(struct farmer *farmer)
+{
+    if (--farmer->owners)
+        return;
+    for (size_t i = 0; i < farmer->site_count; i++)
+        site_free(farmer->sites[i]);
+    roster_free(farmer->roster);
+    keeper_free(farmer->keeper);
+    private_farm_free(farmer->private_farm);
+    pthread_mutex_destroy(&farmer->lock);
+    pthread_mutex_destroy(&farmer->log_lock);
+    free((void *)farmer->sites);
+    free(farmer->key_file);
+    free(farmer);
+}
+
+bool farmer_is_inherited(const struct farmer *farmer)
+{
+    return farmer->generation != descriptor_generation();
+}
+
+enum farm_status farmer_check_usable(const struct farmer *farmer, struct farm_error *err)
+{
+    if (farmer_is_inherited(farmer))
+        return farm_fail(err, FARM_ESTALE,
+                         "this handle belongs to the parent process; a forked child must open a "
+                         "farmer of its own");
+    if (farmer->closed)
+        return farm_fail(err, FARM_ESTALE, "the farmer is closed, and its leases are released");
+    return FARM_OK;
+}
+
+struct site *farmer_add_site(struct farmer *farmer, const struct address *address)
+{
+    struct site **sites = (struct site **)reallocarray(
+        (void *)farmer->sites, farmer->site_count + 1, sizeof(struct site *));
+    if (!sites)
+        return NULL;
+    farmer->sites = sites;
+    struct site *site = site_new(farmer, address);
+    if (site)
+        sites[farmer->site_count++] = site;
+    return site;
+}
+
+struct site *farmer_site_at(struct farmer *farmer, size_t index)
+{
+    farmer_lock(farmer);
+    struct site *site = index < farmer->site_count ? farmer->sites[index] : NULL;
+    farmer_unlock(farmer);
+    return site;
+}
+
+const struct site *farmer_compare_spaces(struct farmer *farmer, struct signature signature)
+{
+    struct signature *known = farmer->signatures;
+    const struct site *other = NULL;
+    size_t i = 0;
+
+    farmer_lock(farmer);
+    while (i < SIGNATURE_COUNT - 1 && known[i].order != signature.order)
+        i++;
+    /* A farm that contradicts itself has been given new code, which is no conflict. */
+    if (known[i].order == signature.order && known[i].spaces != signature.spaces && known[i].site &&
+        known[i].site != signature.site && known[i].site->listed) {
+        other = known[i].site;
+    } else {
+        memmove(known + 1, known, i * sizeof *known);
+        known[0] = signature;
+    }
+    farmer_unlock(farmer);
+    return other;
+}
+
+void farmer_wake_keeper(struct farmer *farmer)
+{
+    keeper_wake(farmer->keeper);
+}
+
+void farmer_set_logger(struct farmer *farmer, enum farmer_log_level least, farmer_logger *logger,
+                       void *context)
+{
+    if (farmer_is_inherited(farmer))
+        return;
+    pthread_mutex_lock(&farmer->log_lock);
+    farmer->logger = logger;
+    farmer->logger_context = context;
+    farmer->log_level = logger ? (int)least : NO_LOGGER;
+    pthread_mutex_unlock(&farmer->log_lock);
+}
+
+void farmer_set_interrupt(struct farmer *farmer, farmer_interrupt *interrupt, void *context)
+{
+    farmer->interrupt = interrupt;
+    farmer->interrupt_context = context;
+}
+
+void farmer_log(struct farmer *farmer, enum farmer_log_level level, const char *format, ...)
+{
+    char *text;
+    va_list arguments;
+
+    if ((int)level < farmer->log_level)
+        return;
+    va_start(arguments, format);
+    int length = vasprintf(&text, format, arguments);
+    va_end(arguments);
+    if (length < 0)
+        return;
+    pthread_mutex_lock(&farmer->log_lock);
+    if (farmer->logger)
+        farmer->logger(farmer->logger_context, level, text);
+    pthread_mutex_unlock(&farmer->log_lock);
+    free(text);
+}

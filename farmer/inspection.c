@@ -1,0 +1,94 @@
+/* Making sure, as each env is built, that it is the env that the batch has. */
+#include <stdio.h>
+
+#include "common/text.h"
+#include "farmer/member.h"
+#include "farmer/state.h"
+
+static uint64_t hash_spaces(struct span description)
+{
+    return span_hash(wire_get(description, "action_space"),
+                     span_hash(wire_get(description, "observation_space"), 0));
+}
+
+static enum farm_status spaces_differ(const struct farmer_batch *batch, const char *other,
+                                      struct farm_error *err)
+{
+    return farm_fail(err, FARM_ECONFIG,
+                     "its %s has other observation or action spaces than the one on %s",
+                     batch->order.codes ? "env" : batch->order.env, other);
+}
+
+static void warn_of_uncarried(struct farmer_batch *batch, struct span description)
+{
+    struct reader names = reader_of(wire_get(description, "uncarried"));
+    struct buffer text = {0};
+
+    for (size_t left = read_array(&names); left; left--) {
+        text_append_safe(&text, read_text(&names));
+        buffer_printf(&text, left > 1 ? ", " : "");
+    }
+    if (text.size && (batch->open || wire_is_true(wire_get(description, "recycled"))))
+        farmer_log(
+            batch->farmer, FARMER_LOG_WARNING,
+            "the state of %s is not carried over when an env is recycled or replaced; give it "
+            "envfarm_save() and envfarm_restore()",
+            buffer_text(&text));
+    buffer_free(&text);
+}
+
+static enum farm_status take_as_model(struct farmer_batch *batch, const struct member *member,
+                                      struct span description, struct farm_error *err)
+{
+    const struct order *order = &batch->order;
+    struct signature signature = {
+        span_hash(buffer_span(&order->kwargs), span_hash(span_of_text(order->env), 0)),
+        hash_spaces(description), member->tenancy.site};
+    const struct site *other =
+        order->codes ? NULL : farmer_compare_spaces(batch->farmer, signature);
+
+    if (other)
+        return spaces_differ(batch, other->name, err);
+    space_free(batch->observation_space);
+    enum farm_status status =
+        space_parse(wire_get(description, "observation_space"), &batch->observation_space, err);
+    if (status == FARM_OK)
+        status = space_parse(wire_get(description, "action_space"), &batch->action_space, err);
+    if (status != FARM_OK)
+        return status;
+    batch->model = member;
+    (void)snprintf(batch->model_farm, sizeof batch->model_farm, "%s", member->tenancy.site->name);
+    warn_of_uncarried(batch, description);
+    return FARM_OK;
+}
+
+/* Each of a trainer's own factories may have spaces of its own, but must keep to them. A custom
+ * space is a pickle, whose bytes can differ between equal objects. */
+static const struct member *standard_for(const struct farmer_batch *batch,
+                                         const struct member *member)
+{
+    if (!batch->order.codes)
+        return batch->model;
+    bool comparable = batch->observation_space->fixed && batch->action_space->fixed;
+    return comparable && member->description.size ? member : NULL;
+}
+
+enum farm_status inspection_take(struct farmer_batch *batch, struct member *member,
+                                 struct span description, struct farm_error *err)
+{
+    uint64_t hash = hash_spaces(description);
+
+    if (!batch->model) {
+        enum farm_status status = take_as_model(batch, member, description, err);
+        if (status != FARM_OK)
+            return status;
+    } else if (standard_for(batch, member) && standard_for(batch, member)->spaces_hash != hash) {
+        return spaces_differ(batch, batch->model_farm, err);
+    } else if (batch->open && !member_is_spare(batch, member)) {
+        warn_of_uncarried(batch, description);
+    }
+    member->spaces_hash = hash;
+    buffer_assign(&member->description, description);
+    member->inspected = !member->description.failed;
+    return member->inspected ? FARM_OK : farm_out_of_memory(err);
+}

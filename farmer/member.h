@@ -1,0 +1,97 @@
+/* The insides of a batch. A member is one env of it, or a spare, and outlives any one lease: it
+ * takes the caller's operation through whatever items that needs, a replacement's included. */
+#ifndef FARMER_MEMBER_H
+#define FARMER_MEMBER_H
+
+#include "farmer/courier.h"
+#include "farmer/episode.h"
+#include "farmer/order.h"
+
+/* FREE -> STAGED -> WORKING -> DONE -> FREE */
+enum phase { PHASE_FREE, PHASE_STAGED, PHASE_WORKING, PHASE_DONE };
+
+/* What the item under way is for. */
+enum errand {
+    ERRAND_OPERATION,
+    ERRAND_INSPECT,
+    ERRAND_RESTORE,
+    ERRAND_PRIME,   /* A reset that nobody sees, so that a replacement can take a call. */
+    ERRAND_RESTART, /* A replacement's reset, in the place of the autoreset that was due. */
+    ERRAND_TRUNCATE /* The same, with "same_step", as the second half of a truncation. */
+};
+
+struct member {
+    struct list link; /* Among the staged, the needy or the done. */
+    struct tenancy tenancy;
+    struct episode episode;
+
+    enum phase phase;
+    enum op op; /* OP_INSPECT only builds the env. */
+    struct buffer argument;
+    bool apart;
+    enum errand errand;
+    struct buffer errand_argument;
+
+    enum farm_status status; /* The rest of this group are for DONE. */
+    struct buffer message;
+    struct buffer value; /* Of a call; or the host's details of a failure. */
+    bool unpublished;    /* Its transition is newer than the C caller's copy. */
+
+    struct buffer description;
+    uint64_t spaces_hash;
+    bool inspected; /* The lease's env has been built, and has the right spaces. */
+
+    /* What a fault leaves to be done. */
+    bool needs_restore, needs_prime, needs_restart, owes_truncation;
+    bool broken; /* The fault was raised. Only a reset mends it. */
+    struct buffer fault;
+    unsigned strikes; /* Faults since its last completed step. */
+};
+
+struct farmer_batch {
+    struct farmer *farmer;
+    struct order order;
+    uint64_t ticket;
+    bool open; /* Every env has been built once. */
+    struct farmer_space *observation_space, *action_space;
+    const struct member *model; /* The first to be built. */
+    char model_farm[ADDRESS_TEXT_SIZE];
+
+    struct member *members; /* The envs, then the spares. */
+    size_t member_count;
+    struct list staged, done;
+    size_t pending, done_count, failed_count; /* Of envs: WORKING or DONE, DONE, and DONE badly. */
+    const struct member *last_failed;
+    size_t warned_worker;
+    mono_ms warned_at;
+
+    struct courier courier;
+    struct watch watch;
+    struct supply *supply;
+    struct layout *layout; /* For C callers. */
+};
+
+static inline size_t member_index(const struct farmer_batch *batch, const struct member *member)
+{
+    return (size_t)(member - batch->members);
+}
+
+static inline bool member_is_spare(const struct farmer_batch *batch, const struct member *member)
+{
+    return member_index(batch, member) >= batch->order.count;
+}
+
+/* Sets a WORKING member on its next errand, or finishes it, or puts it among the needy. */
+void member_proceed(struct farmer_batch *batch, struct member *member, mono_ms now);
+/* `details` may be empty. */
+void member_fail(struct farmer_batch *batch, struct member *member, const struct farm_error *err,
+                 struct span details);
+courier_receiver member_receive;
+void member_free(struct farmer_batch *batch, struct member *member);
+
+/* Checks the description of a newly built env, and keeps it. FARM_ECONFIG if its spaces differ from
+ * what they must be. */
+FARM_MUST_CHECK enum farm_status inspection_take(struct farmer_batch *batch, struct member *member,
+                                                 struct span description, struct farm_error *err);
+
+#endif

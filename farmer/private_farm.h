@@ -1,0 +1,16 @@
+/* The process of a private farm, as the rest of the library sees it. */
+#ifndef FARMER_PRIVATE_FARM_H
+#define FARMER_PRIVATE_FARM_H
+
+#include "common/error.h"
+
+struct private_farm;
+
+/* A link to it has failed with `status`. If the farm has ended, says why and gives FARM_ECONFIG. */
+enum farm_status private_farm_explain(struct private_farm *farm, enum farm_status status,
+                                      struct farm_error *err);
+/* Both accept NULL. */
+void private_farm_stop(struct private_farm *farm);
+void private_farm_free(struct private_farm *farm);
+
+#endif

@@ -1,0 +1,302 @@
+#include "farmer/supply.h"
+
+#include "common/clock.h"
+#include "farmer/state.h"
+
+#define RESTOCK_PAUSE_MS 5000
+
+/* One acquisition, and whom it is for. */
+struct run {
+    struct acquisition *acquisition;
+    bool for_spares;
+    size_t count;
+    struct member **members;
+    struct span *codes;
+    struct grant *grants;
+    struct buffer options;
+};
+
+struct supply {
+    struct list needy; /* Envs that wait for a lease, and are in no acquisition yet. */
+    struct run run;
+    size_t largest_worker; /* What "auto" came to. Replacements are packed alike. */
+    struct shun *shunned;  /* Oldest first. */
+    struct buffer first_details;
+    mono_ms restock_at;
+    size_t spares_building;
+};
+
+struct supply *supply_new(void)
+{
+    struct supply *supply = calloc(1, sizeof *supply);
+    if (supply)
+        list_init(&supply->needy);
+    return supply;
+}
+
+static void end_run(struct run *run)
+{
+    acquisition_free(run->acquisition);
+    free((void *)run->members);
+    free(run->codes);
+    free(run->grants);
+    buffer_free(&run->options);
+    *run = (struct run){0};
+}
+
+void supply_free(struct supply *supply)
+{
+    if (!supply)
+        return;
+    end_run(&supply->run);
+    for (struct shun *next; supply->shunned; supply->shunned = next) {
+        next = supply->shunned->next;
+        free(supply->shunned);
+    }
+    buffer_free(&supply->first_details);
+    free(supply);
+}
+
+void supply_request(struct farmer_batch *batch, struct member *member)
+{
+    if (!member_is_spare(batch, member)) {
+        list_append(&batch->supply->needy, &member->link);
+        return;
+    }
+    member->phase = PHASE_FREE;
+    supply_spare_done(batch, member);
+}
+
+void supply_shun(struct farmer_batch *batch, const struct site *site, const struct farm_error *why,
+                 struct span details)
+{
+    struct shun **end = &batch->supply->shunned;
+
+    if (!*end)
+        buffer_assign(&batch->supply->first_details, details);
+    while (*end && (*end)->site != site)
+        end = &(*end)->next;
+    if (*end || !(*end = calloc(1, sizeof **end)))
+        return;
+    (*end)->site = site;
+    (*end)->why = *why;
+    farmer_log(batch->farmer, batch->open ? FARMER_LOG_WARNING : FARMER_LOG_INFO,
+               "%s is passed over: %s", site->name, why->message);
+}
+
+void supply_spare_done(struct farmer_batch *batch, struct member *spare)
+{
+    struct supply *supply = batch->supply;
+
+    supply->spares_building--;
+    if (spare->inspected)
+        return;
+    if (spare->status != FARM_OK)
+        farmer_log(batch->farmer, FARMER_LOG_WARNING, "a spare could not be built: %s",
+                   buffer_text(&spare->message));
+    courier_release(&batch->courier, &spare->tenancy);
+    farmer_wake_keeper(batch->farmer);
+    supply->restock_at = clock_now() + RESTOCK_PAUSE_MS;
+}
+
+bool supply_is_stocking(const struct farmer_batch *batch)
+{
+    const struct supply *supply = batch->supply;
+    return supply->spares_building || supply->run.for_spares ||
+           (batch->order.spares && !supply->restock_at);
+}
+
+static struct member *ready_spare(const struct farmer_batch *batch)
+{
+    for (size_t i = batch->order.count; i < batch->member_count; i++) {
+        struct member *spare = &batch->members[i];
+        if (spare->inspected && spare->tenancy.epoch == spare->tenancy.site->epoch)
+            return spare;
+    }
+    return NULL;
+}
+
+static void put_back(struct supply *supply)
+{
+    struct list *first_needy = supply->needy.next;
+    for (size_t i = 0; i < supply->run.count && !supply->run.for_spares; i++)
+        list_append(first_needy, &supply->run.members[i]->link);
+    if (supply->run.for_spares)
+        supply->restock_at = 0;
+    end_run(&supply->run);
+}
+
+static void use_spares(struct farmer_batch *batch, mono_ms now)
+{
+    struct supply *supply = batch->supply;
+
+    if (supply->run.acquisition && !supply->run.for_spares && ready_spare(batch))
+        put_back(supply);
+    for (struct member *spare; !list_is_empty(&supply->needy) && (spare = ready_spare(batch));) {
+        struct member *member = list_item(list_shift(&supply->needy), struct member, link);
+        courier_move(&spare->tenancy, &member->tenancy);
+        spare->inspected = false;
+        supply->restock_at = 0;
+        member_proceed(batch, member, now);
+    }
+}
+
+static void fail_run(struct farmer_batch *batch, struct farm_error *err, mono_ms now)
+{
+    struct supply *supply = batch->supply;
+    struct span details = {NULL, 0};
+
+    if (supply->run.for_spares) {
+        farmer_log(batch->farmer, batch->open ? FARMER_LOG_DEBUG : FARMER_LOG_WARNING,
+                   "no spares for now: %s", err->message);
+        supply->restock_at = now + RESTOCK_PAUSE_MS;
+        return;
+    }
+    if (batch->open) {
+        error_prefix(err, "it was lost, and has no replacement");
+    } else if (supply->shunned) {
+        *err = supply->shunned->why;
+        error_prefix(err, "%s", supply->shunned->site->name);
+        details = buffer_span(&supply->first_details);
+    }
+    for (size_t i = 0; i < supply->run.count; i++)
+        member_fail(batch, supply->run.members[i], err, details);
+}
+
+static void deal_grants(struct farmer_batch *batch, mono_ms now)
+{
+    struct supply *supply = batch->supply;
+    struct run *run = &supply->run;
+    struct farm_error err;
+
+    for (size_t i = 0, together = 0; i < run->count; i++) {
+        struct member *member = run->members[i];
+        together = run->grants[i].new_worker ? 1 : together + 1;
+        if (together > supply->largest_worker)
+            supply->largest_worker = together;
+        if (run->for_spares) {
+            member->phase = PHASE_WORKING;
+            member->op = OP_INSPECT;
+            member->status = FARM_OK;
+            supply->spares_building++;
+        }
+        if (courier_adopt(&batch->courier, &member->tenancy, &run->grants[i])) {
+            member_proceed(batch, member, now);
+        } else {
+            error_set(&err, FARM_ENOMEM, "out of memory");
+            member_fail(batch, member, &err, (struct span){NULL, 0});
+        }
+    }
+}
+
+static uint64_t packing_for(const struct farmer_batch *batch)
+{
+    if (batch->supply->run.for_spares)
+        return 1;
+    return batch->order.packing == PACKING_AUTO ? batch->supply->largest_worker
+                                                : batch->order.packing;
+}
+
+/* Spares never wait for room, and so never keep another trainer waiting. Nor does a constructor's
+ * error wait to be shown. */
+static bool start_run(struct farmer_batch *batch)
+{
+    struct supply *supply = batch->supply;
+    struct run *run = &supply->run;
+    const struct order *order = &batch->order;
+    bool waits = !run->for_spares && (batch->open || !supply->shunned);
+
+    run->grants = calloc(run->count, sizeof *run->grants);
+    run->codes = calloc(run->count, sizeof *run->codes);
+    order_pack_options(order, packing_for(batch), &run->options);
+    if (!run->grants || !run->codes || run->options.failed)
+        return false;
+    for (size_t i = 0; order->codes && i < run->count; i++)
+        run->codes[i] = order->codes[run->for_spares ? 0 : member_index(batch, run->members[i])];
+
+    struct demand demand = {.env = order->env,
+                            .count = run->count,
+                            .ticket = run->for_spares ? clock_wall_us() : batch->ticket,
+                            .timeout = waits ? order->acquire_timeout : 0,
+                            .options = buffer_span(&run->options),
+                            .codes = order->codes ? run->codes : NULL,
+                            .shunned = supply->shunned};
+    run->acquisition = acquisition_new(batch->farmer, &demand);
+    return run->acquisition != NULL;
+}
+
+static void choose_spares(struct farmer_batch *batch)
+{
+    struct run *run = &batch->supply->run;
+
+    batch->supply->restock_at = NEVER;
+    for (size_t i = batch->order.count; i < batch->member_count; i++) {
+        if (!batch->members[i].tenancy.route)
+            run->members[run->count++] = &batch->members[i];
+    }
+    run->for_spares = run->count > 0;
+}
+
+static void begin_next_run(struct farmer_batch *batch, mono_ms now)
+{
+    struct supply *supply = batch->supply;
+    struct run *run = &supply->run;
+    struct farm_error err;
+
+    run->members = (struct member **)calloc(batch->member_count, sizeof(struct member *));
+    if (!run->members)
+        return;
+    for (struct list *node; (node = list_shift(&supply->needy));)
+        run->members[run->count++] = list_item(node, struct member, link);
+    if (!run->count)
+        choose_spares(batch);
+    if (run->count && start_run(batch))
+        return;
+    error_set(&err, FARM_ENOMEM, "out of memory");
+    if (run->count)
+        fail_run(batch, &err, now);
+    end_run(run);
+}
+
+static bool wants_run(const struct farmer_batch *batch, mono_ms now)
+{
+    const struct supply *supply = batch->supply;
+    return !list_is_empty(&supply->needy) || (batch->order.spares && now >= supply->restock_at);
+}
+
+void supply_watch(struct farmer_batch *batch, struct watch *watch)
+{
+    struct supply *supply = batch->supply;
+
+    if (supply->run.acquisition)
+        acquisition_watch(supply->run.acquisition, watch);
+    if (!list_is_empty(&supply->needy) && (!supply->run.acquisition || supply->run.for_spares))
+        watch_until(watch, 0);
+    if (batch->order.spares && !supply->run.acquisition)
+        watch_until(watch, supply->restock_at);
+}
+
+void supply_advance(struct farmer_batch *batch, const struct watch *watch, mono_ms now)
+{
+    struct supply *supply = batch->supply;
+    struct run *run = &supply->run;
+    struct farm_error err;
+
+    if (batch->order.spares)
+        use_spares(batch, now);
+    if (run->for_spares && !list_is_empty(&supply->needy))
+        put_back(supply);
+    if (!run->acquisition && wants_run(batch, now))
+        begin_next_run(batch, now);
+    if (!run->acquisition)
+        return;
+
+    enum farm_status status = acquisition_advance(run->acquisition, watch, now, run->grants, &err);
+    if (status == FARM_EBUSY)
+        return;
+    if (status == FARM_OK)
+        deal_grants(batch, now);
+    else
+        fail_run(batch, &err, now);
+    end_run(run);
+}

@@ -1,0 +1,25 @@
+/* Finds leases for a batch's members: at first, after faults, and for its spares. */
+#ifndef FARMER_SUPPLY_H
+#define FARMER_SUPPLY_H
+
+#include "farmer/member.h"
+
+/* NULL when out of memory. */
+struct supply *supply_new(void);
+void supply_free(struct supply *supply);
+
+/* The member gets a lease and proceeds, or fails. */
+void supply_request(struct farmer_batch *batch, struct member *member);
+/* Asks nothing more of this farm for the batch. If no other farm will do while the batch is being
+ * opened, the first such error is the one that is raised. */
+void supply_shun(struct farmer_batch *batch, const struct site *site, const struct farm_error *why,
+                 struct span details);
+/* A spare is ready, or has failed. */
+void supply_spare_done(struct farmer_batch *batch, struct member *spare);
+/* True while spares are being leased or built. */
+bool supply_is_stocking(const struct farmer_batch *batch);
+
+void supply_watch(struct farmer_batch *batch, struct watch *watch);
+void supply_advance(struct farmer_batch *batch, const struct watch *watch, mono_ms now);
+
+#endif

@@ -60,14 +60,11 @@ NATIVE_A := $(BUILD)/obj/native.a
 FARMER_A := $(BUILD)/obj/farmer.a
 CLI_A := $(BUILD)/obj/cli.a
 
-HAVE_FARMER := $(shell grep -ls "^void farmer_close" farmer/*.c)
-PROGRAMS := $(if $(wildcard farm/main.c),$(BUILD)/bin/farm) \
-            $(if $(wildcard worker/main.c),$(BUILD)/bin/farm-worker) \
-            $(if $(HAVE_FARMER),$(if $(wildcard farmer/cli/main.c),$(BUILD)/bin/farmer))
+PROGRAMS := $(addprefix $(BUILD)/bin/,farm farm-worker farmer)
 STATIC_LIBRARY := $(BUILD)/lib/libfarmer.a
 SHARED_LIBRARY := $(BUILD)/lib/libfarmer.so.$(VERSION)
-LIBRARIES := $(if $(HAVE_FARMER),$(STATIC_LIBRARY) $(SHARED_LIBRARY))
-EXAMPLES := $(if $(LIBRARIES),$(patsubst %.c,$(BUILD)/%,$(wildcard examples/*.c))) \
+LIBRARIES := $(STATIC_LIBRARY) $(SHARED_LIBRARY)
+EXAMPLES := $(patsubst %.c,$(BUILD)/%,$(wildcard examples/*.c)) \
             $(patsubst %.c,$(BUILD)/%.so,$(wildcard examples/plugins/*.c))
 
 .PHONY: all programs clean need-build

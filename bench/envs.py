@@ -53,5 +53,6 @@ class Straggler(gym.Env[Array, Any]):
         return np.array([seconds]), 0.0, False, False, {}
 
 
-gym.register("Image-v0", entry_point=f"{__name__}:Image")
+# The checker would object that frames are not copied, which is the point of this env.
+gym.register("Image-v0", entry_point=f"{__name__}:Image", disable_env_checker=True)
 gym.register("Straggler-v0", entry_point=f"{__name__}:Straggler")

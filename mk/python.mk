@@ -10,8 +10,7 @@ PYTHON_ROOT := $(if $(SANITIZE),$(BUILD)/python,python)
 
 PYTHON_HEADERS = $(call once,PYTHON_HEADERS,"$(PYTHON)" scripts/python_headers.py)
 EXTENSION_FLAGS = $(PYTHON_HEADERS) -DPy_LIMITED_API=0x030B0000
-EXTENSIONS := $(foreach name,client host, \
-                $(if $(wildcard python/ext/$(name)/*.c),$(BUILD)/ext/_$(name).abi3.so))
+EXTENSIONS := $(BUILD)/ext/_client.abi3.so $(BUILD)/ext/_host.abi3.so
 
 .PHONY: python extensions need-python
 extensions: $(EXTENSIONS)

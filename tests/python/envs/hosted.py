@@ -68,7 +68,7 @@ class Puppet(gym.Env):
         return self.level
 
     def draws(self):
-        return random.random(), np.random.random()
+        return os.getpid(), random.random(), np.random.random()
 
     def placement(self):
         return envfarm.slot(), list(envfarm.ports()), envfarm.gpu()
@@ -99,6 +99,10 @@ def wrapped(**kwargs):
 def normalised_cheetah():
     env = gym.wrappers.ClipAction(gym.make("HalfCheetah-v5", max_episode_steps=20))
     return gym.wrappers.NormalizeReward(gym.wrappers.NormalizeObservation(env))
+
+
+def breakout():
+    return gym.make("ale_py:ALE/Breakout-v5", max_episode_steps=20)
 
 
 gym.register("Puppet-v0", Puppet, disable_env_checker=True)

@@ -90,7 +90,7 @@ class Pool:
         return self.batch.wait_call(_options.FOREVER)
 
     def close(self, timeout: float | None = None, terminate: bool = False) -> None:
-        """Give a pending call `timeout` seconds, then release. `terminate` closes no env."""
+        """Give a pending call `timeout` seconds, then release. `terminate` waits for no env."""
         try:
             if timeout is not None and not terminate:
                 self.batch.settle(_options.seconds(timeout))

@@ -46,7 +46,12 @@ class RemoteTraceback(Exception):
 def from_status(number: int, name: str, message: bytes, details: Any, env: int) -> BaseException:
     """`details` are what the env's host said of the failure, and `env` is an index or -1."""
     details = details if isinstance(details, dict) else {}
+    traceback = details.get("traceback")
+    traceback = traceback.rstrip() if isinstance(traceback, str) else ""
+    # The library's message quotes the traceback, which the cause is to show.
     text = message.decode(errors="replace")
+    text = text.replace(f"\n{traceback}", "").rstrip() if traceback else text
+
     exception = _failures.rebuild(details) if details and number in _ENV_RAISED else None
     if exception is None:
         exception = _CLASSES.get(number, errors.FarmError)(text)
@@ -55,10 +60,9 @@ def from_status(number: int, name: str, message: bytes, details: Any, env: int) 
     else:
         exception.add_note(f"envfarm: {text}")
 
-    traceback = details.get("traceback")
-    if isinstance(traceback, str) and traceback:
+    if traceback:
         where = f"env {env}" if env >= 0 else "the env"
-        exception.__cause__ = RemoteTraceback(f"in the worker of {where}:\n{traceback.rstrip()}")
+        exception.__cause__ = RemoteTraceback(f"in the worker of {where}:\n{traceback}")
     return exception
 
 

@@ -230,7 +230,7 @@ class FarmVectorEnv(VectorEnv[Any, Any, Any]):
 
         Args:
             timeout: Seconds to wait for a pending call, after which `terminate` applies.
-            terminate: Kill a private farm's workers without closing their envs.
+            terminate: Kill a private farm's workers without waiting for their envs to close.
         """
         self._pool.close(timeout, terminate)
 

@@ -73,7 +73,7 @@ struct wait {
 
 int waiting_init(void);
 void waiting_set_hooks(struct farmer *farmer, enum farmer_log_level least);
-/* Lets go of the GIL. */
+/* Lets go of the GIL. `farmer` is NULL for the wait that closes it. */
 void wait_begin(struct wait *wait, struct farmer_object *farmer, const bool *closing);
 /* Takes it back. Fails if Python raised meanwhile, whatever the library returned. */
 int wait_end(struct wait *wait);

@@ -10,17 +10,24 @@
 static PyTypeObject *farmer_type;
 static struct farmer_object *open_farmers;
 
-static void close_now(struct farmer_object *self)
+/* The library's farmer, for the caller to close. NULL if that has been done. */
+static struct farmer *detach(struct farmer_object *self)
 {
     struct farmer *farmer = self->farmer;
     if (!farmer)
-        return;
+        return NULL;
     self->farmer = NULL;
     struct farmer_object **link = &open_farmers;
     while (*link != self)
         link = &(*link)->next_open;
     *link = self->next_open;
+    return farmer;
+}
 
+/* For where nothing can be raised, so signals wait. */
+static void close_now(struct farmer_object *self)
+{
+    struct farmer *farmer = detach(self);
     PyThreadState *thread = PyEval_SaveThread();
     farmer_close(farmer);
     PyEval_RestoreThread(thread);
@@ -38,8 +45,10 @@ void farmer_object_leave(struct farmer_object *self)
 }
 
 /* The wait is bounded because a user may be below us on this stack, under a signal handler. */
-static void close_when_unused(struct farmer_object *self)
+static int close_when_unused(struct farmer_object *self)
 {
+    if (self->closing && self->users)
+        return 0;
     self->closing = true;
     self->awaited = true;
     for (int ms = 0; self->users && self->process == getpid() && ms < CLOSE_PATIENCE_MS; ms++) {
@@ -48,8 +57,14 @@ static void close_when_unused(struct farmer_object *self)
         PyEval_RestoreThread(thread);
     }
     self->awaited = false;
-    if (!self->users)
-        close_now(self);
+    if (self->users)
+        return 0;
+
+    struct farmer *farmer = detach(self);
+    struct wait wait;
+    wait_begin(&wait, NULL, NULL);
+    farmer_close(farmer);
+    return wait_end(&wait);
 }
 
 static PyObject *method_close(struct farmer_object *self, PyObject *arguments)
@@ -59,8 +74,7 @@ static PyObject *method_close(struct farmer_object *self, PyObject *arguments)
         return NULL;
     if (abort_private && self->farmer && self->process == getpid())
         farmer_abort_private(self->farmer);
-    close_when_unused(self);
-    return log_flush() < 0 ? NULL : Py_NewRef(Py_None);
+    return close_when_unused(self) < 0 ? NULL : Py_NewRef(Py_None);
 }
 
 static PyObject *method_reload(struct farmer_object *self, PyObject *unused)
@@ -243,11 +257,13 @@ static PyObject *close_all(PyObject *module, PyObject *unused)
             continue;
         }
         Py_INCREF((PyObject *)farmer);
-        close_when_unused(farmer);
+        int result = close_when_unused(farmer);
         Py_DECREF((PyObject *)farmer);
+        if (result < 0)
+            return NULL;
         farmer = open_farmers; /* Other threads have run, and may have changed the list. */
     }
-    return log_flush() < 0 ? NULL : Py_NewRef(Py_None);
+    return Py_NewRef(Py_None);
 }
 
 static PyMethodDef functions[] = {

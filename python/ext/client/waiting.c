@@ -95,7 +95,7 @@ static int check_still_wanted(const struct wait *wait)
         return -1;
     if (wait->closing && *wait->closing)
         raise_made_by("closed", "()");
-    else if (wait->farmer->closing)
+    else if (wait->farmer && wait->farmer->closing)
         raise_made_by("farmer_closed", "()");
     else
         return 0;
@@ -119,7 +119,8 @@ static bool should_give_up(void *context)
 
 void wait_begin(struct wait *wait, struct farmer_object *farmer, const bool *closing)
 {
-    farmer_object_enter(farmer);
+    if (farmer)
+        farmer_object_enter(farmer);
     *wait = (struct wait){.farmer = farmer, .closing = closing};
     current_wait = wait;
     wait->thread = PyEval_SaveThread();
@@ -129,7 +130,8 @@ int wait_end(struct wait *wait)
 {
     current_wait = NULL;
     PyEval_RestoreThread(wait->thread);
-    farmer_object_leave(wait->farmer);
+    if (wait->farmer)
+        farmer_object_leave(wait->farmer);
     return wait->abandoned ? -1 : log_flush();
 }
 

@@ -1,7 +1,7 @@
 #!/bin/sh
 # system-packages.sh check|install GROUP...
 #
-# Looks for what the groups (make, build, test, lint) need from the system. `check` names what is
+# Looks for what the groups (make, build, test, chaos, lint) need from the system. `check` names what is
 # missing and fails. `install` installs it where there is apt-get, and is `check` elsewhere.
 set -eu
 
@@ -54,6 +54,11 @@ survey_test() {
     need "Python's headers" python3-dev has_python_headers
     need "a C++ compiler" g++ command -v c++
     need ip iproute2 env PATH="$PATH:/usr/sbin:/sbin" ip -V
+}
+
+survey_chaos() {
+    need nft nftables env PATH="$PATH:/usr/sbin:/sbin" nft --version
+    need "unshare, nsenter and setpriv" util-linux command -v setpriv
 }
 
 survey_lint() {

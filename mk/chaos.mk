@@ -1,0 +1,16 @@
+# make chaos [FAULTS=50] [SEED=N]: train on three farms in network namespaces, and do them harm.
+
+FAULTS ?= 50
+CHAOS_TRAINER := $(BUILD)/tests/chaos/trainer
+
+$(BUILD)/obj/tests/chaos/%.o: INCLUDES += $(CHECK_CFLAGS)
+$(CHAOS_TRAINER): $(call objects,tests/chaos/*.c) $(STATIC_LIBRARY)
+	$(call announce,LD)
+	$(Q)$(LINK) $^ $(LIBS) -o $@
+
+.PHONY: chaos
+chaos:
+	@$(SYSTEM_PACKAGES) install build test chaos
+	@$(MAKE) $(PARALLEL) programs test-plugins $(CHAOS_TRAINER)
+	$(Q)$(RUN_C) "$(SYSTEM_PYTHON)" -B tests/chaos/run.py $(BUILD) --faults $(FAULTS) \
+	    $(if $(SEED),--seed $(SEED))

@@ -1,0 +1,160 @@
+"""Farms on hosts of their own. Use it only inside the namespaces that run.py makes."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+LEASE_TTL = 1.5
+STEP_TIMEOUT = 1.0
+CAPACITY = 16
+PORT = 20099
+PATIENCE = 60
+
+
+class Failure(Exception):
+    """A promise was broken."""
+
+
+def run(*command, text=None):
+    subprocess.run([str(word) for word in command], input=text, text=True, check=True)
+
+
+def wait_until(condition, complaint):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        if time.monotonic() > deadline:
+            raise Failure(complaint())
+        time.sleep(0.02)
+
+
+def processes():
+    """{pid: (name, parent)} for all in this PID namespace that have not ended."""
+    found = {}
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError):
+            name, _, rest = Path(f"/proc/{pid}/stat").read_text().partition("(")[2].rpartition(")")
+            state, parent = rest.split()[:2]
+            if state not in "ZX":
+                found[int(pid)] = name, int(parent)
+    return found
+
+
+def network_of(pid):
+    with contextlib.suppress(OSError):
+        return os.readlink(f"/proc/{pid}/ns/net")
+
+
+def send(pid, number):
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(pid, number)
+
+
+class Host:
+    """A network namespace with one link, to the trainer's, and a farm in it."""
+
+    def __init__(self, number, build, folder, keyed):
+        self.name = f"farm{number}"
+        self.address = f"192.0.2.{4 * number + 2}"
+        self.log = folder / f"{self.name}.log"
+        self.key_file = folder / f"{self.name}.key" if keyed else None
+        self.build = build
+        self.farm = None
+        if keyed:
+            subprocess.run(
+                [build / "bin/farm", "keygen", self.key_file], check=True, capture_output=True
+            )
+
+        self.anchor = subprocess.Popen(["unshare", "--net", "sleep", "infinity"])
+        wait_until(
+            lambda: network_of(self.anchor.pid) not in (None, network_of("self")),
+            lambda: "cannot make a network namespace",
+        )
+        self.enter = ["nsenter", f"--net=/proc/{self.anchor.pid}/ns/net"]
+        far_end = f"peer name eth0 netns {self.anchor.pid}"
+        run("ip", *f"link add name {self.name} type veth {far_end}".split())
+        run("ip", "address", "add", f"192.0.2.{4 * number + 1}/30", "dev", self.name)
+        self.run("ip", "address", "add", f"{self.address}/30", "dev", "eth0")
+        # One packet at a time, so that a loss can fall in the middle of a message.
+        run("ip", "link", "set", self.name, "gso_max_segs", 1, "up")
+        self.run("ip", "link", "set", "eth0", "gso_max_segs", 1, "up")
+
+    def run(self, *command, text=None):
+        run(*self.enter, *command, text=text)
+
+    def entry(self):
+        """For a farm list."""
+        key_file = self.key_file and str(self.key_file)
+        return {"host": self.address, "port": PORT, "key_file": key_file}
+
+    def start_farm(self):
+        with self.log.open("a") as log:
+            self.farm = subprocess.Popen(
+                [
+                    *self.enter,
+                    self.build / "bin/farm",
+                    "serve",
+                    f"--env=probe={self.build}/tests/plugins/probe.so",
+                    f"--listen={self.address}:{PORT}",
+                    f"--capacity={CAPACITY}",
+                    f"--lease-ttl={LEASE_TTL}",
+                    f"--step-timeout={STEP_TIMEOUT}",
+                    f"--reset-timeout={STEP_TIMEOUT}",
+                    f"--close-timeout={STEP_TIMEOUT}",
+                    f"--construct-timeout={5 * STEP_TIMEOUT}",
+                    f"--key-file={self.key_file}" if self.key_file else "--insecure",
+                ],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=log,
+            )
+        with self.farm.stdout as output:
+            if not output.readline().startswith(b"listening on "):
+                raise Failure(f"{self.name} did not start")
+
+    def end_farm(self, number):
+        self.check_farm()
+        farm, self.farm = self.farm, None
+        farm.send_signal(number)
+        status = farm.wait(PATIENCE)
+        if number != signal.SIGKILL and status != 0:
+            raise Failure(f"{self.name} stopped with status {status}")
+
+    def check_farm(self):
+        if self.farm and self.farm.poll() is not None:
+            raise Failure(f"{self.name} ended by itself, with status {self.farm.returncode}")
+
+    def residents(self):
+        """As processes(), for those on this host, orphans included."""
+        network = network_of(self.anchor.pid)
+        return {
+            pid: facts
+            for pid, facts in processes().items()
+            if pid != self.anchor.pid and network_of(pid) == network
+        }
+
+    def workers(self):
+        residents = self.residents()
+        guardians = {pid for pid, (name, _) in residents.items() if name == "farm-guardian"}
+        return [pid for pid, (_, parent) in residents.items() if parent in guardians]
+
+    def templates(self):
+        return [
+            pid
+            for pid, (name, parent) in self.residents().items()
+            if self.farm and parent == self.farm.pid and name != "farm-guardian"
+        ]
+
+    def footprint(self):
+        """The name of each process, with the number of descriptors that it has open."""
+        found = []
+        for pid, (name, _) in self.residents().items():
+            with contextlib.suppress(OSError):
+                found.append((name, len(os.listdir(f"/proc/{pid}/fd"))))
+        return sorted(found)
+
+    def close(self):
+        self.anchor.kill()
+        self.anchor.wait()

@@ -1,6 +1,7 @@
 """Starts the farm of a vector env that was given none."""
 
 import json
+import numbers
 import os
 import sys
 from collections.abc import Iterable, Mapping
@@ -17,11 +18,18 @@ def is_native(env: str) -> bool:
     return env in ("cartpole", "pendulum") or env.endswith(".so")
 
 
+def _number(options: Mapping[str, Any], name: str) -> float:
+    value = options.get(name) or 0
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    return float(value)
+
+
 def open_farm(
     env: str, modules: Iterable[str], count: int, options: Mapping[str, Any], spawn: bool
 ) -> _client.Farmer:
     """A farm with room for `count` envs and their spares. Its templates import `modules`."""
-    capacity = count + (options.get("spares") or 0)
+    capacity = count + int(max(_number(options, "spares"), 0))
     words = ["--capacity", str(capacity), "--python", sys.executable, "--log-level", "warning"]
     words += ["--allow-code"] if env == _client.CODE_ENV_NAME else ["--env", env]
     if spawn:
@@ -29,8 +37,8 @@ def open_farm(
     for module in modules:
         words += ["--preload", module]
     for stage in "construct", "reset", "step":
-        deadline = options.get(f"{stage}_timeout")
-        if deadline is not None and deadline > _FARM_DEADLINE:
+        deadline = _number(options, f"{stage}_timeout")
+        if deadline > _FARM_DEADLINE:
             words += [f"--{stage}-timeout", str(deadline)]
 
     search_path = json.dumps([entry for entry in sys.path if isinstance(entry, str)])

@@ -108,6 +108,8 @@ def test_wrong_options_are_named(farmer):
         envfarm.make_vec("puppet", 1, farms=farmer, on_fault="shrug")
     with pytest.raises(TypeError, match="fault_on"):
         envfarm.make_vec("puppet", 1, farms=farmer, fault_on=[3])
+    with pytest.raises(TypeError, match="step_timeout must be a number"):
+        envfarm.make_vec("cartpole", 1, step_timeout="5m")
     with pytest.raises(ValueError, match="num_envs"):
         envfarm.make_vec("puppet", 0, farms=farmer)
     with pytest.raises(ValueError, match="at least one env"):

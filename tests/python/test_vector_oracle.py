@@ -133,7 +133,8 @@ def test_vector_wrappers_and_env_wrappers_work_as_on_sync():
     oracle = gymnasium.make_vec("Pendulum-v1", 3, "sync", wrappers=inner, **kwargs)
     with envfarm.make_vec("Pendulum-v1", 3, wrappers=inner, env_kwargs=kwargs) as envs:
         assert (envs.spec.id, envs.spec.max_episode_steps) == ("Pendulum-v1", 20)
-        assert assert_same_run(wrap(envs), wrap(oracle), 50) == 6
+        wrapped = wrap(envs), wrap(oracle)  # Kept: old Gymnasiums close an env with its wrapper.
+        assert assert_same_run(*wrapped, 50) == 6
         assert_same(envs.np_random_seed, oracle.np_random_seed)
         states = [[rng.bit_generator.state for rng in each.np_random] for each in (envs, oracle)]
         assert_same(*states)

@@ -12,57 +12,61 @@ static enum farm_status refuse_opening(uint8_t first, struct farm_error *err)
     return farm_fail(err, FARM_EPROTOCOL, "a message must be a MessagePack array");
 }
 
-/* `end` is the least length that the message can have with this token in it. */
-static enum farm_status check_limits(const struct scanner *scanner, size_t end, size_t children,
-                                     size_t max_size, struct farm_error *err)
+static bool opens_array(uint8_t first)
 {
-    if (end > max_size)
+    return (first & 0xf0) == 0x90 || first == 0xdc || first == 0xdd;
+}
+
+static enum farm_status refuse_excess(size_t least_size, size_t max_size, size_t elements,
+                                      struct farm_error *err)
+{
+    if (least_size > max_size)
         return farm_fail(err, FARM_ELIMIT, "a message of %zu bytes or more passes the limit of %zu",
-                         end, max_size);
-    if (scanner->elements + children > MAX_ELEMENTS)
+                         least_size, max_size);
+    if (elements > MAX_ELEMENTS)
         return farm_fail(err, FARM_ELIMIT, "a message has more than %zu elements", MAX_ELEMENTS);
-    if (children && scanner->depth == MAX_DEPTH)
-        return farm_fail(err, FARM_ELIMIT, "a message is nested more than %d deep", MAX_DEPTH);
-    return FARM_OK;
+    return farm_fail(err, FARM_ELIMIT, "a message is nested more than %d deep", MAX_DEPTH);
 }
 
 enum farm_status scanner_scan(struct scanner *scanner, struct span input, size_t max_size,
                               size_t *size, struct farm_error *err)
 {
+    /* Copies, since the compiler must assume that each byte read is part of the scanner. */
+    size_t offset = scanner->offset;
+    size_t elements = scanner->elements;
+    size_t depth = scanner->depth;
+    size_t children;
+
     *size = 0;
-    while (scanner->offset < input.size) {
-        struct wire_token token;
-        struct span rest = {input.data + scanner->offset, input.size - scanner->offset};
-        size_t length = wire_header(rest, &token);
-        if (!length)
-            break;
-        if (!scanner->offset && token.type != WIRE_ARRAY)
-            return refuse_opening(input.data[0], err);
-        if (token.type == WIRE_BAD)
+    if (!offset && input.size && !opens_array(input.data[0]))
+        return refuse_opening(input.data[0], err);
+    while (offset < input.size) {
+        size_t length = wire_measure(input.data + offset, input.size - offset, &children);
+        if (!length && input.data[offset] == 0xc1)
             return farm_fail(err, FARM_EPROTOCOL, "byte 0xc1 is not MessagePack");
-
-        length += wire_content_size(&token);
-        size_t children = wire_children(&token);
-        enum farm_status status =
-            check_limits(scanner, scanner->offset + length + children, children, max_size, err);
-        if (status != FARM_OK)
-            return status;
-        if (length > rest.size)
+        size_t least_end = offset + length + children;
+        if (least_end > max_size || elements + children > MAX_ELEMENTS ||
+            (children && depth == MAX_DEPTH))
+            return refuse_excess(least_end, max_size, elements + children, err);
+        if (!length || length > input.size - offset)
             break;
 
-        scanner->offset += length;
+        offset += length;
         if (children) {
-            scanner->elements += children;
-            scanner->left[scanner->depth++] = (uint32_t)children;
+            elements += children;
+            scanner->left[depth++] = (uint32_t)children;
             continue;
         }
-        while (scanner->depth && --scanner->left[scanner->depth - 1] == 0)
-            scanner->depth--;
-        if (!scanner->depth) {
-            *size = scanner->offset;
-            scanner->offset = scanner->elements = 0;
+        while (depth && --scanner->left[depth - 1] == 0)
+            depth--;
+        if (!depth) {
+            *size = offset;
+            offset = elements = 0;
             break;
         }
     }
+    scanner->offset = offset;
+    scanner->elements = elements;
+    scanner->depth = depth;
     return FARM_OK;
 }

@@ -2,6 +2,9 @@
 
 #include <endian.h>
 
+/* Out of line, a token would pass through memory at each of several levels. */
+#define IN_LINE __attribute__((always_inline)) static inline
+
 /* What follows a first byte from 0xc0 to 0xdf. */
 static const struct form {
     uint8_t type;
@@ -17,6 +20,19 @@ static const struct form {
     {WIRE_EXT, 0, 16},     {WIRE_STR, 1, 0},      {WIRE_STR, 2, 0},      {WIRE_STR, 4, 0},
     {WIRE_ARRAY, 2, 0},    {WIRE_ARRAY, 4, 0},    {WIRE_MAP, 2, 0},      {WIRE_MAP, 4, 0},
 };
+
+// clang-format off
+const uint8_t wire_short_lengths[256] = {
+    [0x00 ... 0x7f] = 1,
+    [0xa0] = 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16,
+    17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31, 32,
+    [0xc0] = 1, [0xc2] = 1, 1,
+    [0xca] = 5, 9, /* float */
+    2, 3, 5, 9, 2, 3, 5, 9, /* uint, int */
+    3, 4, 6, 10, 18, /* fixext */
+    [0xe0 ... 0xff] = 1,
+};
+// clang-format on
 
 static inline uint64_t load_big_endian(const uint8_t *data, size_t width)
 {
@@ -43,7 +59,7 @@ static inline double real_from_bits(uint64_t bits, size_t width)
     return width == sizeof narrow ? narrow.real : wide.real;
 }
 
-static inline size_t long_header(struct span input, struct wire_token *token)
+IN_LINE size_t long_header(struct span input, struct wire_token *token)
 {
     struct form form = forms[input.data[0] - 0xc0];
     size_t length = 1 + (size_t)form.width + (form.type == WIRE_EXT);
@@ -87,7 +103,7 @@ static inline size_t long_header(struct span input, struct wire_token *token)
     return length;
 }
 
-static inline size_t header(struct span input, struct wire_token *token)
+IN_LINE size_t header(struct span input, struct wire_token *token)
 {
     *token = (struct wire_token){.type = WIRE_BAD, .bytes = {NULL, 0}};
     if (!input.size)
@@ -123,10 +139,10 @@ static inline void reader_fail(struct reader *reader)
     reader->at = reader->end;
 }
 
-static inline struct wire_token next_token(struct reader *reader)
+IN_LINE struct wire_token next_token(struct reader *reader)
 {
     struct wire_token token;
-    size_t left = reader->failed ? 0 : (size_t)(reader->end - reader->at);
+    size_t left = reader_left(reader);
     size_t length = header((struct span){reader->at, left}, &token) + wire_content_size(&token);
 
     if (token.type == WIRE_BAD || length + wire_children(&token) > left) {
@@ -145,16 +161,22 @@ struct wire_token read_token(struct reader *reader)
 struct span read_value(struct reader *reader)
 {
     const uint8_t *start = reader->at;
-    for (size_t left = 1; left; left--) {
-        struct wire_token token = next_token(reader);
-        if (token.type == WIRE_BAD)
+    size_t size = reader_left(reader);
+    size_t used = 0;
+
+    for (size_t values = 1, children; values; values += children - 1) {
+        size_t length = used < size ? wire_measure(start + used, size - used, &children) : 0;
+        if (!length || length + children > size - used) {
+            reader_fail(reader);
             return (struct span){NULL, 0};
-        left += wire_children(&token);
+        }
+        used += length;
     }
-    return (struct span){start, (size_t)(reader->at - start)};
+    reader->at += used;
+    return (struct span){start, used};
 }
 
-static inline struct wire_token expect(struct reader *reader, enum wire_type type)
+struct wire_token read_expected(struct reader *reader, enum wire_type type)
 {
     struct wire_token token = next_token(reader);
     if (token.type == type)
@@ -163,24 +185,9 @@ static inline struct wire_token expect(struct reader *reader, enum wire_type typ
     return (struct wire_token){.type = WIRE_BAD, .bytes = {NULL, 0}};
 }
 
-size_t read_array(struct reader *reader)
-{
-    return expect(reader, WIRE_ARRAY).count;
-}
-
 size_t read_map(struct reader *reader)
 {
-    return expect(reader, WIRE_MAP).count;
-}
-
-uint64_t read_uint(struct reader *reader)
-{
-    return expect(reader, WIRE_UINT).natural;
-}
-
-bool read_bool(struct reader *reader)
-{
-    return expect(reader, WIRE_BOOL).truth;
+    return read_expected(reader, WIRE_MAP).count;
 }
 
 double read_real(struct reader *reader)
@@ -196,7 +203,7 @@ double read_real(struct reader *reader)
     return 0;
 }
 
-struct span read_text(struct reader *reader)
+struct span read_long_text(struct reader *reader)
 {
     struct wire_token token = next_token(reader);
     if (token.type == WIRE_STR || token.type == WIRE_BIN)

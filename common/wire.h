@@ -50,6 +50,33 @@ static inline size_t wire_children(const struct wire_token *token)
     return token->type == WIRE_ARRAY ? token->count : 0;
 }
 
+/* The length of the token that each first byte begins, or 0 where that byte does not settle it. */
+extern const uint8_t wire_short_lengths[256];
+
+/* As wire_header(), for a caller that only skips: the token's whole length, which may reach past
+ * the input, and how many values belong to it. 0 if more bytes are needed, or for WIRE_BAD. */
+static inline size_t wire_measure(const uint8_t *at, size_t left, size_t *children)
+{
+    struct wire_token token;
+
+    *children = 0;
+    if (!left)
+        return 0;
+    uint8_t first = at[0];
+    if ((first & 0xe0) == 0x80) {
+        *children = (size_t)(first & 0xf) << (first < 0x90);
+        return 1;
+    }
+    if (wire_short_lengths[first])
+        return wire_short_lengths[first];
+    if ((first == 0xc4 || first == 0xd9) && left > 1)
+        return 2 + (size_t)at[1];
+
+    size_t length = wire_header((struct span){at, left}, &token);
+    *children = wire_children(&token);
+    return token.type == WIRE_BAD ? 0 : length + wire_content_size(&token);
+}
+
 /* A cursor. Anything unexpected sets `failed`, after which every read gives zero, so a caller can
  * read a whole structure and check once. No count exceeds the bytes that remain. */
 struct reader {
@@ -67,14 +94,57 @@ static inline struct reader reader_of(struct span span)
 struct wire_token read_token(struct reader *reader);
 /* The bytes of one whole value, however deep. */
 struct span read_value(struct reader *reader);
-size_t read_array(struct reader *reader);
+/* A token that must be of this type. */
+struct wire_token read_expected(struct reader *reader, enum wire_type type);
 size_t read_map(struct reader *reader);
-uint64_t read_uint(struct reader *reader);
 /* Takes integers too. */
 double read_real(struct reader *reader);
-bool read_bool(struct reader *reader);
+struct span read_long_text(struct reader *reader);
+
+/* Every item of every step passes through the next few, so their usual forms are read in line. */
+
+static inline size_t reader_left(const struct reader *reader)
+{
+    return reader->failed ? 0 : (size_t)(reader->end - reader->at);
+}
+
+/* 0xc1, which begins nothing, at the end. */
+static inline uint8_t reader_peek(const struct reader *reader)
+{
+    return reader_left(reader) ? *reader->at : 0xc1;
+}
+
+static inline size_t read_array(struct reader *reader)
+{
+    uint8_t first = reader_peek(reader);
+    if ((first & 0xf0) != 0x90 || (first & 0xfU) >= reader_left(reader))
+        return read_expected(reader, WIRE_ARRAY).count;
+    reader->at++;
+    return first & 0xf;
+}
+
+static inline uint64_t read_uint(struct reader *reader)
+{
+    return reader_peek(reader) < 0x80 ? *reader->at++ : read_expected(reader, WIRE_UINT).natural;
+}
+
+static inline bool read_bool(struct reader *reader)
+{
+    if ((reader_peek(reader) | 1) != 0xc3)
+        return read_expected(reader, WIRE_BOOL).truth;
+    return *reader->at++ & 1;
+}
+
 /* Takes str or bin. */
-struct span read_text(struct reader *reader);
+static inline struct span read_text(struct reader *reader)
+{
+    uint8_t first = reader_peek(reader);
+    size_t size = first & 0x1f;
+    if ((first & 0xe0) != 0xa0 || size >= reader_left(reader))
+        return read_long_text(reader);
+    reader->at += 1 + size;
+    return (struct span){reader->at - size, size};
+}
 
 /* The rest look at one value. An empty span stands for a value that is absent. */
 

@@ -32,11 +32,14 @@ bool buffer_grow(struct buffer *buffer, size_t extra)
     if (capacity < buffer->size + extra)
         capacity = buffer->size + extra + SMALLEST_CAPACITY;
 
-    uint8_t *data = realloc(buffer->data, capacity);
+    uint8_t *data = realloc(buffer->lent ? NULL : buffer->data, capacity);
     if (!data) {
         buffer->failed = true;
         return false;
     }
+    if (buffer->lent)
+        memcpy(data, buffer->data, buffer->size);
+    buffer->lent = false;
     buffer->data = data;
     buffer->capacity = capacity;
     return true;
@@ -82,6 +85,7 @@ void buffer_swap(struct buffer *a, struct buffer *b)
 
 void buffer_free(struct buffer *buffer)
 {
-    free(buffer->data);
+    if (!buffer->lent)
+        free(buffer->data);
     *buffer = (struct buffer){0};
 }

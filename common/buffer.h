@@ -19,6 +19,7 @@ struct buffer {
     size_t size;
     size_t capacity;
     bool failed;
+    bool lent; /* `data` is someone else's. A buffer that outgrows it moves to the heap. */
 };
 
 static inline size_t size_min(size_t a, size_t b)

@@ -29,6 +29,7 @@
 #define CHANNEL_FD 3
 #define LIFELINE_FD 4 /* Of a template. */
 #define PROGRESS_FD 4 /* Of a worker. */
+#define ARENA_FD 5    /* Of both: see common/placed.h. /dev/null unless the farm is private. */
 
 /* "template" or "worker". */
 #define ROLE_VARIABLE "ENVFARM_ROLE"

@@ -15,6 +15,11 @@ mono_ms clock_now(void)
     return (mono_ms)(read_us(CLOCK_MONOTONIC) / 1000);
 }
 
+uint64_t clock_us(void)
+{
+    return read_us(CLOCK_MONOTONIC);
+}
+
 mono_ms clock_coarse(void)
 {
     return (mono_ms)(read_us(CLOCK_MONOTONIC_COARSE) / 1000);

@@ -11,6 +11,8 @@ typedef int64_t mono_ms;
 #define NEVER (INT64_MAX / 8)
 
 mono_ms clock_now(void);
+/* The same clock in microseconds, for measuring. */
+uint64_t clock_us(void);
 /* Cheaper, and at most CLOCK_COARSE_LAG behind. */
 mono_ms clock_coarse(void);
 #define CLOCK_COARSE_LAG 20

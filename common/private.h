@@ -1,8 +1,8 @@
 /* What libfarmer and the private farm that it starts agree on.
  *
- * The trainer runs `farm serve --private` in a session of its own, with two descriptors. That farm
- * accepts only its parent process, expires no lease, runs shipped code without a key, and copies
- * its workers' output to standard error. */
+ * The trainer runs `farm serve --private` in a session of its own, with three descriptors. That
+ * farm accepts only its parent process, expires no lease, runs shipped code without a key, and
+ * copies its workers' output to standard error. */
 #ifndef COMMON_PRIVATE_H
 #define COMMON_PRIVATE_H
 
@@ -11,5 +11,7 @@
 /* A socket. A byte from the trainer stops the farm in good order, and end of file stops it in
  * haste. A farm that cannot start writes why. */
 #define PRIVATE_LIFELINE_FD 4
+/* The arena: see common/placed.h. */
+#define PRIVATE_ARENA_FD 5
 
 #endif

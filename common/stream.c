@@ -120,6 +120,38 @@ enum farm_status stream_flush(struct stream *stream, struct farm_error *err)
     return FARM_OK;
 }
 
+void stream_send_loans(struct stream *stream, const struct stream_loan *loans, size_t count)
+{
+    struct iovec pieces[2 * STREAM_MOST_LOANS + 1];
+    struct buffer *out = &stream->out;
+    struct buffer rest = {0};
+    size_t used = 0;
+
+    INVARIANT(count <= STREAM_MOST_LOANS);
+    for (size_t i = 0, at = stream->sent; i <= count; i++) {
+        size_t end = i < count ? loans[i].at : out->size;
+        pieces[used++] = (struct iovec){out->data + at, end - at};
+        if (i < count)
+            pieces[used++] = (struct iovec){(void *)loans[i].bytes.data, loans[i].bytes.size};
+        at = end;
+    }
+    struct msghdr message = {.msg_iov = pieces, .msg_iovlen = used};
+    ssize_t sent = out->failed ? 0 : sendmsg(stream->fd, &message, MSG_NOSIGNAL);
+    size_t skip = sent > 0 ? (size_t)sent : 0;
+
+    stream->moved += skip;
+    for (size_t i = 0; i < used; i++) {
+        size_t gone = size_min(skip, pieces[i].iov_len);
+        buffer_append(&rest, (char *)pieces[i].iov_base + gone, pieces[i].iov_len - gone);
+        skip -= gone;
+    }
+    rest.failed |= out->failed;
+    out->size = stream->sent = 0;
+    if (rest.size || rest.failed)
+        buffer_swap(out, &rest);
+    buffer_free(&rest);
+}
+
 bool stream_wants_write(const struct stream *stream)
 {
     if (stream->tls && !tls_proven_key(stream->tls))

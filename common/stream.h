@@ -34,6 +34,15 @@ FARM_MUST_CHECK enum farm_status stream_next(struct stream *stream, struct span 
                                              struct farm_error *err);
 /* Writes as much as the socket takes. */
 FARM_MUST_CHECK enum farm_status stream_flush(struct stream *stream, struct farm_error *err);
+/* Bytes that belong in `out` before offset `at`, but lie elsewhere. */
+struct stream_loan {
+    size_t at;
+    struct span bytes;
+};
+#define STREAM_MOST_LOANS 64
+/* Writes `out` with the loans in their places, as far as the socket takes it now, and keeps a copy
+ * of the rest. The loans are in order. Not for TLS. A failure shows at the next flush. */
+void stream_send_loans(struct stream *stream, const struct stream_loan *loans, size_t count);
 /* Flush again when the socket is writable. */
 bool stream_wants_write(const struct stream *stream);
 /* Call it now and then. Gives back large buffers that have lain idle since the last call. */

@@ -11,7 +11,10 @@ enum value_ext {
     EXT_SCALAR = 3, /* dtype (1 byte), one element. */
     EXT_BIGINT = 4, /* Two's complement, low byte first. */
     EXT_OBJECT = 5, /* A packed array: the name of a kind, then plain data. */
-    EXT_PICKLE = 6  /* Only between a trainer and the workers that run its own code. */
+    EXT_PICKLE = 6, /* Only between a trainer and the workers that run its own code. */
+    /* These two stand only for a whole argument or payload, and always have a 32-bit length. */
+    EXT_LZ4 = 7,   /* See common/squeeze.h. */
+    EXT_PLACED = 8 /* See common/placed.h. */
 };
 
 #define DTYPE_COUNT (FARMER_FLOAT64 + 1)
@@ -42,6 +45,16 @@ struct typed_array {
 
 /* False unless the token is one of the two, and well formed. */
 bool value_as_array(const struct wire_token *token, struct typed_array *array);
+/* The content of an ext of this type that pack_ext_open() began. Quick to say no. */
+static inline bool value_as_long_ext(struct span value, enum value_ext type, struct span *content)
+{
+    const size_t header = 6;
+    if (value.size < header || value.data[0] != 0xc9 || value.data[header - 1] != type)
+        return false;
+    *content = (struct span){value.data + header, value.size - header};
+    return true;
+}
+
 /* A plain number or bool, or a typed one. */
 bool value_as_number(struct span value, double *number);
 void value_pack_array(struct buffer *out, enum farmer_dtype dtype, size_t rank, const size_t *dims,

@@ -1,6 +1,7 @@
 #include "farm/call.h"
 
 #include "common/pack.h"
+#include "farm/reply.h"
 #include "farm/source.h"
 
 /* Room in a message for all that is not payload. */
@@ -211,7 +212,8 @@ enum farm_status call_probe(const struct request *request, struct lease *lease,
     return FARM_OK;
 }
 
-static void pack_outcomes(struct buffer *out, const struct call *call, size_t room)
+static void pack_outcomes(struct reply *reply, struct buffer *out, const struct call *call,
+                          size_t room)
 {
     pack_array(out, call->count);
     for (size_t i = 0; i < call->count; i++) {
@@ -223,7 +225,7 @@ static void pack_outcomes(struct buffer *out, const struct call *call, size_t ro
         pack_uint(out, fits ? outcome->status : FARM_EAGAIN);
         pack_bool(out, fits && outcome->ended);
         if (fits) {
-            pack_raw(out, payload);
+            reply_add(reply, payload);
             room -= size_min(room, payload.size + ENVELOPE_SIZE);
         } else {
             rpc_pack_error(out, FARM_EAGAIN, "the reply is full", (struct span){NULL, 0});
@@ -233,17 +235,19 @@ static void pack_outcomes(struct buffer *out, const struct call *call, size_t ro
 
 static void pack_reply(struct connection *connection, const struct call *call)
 {
-    struct buffer *out = &connection->stream.out;
+    struct reply reply;
 
     if (call->single && call->items[0].outcome.status != FARM_OK) {
-        rpc_pack_failure(out, call->id, blob_span(call->items[0].outcome.payload));
+        rpc_pack_failure(&connection->stream.out, call->id,
+                         blob_span(call->items[0].outcome.payload));
         return;
     }
-    rpc_pack_success(out, call->id);
+    struct buffer *out = reply_begin(&reply, connection, call->id);
     if (call->single)
-        pack_raw(out, blob_span(call->items[0].outcome.payload));
+        reply_add(&reply, blob_span(call->items[0].outcome.payload));
     else
-        pack_outcomes(out, call, connection->server->config->max_message);
+        pack_outcomes(&reply, out, call, connection->server->config->max_message);
+    reply_end(&reply);
 }
 
 void calls_reply(struct connection *connection)

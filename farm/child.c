@@ -15,6 +15,8 @@ static int open_pair(struct child *child, struct event **readable, event_callbac
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
         return -1;
     fcntl(ends[0], F_SETFL, O_NONBLOCK);
+    /* Room for a batch of images, as far as the system allows, so that one write is enough. */
+    setsockopt(ends[1], SOL_SOCKET, SO_SNDBUF, &(int){CHANNEL_SPLIT_SIZE}, sizeof(int));
     *readable = server_event(child->server, ends[0], EV_READ, callback, child);
     server_watch(*readable, true);
     return ends[1];

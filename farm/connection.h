@@ -4,6 +4,7 @@
 
 #include "common/stream.h"
 #include "farm/server.h"
+#include "farm/thrift.h"
 
 /* NEW -first byte-> STRANGER -hello-> KNOWN.  Any -> PARTING, which sends what is queued, -> DEAD.
  */
@@ -28,6 +29,9 @@ struct connection {
 
     struct stream stream;
     struct event *readable, *writable;
+    bool is_local; /* On loopback or a Unix socket. */
+    bool may_compress;
+    struct thrift thrift;
     size_t backlog;        /* Bytes buffered, as last added to the total of all peers. */
     mono_ms backlog_since; /* When it last finished a request, or had no backlog. */
     uint64_t moved;        /* As at `moved_at`. */

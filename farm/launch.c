@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "common/channel.h"
+#include "common/private.h"
 #include "common/process.h"
 
 #define MOST_DESCRIPTORS ((rlim_t)1 << 20)
@@ -119,7 +120,12 @@ static _Noreturn void become_template(const struct config *config,
 pid_t launch_template(const struct config *config, const struct source_config *source, int channel,
                       int lifeline, int output)
 {
-    const int fds[] = {-1, output, output, [CHANNEL_FD] = channel, [LIFELINE_FD] = lifeline};
+    const int fds[] = {-1,
+                       output,
+                       output,
+                       [CHANNEL_FD] = channel,
+                       [LIFELINE_FD] = lifeline,
+                       [ARENA_FD] = config->private_farm ? PRIVATE_ARENA_FD : -1};
     sigset_t all;
     sigset_t before;
 

@@ -61,7 +61,9 @@ static void admit(struct listener *listener, int fd, struct sockaddr *from, sock
         close(fd);
         return;
     }
-    peers_admit(listener->server->peers, fd, name, listener->spare < 0);
+    struct connection *connection =
+        peers_admit(listener->server->peers, fd, name, listener->spare < 0);
+    connection->is_local = from->sa_family == AF_UNIX || is_loopback(from);
 }
 
 static void set_paused(struct listener *listener, bool paused)

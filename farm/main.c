@@ -47,7 +47,7 @@ static int tell_trainer(const struct farm_error *err)
 static void prepare_process(const struct config *config)
 {
     if (config->private_farm) /* Whatever else the trainer had open. */
-        process_close_from(PRIVATE_LIFELINE_FD + 1);
+        process_close_from(PRIVATE_ARENA_FD + 1);
     for (int fd = 0; fd <= STDERR_FILENO; fd++) { /* Or a socket would get the log. */
         if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0)
             break;

@@ -58,6 +58,7 @@ static enum farm_status welcome(struct connection *connection, struct span greet
     if (status != FARM_OK)
         return status;
     connection->anonymous = wire_is_nil(holder);
+    connection->may_compress = wire_is_true(wire_get(greeting, "lz4")) && !connection->is_local;
     label_holder(connection, greeting);
     return FARM_OK;
 }

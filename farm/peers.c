@@ -78,7 +78,7 @@ static struct connection *least_promising_stranger(const struct peers *peers)
     return oldest;
 }
 
-void peers_admit(struct peers *peers, int fd, const char *name, bool unwelcome)
+struct connection *peers_admit(struct peers *peers, int fd, const char *name, bool unwelcome)
 {
     struct connection *connection = connection_new(peers->server, fd, name);
     struct connection *crowded_out = count_living(&peers->strangers) < peers->max_strangers
@@ -88,6 +88,7 @@ void peers_admit(struct peers *peers, int fd, const char *name, bool unwelcome)
         drop(peers, crowded_out, "too many connections have not said hello");
     connection->unwelcome = unwelcome;
     list_append(&peers->strangers, &connection->link);
+    return connection;
 }
 
 static struct account *account_of(const struct peers *peers, const struct connection *connection)

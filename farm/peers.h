@@ -19,7 +19,7 @@ struct peers *peers_new(struct server *server);
 void peers_free(struct peers *peers);
 
 /* Takes over the descriptor. An unwelcome peer is only told that the farm has no room for it. */
-void peers_admit(struct peers *peers, int fd, const char *name, bool unwelcome);
+struct connection *peers_admit(struct peers *peers, int fd, const char *name, bool unwelcome);
 /* Makes a stranger KNOWN, as a connection of the holder with this token. */
 FARM_MUST_CHECK enum farm_status peers_welcome(struct peers *peers, struct connection *connection,
                                                const struct id *token, struct farm_error *err);

@@ -1,12 +1,15 @@
 #include "farmer/batch.h"
 
 #include "farmer/layout.h"
+#include "farmer/private_farm.h"
 #include "farmer/roster.h"
 #include "farmer/state.h"
 #include "farmer/supply.h"
 
 /* How often a wait looks up for interrupts, a closed farmer and lost farms. */
 #define SLICE_MS 100
+#define LEAST_SHARED_OBSERVATION ((size_t)2 << 10)
+#define SHARED_INFO_ROOM ((size_t)64 << 10)
 
 typedef bool condition(const struct farmer_batch *batch, size_t count);
 
@@ -232,6 +235,24 @@ enum farm_status batch_submit(struct farmer_batch *batch, enum batch_pace pace,
     return status;
 }
 
+/* Each half of an env's part has room for a final observation too, and for an info. Pages that are
+ * never written cost nothing. */
+static void share_memory(struct farmer_batch *batch)
+{
+    size_t size = batch->observation_space->size;
+    size_t part = 2 * (2 * size + SHARED_INFO_ROOM);
+    uint64_t offset;
+
+    if (!batch->farmer->private_farm || size < LEAST_SHARED_OBSERVATION)
+        return;
+    batch->shared =
+        private_farm_share(batch->farmer->private_farm, part * batch->order.count, &offset);
+    for (size_t i = 0; i < batch->order.count && batch->shared.size; i++) {
+        batch->members[i].episode.shared = (struct span){batch->shared.data + i * part, part};
+        batch->members[i].episode.shared_offset = offset + i * part;
+    }
+}
+
 static enum farm_status build(struct farmer_batch *batch, struct farm_error *err)
 {
     batch->members = calloc(batch->order.count + batch->order.spares, sizeof *batch->members);
@@ -272,6 +293,7 @@ enum farm_status batch_open(struct farmer *farmer, const struct batch_request *r
     if (status == FARM_OK)
         status = build(batch, err);
     if (status == FARM_OK) {
+        share_memory(batch);
         batch->open = true;
         *out = batch;
         return FARM_OK;
@@ -293,6 +315,7 @@ void farmer_batch_release(struct farmer_batch *batch)
     farmer_wake_keeper(batch->farmer);
     courier_free(&batch->courier);
     layout_free(batch->layout);
+    private_farm_unshare(batch->shared);
     watch_free(&batch->watch);
     space_free(batch->observation_space);
     space_free(batch->action_space);

@@ -1,6 +1,7 @@
 #include "farmer/courier.h"
 
 #include "common/pack.h"
+#include "common/squeeze.h"
 #include "farmer/link.h"
 #include "farmer/state.h"
 
@@ -40,6 +41,7 @@ void courier_init(struct courier *courier, courier_receiver *receive, void *cont
 
 void courier_free(struct courier *courier)
 {
+    buffer_free(&courier->expanded);
     for (struct list *node;
          (node = list_shift(&courier->routes)) || (node = list_shift(&courier->busy_routes));) {
         struct route *route = list_item(node, struct route, link);
@@ -281,7 +283,8 @@ static enum farm_status take_reply(struct courier *courier, struct route *route,
         struct tenancy *tenancy = list_item(node, struct tenancy, link);
         struct span payload = reply->error;
         uint64_t status = FARM_EPROTOCOL;
-        if (!refused && !read_outcome(&outcomes, &status, &payload))
+        if (!refused && (!read_outcome(&outcomes, &status, &payload) ||
+                         !squeeze_unpack(&payload, route->facts.max_message, &courier->expanded)))
             return farm_fail(err, FARM_EPROTOCOL, "its answer to a run makes no sense");
         if (refused || status != FARM_OK)
             status = rpc_read_error(payload, NULL);

@@ -35,6 +35,7 @@ struct courier {
     size_t last_worker;
     struct list routes; /* Those with nothing under way. */
     struct list busy_routes;
+    struct buffer expanded; /* The last payload that came compressed. */
 };
 
 void courier_init(struct courier *courier, courier_receiver *receive, void *context);

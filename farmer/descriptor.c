@@ -1,9 +1,11 @@
 #include "farmer/descriptor.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <sys/eventfd.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -76,6 +78,16 @@ int descriptor_eventfd(void)
     enter();
     int fd = note(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC));
     drop_lock();
+    return fd;
+}
+
+int descriptor_memory(void)
+{
+    enter();
+    int fd = note(memfd_create("envfarm-arena", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+    drop_lock();
+    if (fd >= 0)
+        fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK);
     return fd;
 }
 

@@ -4,18 +4,47 @@
 
 #define FAULT_KEY "fault"
 
-/* Makes `incoming` the payload, if it is a transition. */
-static bool adopt(struct episode *episode)
+/* Makes `payload`, which must last, the latest transition, if it is one. */
+static bool adopt_lasting(struct episode *episode, struct span payload)
 {
     struct transition transition;
 
-    if (episode->incoming.failed || !transition_read(buffer_span(&episode->incoming), &transition))
+    if (!transition_read(payload, &transition))
         return false;
-    buffer_swap(&episode->payload, &episode->incoming);
     episode->transition = transition;
     episode->over =
         (transition.terminated || transition.truncated) && !transition.final_observation.size;
     return true;
+}
+
+static bool adopt(struct episode *episode)
+{
+    if (episode->incoming.failed || !adopt_lasting(episode, buffer_span(&episode->incoming)))
+        return false;
+    buffer_swap(&episode->payload, &episode->incoming);
+    return true;
+}
+
+struct place episode_next_place(const struct episode *episode)
+{
+    size_t half = episode->shared.size / 2;
+    bool in_first =
+        (uintptr_t)episode->transition.observation.data - (uintptr_t)episode->shared.data < half;
+    return (struct place){episode->shared_offset + (in_first ? half : 0), half};
+}
+
+static bool adopt_step(struct episode *episode, struct span payload)
+{
+    struct place place;
+
+    if (!episode->shared.size || !placed_read(payload, &place, &payload)) {
+        buffer_assign(&episode->incoming, payload);
+        return adopt(episode);
+    }
+    struct place asked = episode_next_place(episode);
+    const uint8_t *data = episode->shared.data + (asked.offset - episode->shared_offset);
+    return place.offset == asked.offset && place.size <= asked.size &&
+           adopt_lasting(episode, (struct span){data, place.size});
 }
 
 static void begin(struct episode *episode, uint64_t seed_hash, mono_ms now)
@@ -43,8 +72,7 @@ bool episode_take_reset(struct episode *episode, struct span payload, struct spa
 
 bool episode_take_step(struct episode *episode, struct span payload, mono_ms now)
 {
-    buffer_assign(&episode->incoming, payload);
-    if (!adopt(episode))
+    if (!adopt_step(episode, payload))
         return false;
     episode->begun = true;
     episode->length++;

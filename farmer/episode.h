@@ -4,15 +4,18 @@
 #define FARMER_EPISODE_H
 
 #include "common/clock.h"
+#include "common/placed.h"
 #include "common/transition.h"
 
 /* All zeroes is an env that has never been reset. */
 struct episode {
     bool begun;
     bool over;                    /* It has ended, and the next has not begun. */
-    struct transition transition; /* Points into `payload`. */
+    struct transition transition; /* Points into `payload` or `shared`. */
     struct buffer payload;
     struct buffer incoming;
+    struct span shared; /* Its part of the arena, whose halves take turns. Or empty. */
+    uint64_t shared_offset;
     uint64_t length;
     mono_ms began_at;
 
@@ -27,6 +30,8 @@ struct episode {
 bool episode_take_reset(struct episode *episode, struct span payload, struct span argument,
                         mono_ms now);
 bool episode_take_step(struct episode *episode, struct span payload, mono_ms now);
+/* Where a worker may write the next step, leaving the last one whole. */
+struct place episode_next_place(const struct episode *episode);
 void episode_note_call(struct episode *episode, struct span call);
 
 /* Append the arguments that bring a replacement up: of its restore, and of its first reset. */

@@ -18,10 +18,12 @@ struct settings {
     const char *key_file;
     const char *name;
     mono_ms connect_timeout;
+    bool compression;
 };
 
 static const struct option_rule rules[] = {
     {"key_file", option_text, offsetof(struct settings, key_file)},
+    {"compression", option_bool, offsetof(struct settings, compression)},
     {"name", option_text, offsetof(struct settings, name)},
     {"connect_timeout", option_duration, offsetof(struct settings, connect_timeout)},
 };
@@ -73,11 +75,13 @@ static enum farm_status start(struct farmer *farmer, const char *list,
 {
     struct settings settings = {.key_file = environment_or("ENVFARM_KEY_FILE", NULL),
                                 .name = "",
+                                .compression = true,
                                 .connect_timeout = farmer->connect_timeout};
 
     enum farm_status status =
         options_read(options, rules, sizeof rules / sizeof *rules, &settings, err);
     farmer->connect_timeout = settings.connect_timeout;
+    farmer->compression = settings.compression;
     span_copy_text(span_of_text(settings.name), farmer->name, sizeof farmer->name);
     if (status == FARM_OK && settings.key_file)
         status = adopt_key_file(farmer, settings.key_file, err);

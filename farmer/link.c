@@ -137,7 +137,8 @@ static enum farm_status greet(struct link *link, struct farm_error *err)
     link->state = LINK_GREETING;
     link->next_step_at = NEVER;
     link_request(link, "hello", 1);
-    pack_map(out, 6);
+    pack_map(out, 7);
+    pack_field_bool(out, "lz4", farmer->compression);
     pack_field_uint(out, "version", PROTOCOL_VERSION);
     pack_field_text(out, "holder", link->token.text);
     pack_field_text(out, "name", farmer->name);

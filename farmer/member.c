@@ -43,7 +43,10 @@ static void run_errand(struct farmer_batch *batch, struct member *member, enum e
 
     member->errand = errand;
     buffer_clear(argument);
-    if (errand == ERRAND_OPERATION) {
+    if (errand == ERRAND_OPERATION && member->op == OP_STEP && member->episode.shared.size) {
+        op = OP_STEP;
+        placed_pack(argument, episode_next_place(&member->episode), buffer_span(&member->argument));
+    } else if (errand == ERRAND_OPERATION) {
         op = member->op;
         argument = &member->argument;
     } else if (errand == ERRAND_INSPECT) {

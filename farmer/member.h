@@ -68,6 +68,7 @@ struct farmer_batch {
     struct courier courier;
     struct watch watch;
     struct supply *supply;
+    struct span shared;    /* Its part of a private farm's arena, or empty. */
     struct layout *layout; /* For C callers. */
 };
 

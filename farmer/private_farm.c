@@ -6,6 +6,7 @@
 #include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <sys/un.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -23,6 +24,7 @@
 #define CLOSE_PATIENCE_MS 30000
 #define HASTY_PATIENCE_MS 2000
 #define SLICE_MS 100
+#define HANDED_FD_COUNT 3
 
 struct private_farm {
     struct farmer *farmer;
@@ -31,6 +33,8 @@ struct private_farm {
 
     pthread_mutex_t lock; /* Guards the rest. */
     int lifeline;
+    int arena;
+    size_t arena_size;
     bool ended;
     struct buffer last_words;
 };
@@ -93,7 +97,30 @@ void private_farm_stop(struct private_farm *farm)
     pthread_mutex_lock(&farm->lock);
     farm->ended = true;
     descriptor_close(&farm->lifeline);
+    descriptor_close(&farm->arena);
     pthread_mutex_unlock(&farm->lock);
+}
+
+struct span private_farm_share(struct private_farm *farm, size_t size, uint64_t *offset)
+{
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    void *data = MAP_FAILED;
+
+    size = (size + page - 1) / page * page;
+    pthread_mutex_lock(&farm->lock);
+    *offset = farm->arena_size;
+    if (ftruncate(farm->arena, (off_t)(*offset + size)) == 0) {
+        farm->arena_size += size;
+        data = mmap(NULL, size, PROT_READ, MAP_SHARED, farm->arena, (off_t)*offset);
+    }
+    pthread_mutex_unlock(&farm->lock);
+    return data == MAP_FAILED ? (struct span){NULL, 0} : (struct span){data, size};
+}
+
+void private_farm_unshare(struct span shared)
+{
+    if (shared.size)
+        munmap((void *)shared.data, shared.size);
 }
 
 void private_farm_free(struct private_farm *farm)
@@ -129,21 +156,22 @@ static int listen_for(struct site *site)
     return fd;
 }
 
-/* Returns 0 or an errno. */
+/* `fds` are those of common/private.h, in order. Returns 0 or an errno. */
 static int spawn(pid_t *pid, const char *const *command, const char *const *environment,
-                 int listener, int lifeline)
+                 const int fds[HANDED_FD_COUNT])
 {
-    /* By way of a third number, since either may already have the other's. */
-    const int spare = (listener > lifeline ? listener : lifeline) + PRIVATE_LIFELINE_FD + 1;
     posix_spawn_file_actions_t actions;
     posix_spawnattr_t attributes;
     sigset_t none;
+    int spare = PRIVATE_ARENA_FD + 1; /* They go by way of numbers that none of them has. */
 
+    for (int i = 0; i < HANDED_FD_COUNT; i++)
+        spare = fds[i] < spare ? spare : fds[i] + 1;
     posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, lifeline, spare);
-    posix_spawn_file_actions_adddup2(&actions, listener, spare + 1);
-    posix_spawn_file_actions_adddup2(&actions, spare, PRIVATE_LIFELINE_FD);
-    posix_spawn_file_actions_adddup2(&actions, spare + 1, PRIVATE_LISTENER_FD);
+    for (int i = 0; i < HANDED_FD_COUNT; i++)
+        posix_spawn_file_actions_adddup2(&actions, fds[i], spare + i);
+    for (int i = 0; i < HANDED_FD_COUNT; i++)
+        posix_spawn_file_actions_adddup2(&actions, spare + i, PRIVATE_LISTENER_FD + i);
     posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
     sigemptyset(&none);
     posix_spawnattr_init(&attributes);
@@ -178,9 +206,11 @@ static enum farm_status launch(struct private_farm *farm, struct site *site,
 {
     int ends[2] = {-1, -1};
     int listener = listen_for(site);
-    int failure = listener >= 0 && descriptor_pair(ends)
-                      ? spawn(&farm->pid, command, environment, listener, ends[1])
-                      : errno;
+    farm->arena = descriptor_memory();
+    int failure =
+        listener >= 0 && farm->arena >= 0 && descriptor_pair(ends)
+            ? spawn(&farm->pid, command, environment, (int[]){listener, ends[1], farm->arena})
+            : errno;
 
     farm->lifeline = ends[0];
     descriptor_close(&ends[1]);

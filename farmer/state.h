@@ -21,6 +21,7 @@ struct farmer {
     char name[48], user[32], host[64];
     char *key_file;
     mono_ms connect_timeout;
+    bool compression;
     farmer_interrupt *interrupt;
     void *interrupt_context;
     struct roster *roster;

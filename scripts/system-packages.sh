@@ -44,6 +44,7 @@ survey_build() {
     need libevent libevent-dev has_library libevent_core
     need jansson libjansson-dev has_library jansson
     need "OpenSSL 3" libssl-dev has_library "openssl >= 3"
+    need LZ4 liblz4-dev has_library liblz4
 }
 
 survey_test() {

@@ -4,6 +4,7 @@
 
 #include "common/pack.h"
 #include "common/stream.h"
+#include "worker/arena.h"
 #include "worker/seat.h"
 #include "worker/worker.h"
 
@@ -13,6 +14,7 @@
 struct loop {
     struct stream channel;
     struct bench bench;
+    struct arena arena;
     struct seat *seats;
     size_t seat_count;
     pid_t pid;
@@ -74,6 +76,27 @@ static void pack_failure(struct buffer *out, struct bench *bench, int status)
     rpc_pack_error(out, (enum farm_status)status, bench->failure.error.message, details);
 }
 
+/* As seat_run(), but in the arena if the argument names a place there. */
+static int run_in_place(struct loop *loop, struct seat *seat, enum op op, struct span argument,
+                        bool *ended)
+{
+    struct buffer *out = &loop->channel.out;
+    struct place place;
+
+    if (!placed_read(argument, &place, &argument))
+        return seat_run(&loop->bench, seat, op, argument, out, ended);
+
+    struct buffer payload = arena_buffer(&loop->arena, place);
+    int status = seat_run(&loop->bench, seat, op, argument, &payload, ended);
+    if (status == FARM_OK && payload.lent)
+        placed_pack(out, (struct place){place.offset, payload.size}, (struct span){NULL, 0});
+    else
+        buffer_append(out, payload.data, payload.size);
+    out->failed |= payload.failed;
+    buffer_free(&payload);
+    return status;
+}
+
 static void run_item(struct loop *loop, struct reader *items)
 {
     struct buffer *out = &loop->channel.out;
@@ -90,7 +113,7 @@ static void run_item(struct loop *loop, struct reader *items)
     pack_result_header(out, index, FARM_OK, false);
     size_t payload = out->size;
     buffer_clear(&bench->failure.details);
-    int status = seat_run(bench, take_seat(loop, index), (enum op)op, argument, out, &ended);
+    int status = run_in_place(loop, take_seat(loop, index), (enum op)op, argument, &ended);
     if (status == FARM_OK || status == STATUS_HANDOVER) {
         int verdict = check_size(bench, out, out->size - payload);
         if (verdict != FARM_OK) /* An env that was being handed over is closed already. */

@@ -14,7 +14,7 @@ static bool is_template;
 
 static void seal_descriptors(void)
 {
-    for (int fd = CHANNEL_FD; fd <= PROGRESS_FD; fd++)
+    for (int fd = CHANNEL_FD; fd <= ARENA_FD; fd++)
         fcntl(fd, F_SETFD, FD_CLOEXEC);
 }
 
@@ -75,6 +75,7 @@ static _Noreturn void execute_worker(const struct spawn_request *request, char *
         setenv("ENVFARM_GPU", request->gpu, 1);
     }
     (void)signal(SIGPIPE, SIG_DFL);
+    fcntl(ARENA_FD, F_SETFD, 0);
     execvp(argv[0], argv);
     dprintf(STDERR_FILENO, "cannot execute %s: %s\n", argv[0], error_text(errno));
     _exit(1);

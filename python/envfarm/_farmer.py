@@ -33,6 +33,7 @@ class Farmer:
         key_file: The farms' key. None means `$ENVFARM_KEY_FILE`, or else no key.
         name: What the farms call this trainer in their logs.
         connect_timeout: Seconds to wait for a farm to answer.
+        compression: False forbids LZ4, which farms otherwise use where it pays.
     """
 
     def __init__(
@@ -42,8 +43,14 @@ class Farmer:
         key_file: _options.Path | None = None,
         name: str | None = None,
         connect_timeout: float | None = None,
+        compression: bool = True,
     ) -> None:
-        options = {"key_file": key_file, "name": name, "connect_timeout": connect_timeout}
+        options = {
+            "key_file": key_file,
+            "name": name,
+            "connect_timeout": connect_timeout,
+            "compression": compression,
+        }
         self._farmer = _client.open_listed(
             _list_text(farms), _options.as_text(options), _options.log_level()
         )

@@ -1,0 +1,37 @@
+#include "worker/arena.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include "common/channel.h"
+
+static bool holds(const struct arena *arena, struct place place)
+{
+    return arena->data && place.offset <= arena->size && place.size <= arena->size - place.offset;
+}
+
+/* The seal shows that the descriptor is still the arena, and not a file that the env has opened. */
+static void map_again(struct arena *arena)
+{
+    struct stat file;
+
+    if (arena->data)
+        munmap(arena->data, arena->size);
+    *arena = (struct arena){0};
+    if (fcntl(ARENA_FD, F_GET_SEALS) != F_SEAL_SHRINK || fstat(ARENA_FD, &file) != 0)
+        return;
+    void *data = mmap(NULL, (size_t)file.st_size, PROT_READ | PROT_WRITE, MAP_SHARED, ARENA_FD, 0);
+    if (data != MAP_FAILED)
+        *arena = (struct arena){data, (size_t)file.st_size};
+}
+
+struct buffer arena_buffer(struct arena *arena, struct place place)
+{
+    if (!holds(arena, place))
+        map_again(arena);
+    if (!holds(arena, place))
+        return (struct buffer){0};
+    return (struct buffer){
+        .data = arena->data + place.offset, .capacity = place.size, .lent = true};
+}

@@ -1,0 +1,17 @@
+/* A worker's view of the arena: see common/placed.h. */
+#ifndef WORKER_ARENA_H
+#define WORKER_ARENA_H
+
+#include "common/placed.h"
+
+/* All zeroes has nothing mapped yet. */
+struct arena {
+    uint8_t *data;
+    size_t size;
+};
+
+/* An empty buffer that writes to the place until it outgrows it. An ordinary one if there is no
+ * such place, as on a farm that is not private. */
+struct buffer arena_buffer(struct arena *arena, struct place place);
+
+#endif

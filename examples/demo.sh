@@ -7,14 +7,14 @@ build=${BUILD:-build}
 folder=$(mktemp -d)
 list=$folder/farmlist.json
 addresses=()
+farms=()
+trainer=
 
 clean_up() {
     trap '' INT TERM HUP PIPE
-    local job
-    for job in $(jobs -p); do
-        kill "$job" 2>/dev/null || true
-    done
-    wait
+    # By recorded pid: in a trap, `jobs -p` at times leaves out jobs that are running.
+    kill ${trainer:+"$trainer"} "${farms[@]}" 2>/dev/null || true
+    wait ${trainer:+"$trainer"} "${farms[@]}" 2>/dev/null || true
     rm -rf "$folder"
 }
 trap clean_up EXIT
@@ -34,6 +34,7 @@ add_farm() {
     mkfifo "$name.out"
     "$build/bin/farm" serve --env cartpole --capacity 32 --listen 127.0.0.1:0 \
         >"$name.out" 2>"$name.log" &
+    farms+=($!)
     read -r -t 20 line <"$name.out" || fail "a farm did not start: $(cat "$name.log")"
     addresses+=("${line#listening on }")
 
@@ -67,5 +68,6 @@ while IFS= read -r line; do
 done <"$folder/progress"
 
 wait "$trainer" || fail "the trainer failed"
+trainer=
 $third_farm_used || fail "the trainer never used the third farm"
 echo "== The third farm joined without a restart. Stopping the farms."

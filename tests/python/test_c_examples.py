@@ -32,7 +32,8 @@ def demo(tmp_path):
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         yield process
-        process.terminate()
+        if process.poll() is None:
+            os.killpg(process.pid, signal.SIGKILL)
     wait_until(lambda: not marked_processes(mark), what="the demo's processes to end")
     assert not list(tmp_path.iterdir())
 

@@ -139,10 +139,10 @@ def test_vector_wrappers_and_env_wrappers_work_as_on_sync():
         states = [[rng.bit_generator.state for rng in each.np_random] for each in (envs, oracle)]
         assert_same(*states)
 
-        listed = wrappers.vector.DictInfoToList(wrappers.vector.RecordEpisodeStatistics(envs))
-        listed.reset(seed=0)
-        infos = [listed.step(envs.action_space.sample())[4] for _ in range(20)]
-        assert [info["episode"]["l"] for info in infos[-1]] == [20] * 3
+        counted = wrappers.vector.RecordEpisodeStatistics(envs)
+        counted.reset(seed=0)
+        infos = [counted.step(envs.action_space.sample())[4] for _ in range(20)]
+        assert infos[-1]["episode"]["l"].tolist() == [20] * 3
 
 
 @oldest

@@ -45,9 +45,11 @@ struct spawn_request {
  * packed worker to its own deadline, and name the one that died, without a message. */
 struct progress {
     _Atomic mono_ms since; /* By clock_coarse(). */
-    _Atomic uint32_t op;
+    _Atomic uint32_t op;   /* PROGRESS_IDLE between messages. */
     _Atomic uint32_t seat;
 };
+
+#define PROGRESS_IDLE OP_COUNT
 
 /* OP_MAKE's argument is an array of these. */
 enum make_field {

@@ -216,8 +216,11 @@ static struct activity read_activity(void *context, const struct worker *worker)
         return (struct activity){0};
     uint32_t op = progress->op;
     mono_ms since = progress->since;
-    bool sane = op < OP_COUNT && since >= 0 && since <= clock_now();
-    return sane ? (struct activity){since, (enum op)op, progress->seat} : (struct activity){0};
+    if (since < 0 || since > clock_now())
+        return (struct activity){0};
+    if (op >= OP_COUNT)
+        return (struct activity){.since = since, .idle = true};
+    return (struct activity){.since = since, .op = (enum op)op, .seat = progress->seat};
 }
 
 void supervisor_provide(struct pool_effects *effects)

@@ -154,6 +154,7 @@ static bool run_message(struct loop *loop, struct span message)
         for (; left && out->size < CHANNEL_SPLIT_SIZE; left--, count++)
             run_item(loop, &items);
         pack_array_close(out, mark, count);
+        bench_mark(&loop->bench, PROGRESS_IDLE);
         if (!send_results(loop))
             return false;
     }

@@ -10,7 +10,7 @@ static void describe_fault(struct buffer *text, const struct worker *worker, siz
     if (seat->slot != NO_SLOT)
         buffer_printf(text, "slot %zu: ", seat->slot);
     buffer_printf(text, "its worker %s", worker->verdict[0] ? worker->verdict : fate);
-    if (worker->owed && worker->culprit != index && worker->culprit < worker->crew->size &&
+    if (worker->culprit != index && worker->culprit < worker->crew->size &&
         worker->seats[worker->culprit].slot != NO_SLOT)
         buffer_printf(text, " (in slot %zu, which shares it)", worker->seats[worker->culprit].slot);
     if (seat->making)

@@ -141,7 +141,7 @@ struct worker {
     mono_ms starved_since; /* QUEUED for want of slots. */
     char verdict[1024];    /* Why the farm is killing it. Empty if it went by itself. */
     struct blob *details;  /* From the env that reported a fault. */
-    size_t culprit;        /* The seat that was running. */
+    size_t culprit;        /* The seat that was running, or SIZE_MAX. */
     struct seat seats[];
 };
 
@@ -150,6 +150,7 @@ struct activity {
     mono_ms since;
     enum op op;
     size_t seat;
+    bool idle; /* It ended an item at `since`, and has begun no other. */
 };
 
 /* None of these may call the core. A worker that was started ends with worker_gone(). */

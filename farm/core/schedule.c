@@ -83,10 +83,10 @@ static void check_active(struct pool *pool, struct worker *worker, mono_ms now)
     struct activity activity = pool->effects.activity(pool->effects.context, worker);
     mono_ms began = activity.since + CLOCK_COARSE_LAG;
 
-    if (began < worker->busy_since) {
-        began = worker->busy_since;
+    if (activity.idle || began < worker->busy_since)
         activity.op = worker->first_op;
-    }
+    if (began < worker->busy_since)
+        began = worker->busy_since;
     if (now > began + worker->crew->terms.limits[activity.op])
         condemn_late(pool, worker, activity.op, now);
 }
@@ -98,7 +98,7 @@ static void check_closing(struct pool *pool, struct worker *worker, mono_ms now)
     struct activity activity = pool->effects.activity(pool->effects.context, worker);
     mono_ms began = worker->state_since;
 
-    if (activity.op == OP_CLOSE && activity.since + CLOCK_COARSE_LAG > began)
+    if ((activity.idle || activity.op == OP_CLOSE) && activity.since + CLOCK_COARSE_LAG > began)
         began = activity.since + CLOCK_COARSE_LAG;
     if (now > began + worker->crew->terms.limits[OP_CLOSE])
         condemn_late(pool, worker, OP_CLOSE, now);

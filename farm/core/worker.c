@@ -88,7 +88,8 @@ void worker_condemn(struct pool *pool, struct worker *worker, const char *verdic
     if (worker->state == WORKER_DYING)
         return;
     (void)snprintf(worker->verdict, sizeof worker->verdict, "%s", verdict);
-    worker->culprit = pool->effects.activity(pool->effects.context, worker).seat;
+    struct activity activity = pool->effects.activity(pool->effects.context, worker);
+    worker->culprit = worker->owed && !activity.idle ? activity.seat : SIZE_MAX;
     worker_enter(pool, worker, WORKER_DYING, now);
 }
 

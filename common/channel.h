@@ -60,11 +60,13 @@ enum make_field {
     MAKE_RECYCLE_STEPS,
     MAKE_RECYCLE_MEMORY,
     MAKE_MAX_MESSAGE,
+    MAKE_ALONE, /* No other env will share the worker. */
     MAKE_FIELD_COUNT
 };
 
 /* A status beyond enum farm_status: the worker is retiring, and has closed this env at its reset.
- * The payload is the argument of the OP_RESUME that finishes the item on a new env. */
+ * An env that is alone is closed afterwards, with its worker. The payload is the argument of the
+ * OP_RESUME that finishes the item on a new env. */
 #define STATUS_HANDOVER 100
 
 #endif

@@ -47,6 +47,7 @@ static void read_order(struct bench *bench, struct seat *seat, struct span order
     seat->sends_starts = wire_is_true(wire_get(options, "start_records"));
     if (!autoreset_from_name(wire_text(wire_get(options, "autoreset")), &seat->autoreset))
         seat->autoreset = AUTORESET_DISABLED;
+    bench->alone = wire_is_true(wire_at(order, MAKE_ALONE));
     bench->max_message = wire_uint(wire_at(order, MAKE_MAX_MESSAGE), DEFAULT_MAX_MESSAGE);
 }
 
@@ -104,7 +105,8 @@ static int hand_over(struct bench *bench, struct seat *seat, const struct beginn
     pack_raw(out, beginning->seed);
     pack_raw(out, beginning->options);
     pack_raw(out, beginning->finished);
-    seat_close(bench, seat);
+    if (!bench->alone) /* Its successor may be running already, and must find it closed. */
+        seat_close(bench, seat);
     return STATUS_HANDOVER;
 }
 

@@ -16,6 +16,7 @@ struct bench {
     struct buffer start;
     struct buffer finished;
     size_t max_message;
+    bool alone;    /* It has one seat. */
     bool retiring; /* A recycling limit was reached: each env leaves at its next reset. */
 };
 

@@ -153,6 +153,7 @@ static void build_env(struct pool *pool, struct worker *worker, size_t seat, mon
     pack_uint(&order, terms->recycle_steps);
     pack_uint(&order, terms->recycle_memory);
     pack_uint(&order, pool->settings.max_message);
+    pack_bool(&order, worker->crew->size == 1);
 
     worker->seats[seat].making = true;
     pool->building += worker->making++ == 0;

@@ -31,6 +31,8 @@
 #define PROGRESS_FD 4 /* Of a worker. */
 #define ARENA_FD 5    /* Of both: see common/placed.h. /dev/null unless the farm is private. */
 
+#define GUARDIAN_NAME "farm-guardian"
+
 /* "template" or "worker". */
 #define ROLE_VARIABLE "ENVFARM_ROLE"
 

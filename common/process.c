@@ -8,11 +8,13 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "common/buffer.h"
 
 #define MAX_KEPT_DESCRIPTORS 8
+#define FIELDS_FROM_NAME_TO_START 20 /* In /proc/PID/stat. */
 
 static const char *read_proc_file(struct buffer *content, const char *path)
 {
@@ -118,6 +120,34 @@ size_t process_thread_count(void)
     size_t count = 0;
     each_number_in("/proc/self/task", count_one, &count);
     return count;
+}
+
+bool process_is_named(pid_t pid, const char *name)
+{
+    struct buffer content = {0};
+    char path[64];
+
+    (void)snprintf(path, sizeof path, "/proc/%d/comm", pid);
+    const char *line = read_proc_file(&content, path);
+    bool named = strncmp(line, name, strlen(name)) == 0 && line[strlen(name)] == '\n';
+    buffer_free(&content);
+    return named;
+}
+
+mono_ms process_birth(pid_t pid)
+{
+    struct buffer content = {0};
+    struct timespec uptime;
+    char path[64];
+
+    (void)snprintf(path, sizeof path, "/proc/%d/stat", pid);
+    const char *field = strrchr(read_proc_file(&content, path), ')');
+    for (int i = 0; field && i < FIELDS_FROM_NAME_TO_START; i++)
+        field = strchr(field + 1, ' ');
+    mono_ms since_boot = field ? strtoll(field, NULL, 10) * 1000 / sysconf(_SC_CLK_TCK) : 0;
+    buffer_free(&content);
+    clock_gettime(CLOCK_BOOTTIME, &uptime);
+    return clock_now() - ((mono_ms)uptime.tv_sec * 1000 + uptime.tv_nsec / 1000000 - since_boot);
 }
 
 void process_close_from(int first)

@@ -7,6 +7,8 @@
 #include <stdint.h>
 #include <sys/types.h>
 
+#include "common/clock.h"
+
 typedef void process_visitor(pid_t pid, void *context);
 
 /* Visits each child of `parent`, zombies included. */
@@ -14,6 +16,9 @@ void process_each_child(pid_t parent, process_visitor *visit, void *context);
 /* Resident bytes of all the descendants of a process. Pages that they share count for each. */
 uint64_t process_descendant_memory(pid_t pid);
 size_t process_thread_count(void);
+bool process_is_named(pid_t pid, const char *name);
+/* When it was forked, up to a clock tick early. Long ago if that cannot be read. */
+mono_ms process_birth(pid_t pid);
 
 void process_close_from(int first);
 /* Puts `from[i]` at descriptor `i`, in a child that has just been forked. -1 is /dev/null. */

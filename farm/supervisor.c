@@ -7,6 +7,7 @@
 #include "common/pack.h"
 #include "farm/child.h"
 #include "farm/launch.h"
+#include "farm/strays.h"
 
 #define LAST_LINES 12
 
@@ -15,6 +16,7 @@ struct supervisor {
     struct list children;
     struct list dirty;
     size_t *gpu_loads; /* Envs on each. */
+    struct strays strays;
 };
 
 struct supervisor *supervisor_new(struct server *server)
@@ -271,6 +273,8 @@ static void bury(struct child *child)
         log_warning("a worker of %s (pid %d) %s%s%.*s", child->source->config->name,
                     child->reports[0], worker->verdict[0] ? worker->verdict : fate,
                     printed.size ? "\n" : "", (int)printed.size, (const char *)printed.data);
+    if (child->reported && child->reported < sizeof child->reports)
+        strays_expect(&server->supervisor->strays, worker->started_at, clock_now());
     if (child->gpu != NO_GPU)
         server->supervisor->gpu_loads[child->gpu] -= worker->crew->size;
     worker_gone(server->pool, worker, fate, printed, clock_now());
@@ -299,6 +303,7 @@ bool supervisor_flush(struct supervisor *supervisor)
 
 void supervisor_sweep(struct supervisor *supervisor)
 {
+    strays_sweep(&supervisor->strays, supervisor->server, clock_now());
     list_each (node, &supervisor->children)
         stream_trim(&list_item(node, struct child, link)->channel);
 }

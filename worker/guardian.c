@@ -81,7 +81,7 @@ static _Noreturn void guard(pid_t worker, int guard_fd, int lifeline, const sigs
     struct ward ward = {.pid = worker};
 
     setpgid(worker, worker);
-    prctl(PR_SET_NAME, "farm-guardian");
+    prctl(PR_SET_NAME, GUARDIAN_NAME);
     if (process_keep_descriptors(kept, sizeof kept / sizeof *kept)) {
         report(worker);
         watch(&ward, signals);

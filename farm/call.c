@@ -7,10 +7,14 @@
 /* Room in a message for all that is not payload. */
 #define ENVELOPE_SIZE 32
 
+/* An outcome stays with its lease until the reply is packed. If calls shared it, those that wait
+ * for a slow item could keep any number of old results alive. */
 struct item {
     struct waiter waiter;
     struct call *call;
-    struct outcome outcome;
+    struct id lease;
+    uint64_t sequence;
+    struct outcome refusal;   /* Its payload is NULL if the lease took the item. */
     struct source *describes; /* The source whose spaces its outcome tells, if any. */
 };
 
@@ -55,7 +59,7 @@ static void call_free(struct call *call)
 
     for (size_t i = 0; i < call->count; i++) {
         list_remove(&call->items[i].waiter.link);
-        blob_drop(call->items[i].outcome.payload);
+        blob_drop(call->items[i].refusal.payload);
     }
     struct lease *probe = lease_find(pool, connection->holder, span_of_text(call->probe.text));
     if (probe)
@@ -73,16 +77,8 @@ void calls_drop(struct connection *connection)
         call_free(list_item(node, struct call, link));
 }
 
-void call_deliver(void *server, struct waiter *waiter, const struct outcome *outcome)
+static void count_as_done(struct call *call)
 {
-    struct item *item = list_item(waiter, struct item, waiter);
-    struct call *call = item->call;
-    (void)server;
-
-    item->outcome = *outcome;
-    blob_share(outcome->payload);
-    if (item->describes && outcome->status == FARM_OK)
-        blob_set(&item->describes->description, blob_span(outcome->payload));
     if (--call->missing == 0) {
         list_remove(&call->link);
         list_append(&call->connection->finished, &call->link);
@@ -90,16 +86,50 @@ void call_deliver(void *server, struct waiter *waiter, const struct outcome *out
     }
 }
 
-static void refuse_item(struct item *item, const struct farm_error *err)
+void call_deliver(void *server, struct waiter *waiter, const struct outcome *outcome)
 {
-    struct outcome outcome = {.status = err->status};
+    struct item *item = list_item(waiter, struct item, waiter);
+    (void)server;
+
+    if (item->describes && outcome->status == FARM_OK)
+        blob_set(&item->describes->description, blob_span(outcome->payload));
+    count_as_done(item->call);
+}
+
+static void set_refusal(struct item *item, enum farm_status status, const char *message)
+{
     struct buffer error = {0};
 
-    rpc_pack_error(&error, err->status, err->message, (struct span){NULL, 0});
-    blob_set(&outcome.payload, buffer_span(&error));
-    call_deliver(NULL, &item->waiter, &outcome);
-    blob_drop(outcome.payload);
+    rpc_pack_error(&error, status, message, (struct span){NULL, 0});
+    item->refusal.status = status;
+    blob_set(&item->refusal.payload, buffer_span(&error));
     buffer_free(&error);
+}
+
+static void refuse_item(struct item *item, const struct farm_error *err)
+{
+    set_refusal(item, err->status, err->message);
+    count_as_done(item->call);
+}
+
+/* Of an item that is done. */
+static const struct outcome *outcome_of(struct item *item)
+{
+    const struct connection *connection = item->call->connection;
+
+    if (item->refusal.payload)
+        return &item->refusal;
+    const struct lease *lease =
+        lease_find(connection->server->pool, connection->holder, span_of_text(item->lease.text));
+    if (lease && lease->sequence == item->sequence)
+        return &lease->outcome;
+    if (lease && !lease->worker)
+        return &lease->failure;
+    if (lease)
+        set_refusal(item, FARM_EINVAL, "the item ran, but a later one has freed its result");
+    else
+        set_refusal(item, FARM_ESTALE, "the lease ended while the call ran; it may have run");
+    return &item->refusal;
 }
 
 static void submit(const struct request *request, struct item *item, struct span id,
@@ -116,6 +146,8 @@ static void submit(const struct request *request, struct item *item, struct span
         refuse_item(item, &err);
         return;
     }
+    item->lease = lease->id;
+    item->sequence = sequence ? sequence : lease->sequence + 1;
     if (op == OP_INSPECT && lease->worker && lease->worker->crew->terms.plain)
         item->describes = &server->sources[lease->worker->crew->terms.source];
     if (lease_submit(server->pool, lease, sequence, op, argument, &item->waiter, request->now,
@@ -212,12 +244,11 @@ enum farm_status call_probe(const struct request *request, struct lease *lease,
     return FARM_OK;
 }
 
-static void pack_outcomes(struct reply *reply, struct buffer *out, const struct call *call,
-                          size_t room)
+static void pack_outcomes(struct reply *reply, struct buffer *out, struct call *call, size_t room)
 {
     pack_array(out, call->count);
     for (size_t i = 0; i < call->count; i++) {
-        const struct outcome *outcome = &call->items[i].outcome;
+        const struct outcome *outcome = outcome_of(&call->items[i]);
         struct span payload = blob_span(outcome->payload);
         bool fits = i == 0 || payload.size + ENVELOPE_SIZE <= room;
 
@@ -233,18 +264,18 @@ static void pack_outcomes(struct reply *reply, struct buffer *out, const struct 
     }
 }
 
-static void pack_reply(struct connection *connection, const struct call *call)
+static void pack_reply(struct connection *connection, struct call *call)
 {
+    const struct outcome *only = call->single ? outcome_of(call->items) : NULL;
     struct reply reply;
 
-    if (call->single && call->items[0].outcome.status != FARM_OK) {
-        rpc_pack_failure(&connection->stream.out, call->id,
-                         blob_span(call->items[0].outcome.payload));
+    if (only && only->status != FARM_OK) {
+        rpc_pack_failure(&connection->stream.out, call->id, blob_span(only->payload));
         return;
     }
     struct buffer *out = reply_begin(&reply, connection, call->id);
-    if (call->single)
-        reply_add(&reply, blob_span(call->items[0].outcome.payload));
+    if (only)
+        reply_add(&reply, blob_span(only->payload));
     else
         pack_outcomes(&reply, out, call, connection->server->config->max_message);
     reply_end(&reply);

@@ -279,7 +279,9 @@ static enum farm_status take_reply(struct courier *courier, struct route *route,
     route->answered_at = now;
 
     read_array(&outcomes);
-    while (node != &route->sent && list_item(node, struct tenancy, link)->request == reply->id) {
+    for (bool first = true;
+         node != &route->sent && list_item(node, struct tenancy, link)->request == reply->id;
+         first = false) {
         struct tenancy *tenancy = list_item(node, struct tenancy, link);
         struct span payload = reply->error;
         uint64_t status = FARM_EPROTOCOL;
@@ -288,6 +290,8 @@ static enum farm_status take_reply(struct courier *courier, struct route *route,
             return farm_fail(err, FARM_EPROTOCOL, "its answer to a run makes no sense");
         if (refused || status != FARM_OK)
             status = rpc_read_error(payload, NULL);
+        if (status == FARM_EAGAIN && first) /* A first result always fits, so asking has an end. */
+            return farm_fail(err, FARM_EPROTOCOL, "its answer to a run has no result in it");
 
         node = node->next;
         list_remove(&tenancy->link);

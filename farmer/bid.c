@@ -73,8 +73,10 @@ void bid_watch(struct bid *bid, struct watch *watch)
         watch_until(watch, bid->deadline);
 }
 
-static void take_grant(struct bid *bid, struct span answer)
+static enum farm_status take_grant(struct bid *bid, struct span answer, struct farm_error *err)
 {
+    if (!wire_uint(wire_get(answer, "capacity"), 0))
+        return farm_fail(err, FARM_EPROTOCOL, "its answer to a reserve makes no sense");
     bid->state = BID_ANSWERED;
     bid->failures = 0;
     bid->redialled = false;
@@ -86,6 +88,7 @@ static void take_grant(struct bid *bid, struct span answer)
     bid->capacity = wire_uint(wire_get(answer, "capacity"), 0);
     if (bid->want && !bid->unleased)
         judge(bid, SITE_FULL);
+    return FARM_OK;
 }
 
 static bool holds_ids(struct span workers, size_t count)
@@ -109,11 +112,8 @@ static enum farm_status take_reply(struct bid *bid, const struct rpc_message *re
         wire_is_nil(reply->error) ? FARM_OK : rpc_read_error(reply->error, err);
 
     bid->request = 0;
-    if (bid->state != BID_COMMITTING) {
-        if (status == FARM_OK)
-            take_grant(bid, reply->result);
-        return status;
-    }
+    if (bid->state != BID_COMMITTING)
+        return status == FARM_OK ? take_grant(bid, reply->result, err) : status;
     if (status == FARM_EFULL) { /* An older ticket took the slots in between. */
         undo_commit(bid);
         bid->state = BID_ASKING;

@@ -19,6 +19,23 @@ static enum farm_status spaces_differ(const struct farmer_batch *batch, const ch
                      batch->order.codes ? "env" : batch->order.env, other);
 }
 
+static enum farm_status check_space(struct span description, const char *key,
+                                    struct farm_error *err)
+{
+    struct farmer_space *space = NULL;
+    enum farm_status status = space_parse(wire_get(description, key), &space, err);
+
+    space_free(space);
+    return status;
+}
+
+/* So that nonsense is not taken for a farm's own idea of the env, and held against other farms. */
+static enum farm_status check_spaces(struct span description, struct farm_error *err)
+{
+    enum farm_status status = check_space(description, "observation_space", err);
+    return status == FARM_OK ? check_space(description, "action_space", err) : status;
+}
+
 static void warn_of_uncarried(struct farmer_batch *batch, struct span description)
 {
     struct reader names = reader_of(wire_get(description, "uncarried"));
@@ -77,9 +94,13 @@ enum farm_status inspection_take(struct farmer_batch *batch, struct member *memb
                                  struct span description, struct farm_error *err)
 {
     uint64_t hash = hash_spaces(description);
+    bool familiar = batch->model && batch->model->spaces_hash == hash;
+    enum farm_status status = familiar ? FARM_OK : check_spaces(description, err);
 
+    if (status != FARM_OK)
+        return status;
     if (!batch->model) {
-        enum farm_status status = take_as_model(batch, member, description, err);
+        status = take_as_model(batch, member, description, err);
         if (status != FARM_OK)
             return status;
     } else if (standard_for(batch, member) && standard_for(batch, member)->spaces_hash != hash) {

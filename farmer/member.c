@@ -177,9 +177,10 @@ static bool ends_the_lease(enum farm_status status)
 static void take_failure(struct farmer_batch *batch, struct member *member, struct farm_error *err,
                          struct span details, mono_ms now)
 {
-    bool unfit = err->status == FARM_ECONFIG && member->errand == ERRAND_INSPECT;
+    bool unfit = member->errand == ERRAND_INSPECT &&
+                 (err->status == FARM_EPROTOCOL || (err->status == FARM_ECONFIG && batch->open));
 
-    if ((unfit && batch->open) || (err->status == FARM_EBUILD && !batch->open)) {
+    if (unfit || (err->status == FARM_EBUILD && !batch->open)) {
         try_elsewhere(batch, member, err, details, now);
     } else if (ends_the_lease(err->status)) {
         take_fault(batch, member, err, details, now);

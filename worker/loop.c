@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "common/pack.h"
+#include "common/random.h"
 #include "common/stream.h"
 #include "worker/arena.h"
 #include "worker/seat.h"
@@ -171,6 +172,17 @@ static void run_until_closed(struct loop *loop)
     }
 }
 
+/* Workers fork from one template, and their native code would all draw the same numbers. */
+static void seed_c_library(void)
+{
+    unsigned seeds[3];
+
+    random_fill(seeds, sizeof seeds);
+    srand(seeds[0]);
+    srandom(seeds[1]);
+    srand48(seeds[2]);
+}
+
 int worker_serve(const struct host *host)
 {
     struct loop loop = {.bench = {.host = host, .max_message = DEFAULT_MAX_MESSAGE},
@@ -184,6 +196,7 @@ int worker_serve(const struct host *host)
     if (loop.bench.progress == MAP_FAILED || loop.seats == MAP_FAILED)
         return 1;
     close(PROGRESS_FD);
+    seed_c_library();
     stream_init(&loop.channel, CHANNEL_FD, SIZE_MAX / 8);
 
     run_until_closed(&loop);

@@ -2,21 +2,7 @@
 #include <stdio.h>
 
 #include "worker/plugin.h"
-#include "worker/plugin_random.h"
 #include "worker/worker.h"
-
-/* Workers fork from one template, and would otherwise all draw the same numbers. */
-static enum farm_status seed_c_library(struct farm_error *err)
-{
-    struct generator generator;
-    enum farm_status status = generator_seed_from_system(&generator, err);
-    if (status != FARM_OK)
-        return status;
-    srand((unsigned)generator_next(&generator));
-    srandom((unsigned)generator_next(&generator));
-    srand48((long)(generator_next(&generator) >> 1));
-    return FARM_OK;
-}
 
 static int give_up(const char *cause)
 {
@@ -37,8 +23,6 @@ int main(int argc, char **argv)
         return give_up(err.message);
 
     worker_become(&(struct fork_hooks){0}, argv);
-    if (seed_c_library(&err) != FARM_OK)
-        return give_up(err.message);
     struct host host = plugin_host(&type);
     return worker_serve(&host);
 }

@@ -3,7 +3,7 @@
  *     worker_begin();
  *     load the source, or print the cause on standard error and exit with status 1;
  *     worker_become(&hooks, argv);
- *     seed the global generators;
+ *     seed the global generators, apart from the C library's;
  *     return worker_serve(&host);
  *
  * The farm starts `farm-worker SOURCE` for a native source, and for the others

@@ -201,14 +201,28 @@ static enum farm_status check_staged(const struct farmer_batch *batch, const str
     return FARM_EINVAL;
 }
 
+/* What broke one env may have taken others that were idle, and one reset must do for them all. */
+static bool is_mending(const struct farmer_batch *batch)
+{
+    if (batch->order.on_fault != ON_FAULT_RAISE)
+        return false;
+    list_each (node, &batch->staged) {
+        if (list_item(node, struct member, link)->broken)
+            return true;
+    }
+    return false;
+}
+
 static void set_to_work(struct farmer_batch *batch, enum batch_pace pace)
 {
     mono_ms now = clock_now();
+    bool mending = is_mending(batch);
 
     for (struct list *node; (node = list_shift(&batch->staged));) {
         struct member *member = list_item(node, struct member, link);
         member->phase = PHASE_WORKING;
         member->apart = pace == BATCH_FIRST_READY;
+        member->mending = mending && member->op == OP_RESET;
         batch->pending++;
         member_proceed(batch, member, now);
     }

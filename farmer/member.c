@@ -144,6 +144,7 @@ static void take_fault(struct farmer_batch *batch, struct member *member, struct
                        struct span details, mono_ms now)
 {
     bool building = !member->inspected;
+    bool raises = batch->order.on_fault == ON_FAULT_RAISE && !building && !member->mending;
 
     if (building)
         site_judge(member->tenancy.site, SITE_FAILED);
@@ -154,11 +155,12 @@ static void take_fault(struct farmer_batch *batch, struct member *member, struct
         buffer_assign(&member->fault, span_of_text(err->message));
     }
 
-    if (member_is_spare(batch, member) || (batch->order.on_fault == ON_FAULT_RAISE && !building)) {
+    if (member_is_spare(batch, member) || raises) {
         member->broken = true;
         member_fail(batch, member, err, details);
     } else if (++member->strikes > MOST_STRIKES) {
         member->strikes = 0;
+        member->broken |= member->mending;
         error_prefix(err, "%d replacements in a row have failed without a step; the last",
                      MOST_STRIKES);
         member_fail(batch, member, err, details);

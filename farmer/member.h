@@ -43,7 +43,8 @@ struct member {
 
     /* What a fault leaves to be done. */
     bool needs_restore, needs_prime, needs_restart, owes_truncation;
-    bool broken; /* The fault was raised. Only a reset mends it. */
+    bool broken;  /* The fault was raised. Only a reset mends it. */
+    bool mending; /* It is in a reset with one that is broken, so its own fault is not raised. */
     struct buffer fault;
     unsigned strikes; /* Faults since its last completed step. */
 };

@@ -213,6 +213,19 @@ START_TEST(with_raise_the_call_fails_and_a_reset_makes_the_batch_whole)
 }
 END_TEST
 
+START_TEST(that_reset_also_replaces_the_envs_that_were_lost_unnoticed)
+{
+    begin_and_step(OPTIONS({"on_fault", "raise"}, {"envs_per_worker", "3"}));
+    pid_t dead = rig_pid(0);
+
+    ASSERT_FAILS(rig_command(COUNT - 1, PROBE_FAULT, 0), FARM_EFAULT, "env 2: ");
+    ASSERT_OK(rig_reset());
+    assert_goes_on_afresh(0, dead);
+    ASSERT_SAYS(rig_warnings(), "is being replaced");
+    ASSERT_FAILS(rig_command(0, PROBE_CRASH, 0), FARM_EFAULT, "env 0: ");
+}
+END_TEST
+
 static void send_to_all_with_a_crash(void)
 {
     rig.actions[VICTIM].command = PROBE_CRASH;
@@ -351,6 +364,7 @@ static void add_tests(TCase *tests)
     tcase_add_test(tests,
                    a_replacement_whose_constructor_fails_raises_and_the_truncation_is_still_owed);
     tcase_add_loop_test(tests, with_raise_the_call_fails_and_a_reset_makes_the_batch_whole, 0, 3);
+    tcase_add_test(tests, that_reset_also_replaces_the_envs_that_were_lost_unnoticed);
     tcase_add_test(tests, in_first_ready_stepping_the_others_do_not_wait_for_a_replacement);
     tcase_add_loop_test(tests, first_ready_stepping_truncates_as_lock_step_does, 0, 3);
     tcase_add_test(tests, first_ready_stepping_raises_for_one_env_and_keeps_the_others_results);

@@ -79,8 +79,6 @@ START_TEST(a_death_in_a_reset_is_explained)
     ck_assert(!process_is_alive(dead));
 
     rig_disarm();
-    if (PACKED) /* The neighbour's fault is raised too. */
-        ASSERT_FAILS(rig_reset(), FARM_EFAULT, "env 0");
     ASSERT_OK(rig_reset());
     ASSERT_OK(rig_step());
 }

@@ -1,4 +1,5 @@
 /* What a batch makes of a fault: "truncate" and "raise", in each autoreset mode. */
+#include "common/random.h"
 #include "common/wire.h"
 #include "tests/c/support/rig.h"
 
@@ -282,6 +283,61 @@ START_TEST(first_ready_stepping_raises_for_one_env_and_keeps_the_others_results)
 }
 END_TEST
 
+/* What each env's next result must follow from. */
+struct ledger {
+    double steps, sum;
+    bool ended;
+    int faults;
+};
+
+static void check_against(struct ledger *ledger, size_t index, int mode)
+{
+    const struct farmer_result *result = rig_result(index);
+    const struct probe_observation *seen =
+        result->final_observation ? result->final_observation : result->observation;
+    bool stepped = !ledger->ended && !result->fault;
+
+    if (ledger->ended)
+        ledger->steps = ledger->sum = 0;
+    ledger->steps += stepped;
+    ledger->sum += stepped ? rig.actions[index].value : 0;
+    ck_assert(seen->steps == ledger->steps && seen->sum == ledger->sum);
+    ck_assert(result->truncated == (result->fault != NULL));
+    ck_assert(result->terminated == (stepped && rig.actions[index].command == PROBE_END));
+
+    ledger->faults += result->truncated;
+    ledger->ended = result->terminated || result->truncated;
+    if (ledger->ended && mode != NEXT_STEP) {
+        go_to_next_episode(index, mode);
+        *ledger = (struct ledger){.faults = ledger->faults};
+    }
+}
+
+START_TEST(no_step_is_lost_or_doubled_where_faults_recycling_packing_and_spares_meet)
+{
+    struct ledger ledgers[6] = {0};
+    uint64_t state = (uint64_t)_i;
+    int faults = 0;
+
+    rig_open(rig_farm(4, ARGS("--max-starts", "1")), rig_farm(3, NULL));
+    rig_begin(6, OPTIONS(AUTORESET, {"envs_per_worker", "3"}, {"recycle_episodes", "1"},
+                         {"spares", _i < 3 ? "0" : "1"}));
+    for (int step = 1; step <= 60; step++) {
+        for (size_t i = 0; i < 6; i++)
+            rig.actions[i] = (struct probe_action){(double)(random_next(&state) % 1000),
+                                                   random_unit(&state) < 0.15 ? PROBE_END : 0};
+        if (step % 6 == 0)
+            rig.actions[random_next(&state) % 6].command = step % 12 ? PROBE_CRASH : PROBE_FAULT;
+        ASSERT_OK(rig_step());
+        for (size_t i = 0; i < 6; i++)
+            check_against(&ledgers[i], i, MODE);
+    }
+    for (size_t i = 0; i < 6; i++)
+        faults += ledgers[i].faults;
+    ck_assert_int_ge(faults, 5);
+}
+END_TEST
+
 static bool is_on(size_t index, const struct test_farm *farm)
 {
     return strcmp(farmer_batch_farm(rig.batch, index), farm->address) == 0;
@@ -368,6 +424,8 @@ static void add_tests(TCase *tests)
     tcase_add_test(tests, in_first_ready_stepping_the_others_do_not_wait_for_a_replacement);
     tcase_add_loop_test(tests, first_ready_stepping_truncates_as_lock_step_does, 0, 3);
     tcase_add_test(tests, first_ready_stepping_raises_for_one_env_and_keeps_the_others_results);
+    tcase_add_loop_test(
+        tests, no_step_is_lost_or_doubled_where_faults_recycling_packing_and_spares_meet, 0, 6);
     tcase_add_loop_test(tests, the_envs_of_a_lost_farm_move_to_another, KILLED, FROZEN + 1);
     tcase_add_test(tests, with_no_room_the_call_waits_for_the_acquire_timeout_and_says_so);
 }

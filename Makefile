@@ -27,7 +27,7 @@ PACKAGES = $(MSGPACK) jansson openssl liblz4
 PACKAGE_CFLAGS = $(call once,PACKAGE_CFLAGS,$(call pkg,--cflags $(PACKAGES) libevent_core))
 PACKAGE_LIBS = $(call once,PACKAGE_LIBS,$(call pkg,--libs $(PACKAGES)))
 LIBS = $(PACKAGE_LIBS) -lm -ldl
-EVENT_LIBS = $(call once,EVENT_LIBS,$(call pkg,--libs libevent_core))
+EVENT_LIBS = $(call once,EVENT_LIBS,$(call pkg,--libs libevent_extra libevent_core))
 
 SANITIZE_FLAGS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all \
                                    -fno-omit-frame-pointer)
@@ -83,17 +83,17 @@ $(BUILD)/obj/%.o: %.c | need-build
 	$(Q)$(COMPILE) -c $< -o $@
 
 $(COMMON_A): $(COMMON_OBJECTS)
-$(FARM_A): $(call objects,farm/*.c farm/core/*.c,farm/main.c)
+$(FARM_A): $(call objects,farm/*.c farm/core/*.c farm/admin/*.c common/http/*.c,farm/main.c)
 $(WORKER_A): $(call objects,worker/*.c,worker/main.c $(NATIVE_HOST))
 $(NATIVE_A): $(call objects,worker/plugin*.c worker/envs/*.c)
 $(FARMER_A): $(FARMER_OBJECTS)
-$(CLI_A): $(call objects,farmer/cli/*.c,farmer/cli/main.c)
+$(CLI_A): $(call objects,farmer/cli/*.c common/http/*.c,farmer/cli/main.c)
 $(BUILD)/obj/%.a:
 	$(call announce,AR)
 	$(Q)rm -f $@ && $(AR) rcs $@ $^
 
 $(BUILD)/bin/farm: $(BUILD)/obj/farm/main.o $(FARM_A) $(COMMON_A)
-$(BUILD)/bin/farm: PROGRAM_LIBS = $(EVENT_LIBS)
+$(BUILD)/bin/farm $(BUILD)/bin/farmer: PROGRAM_LIBS = $(EVENT_LIBS)
 $(BUILD)/bin/farm-worker: $(BUILD)/obj/worker/main.o $(NATIVE_A) $(WORKER_A) $(COMMON_A)
 $(BUILD)/bin/farmer: $(BUILD)/obj/farmer/cli/main.o $(CLI_A) $(FARMER_A) $(COMMON_A)
 $(BUILD)/bin/%:

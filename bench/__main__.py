@@ -1,8 +1,11 @@
 """Run envfarm's benchmarks, print the figures and save them as JSON."""
 
 import argparse
+import contextlib
 import importlib
+import os
 import pkgutil
+from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 
@@ -46,6 +49,19 @@ def make_parser(known: dict[str, ModuleType]) -> argparse.ArgumentParser:
     return parser
 
 
+@contextlib.contextmanager
+def standard_error_in(path: Path) -> Iterator[None]:
+    """Keep what hundreds of simulators print as they start from burying the figures."""
+    terminal = os.dup(2)
+    with path.open("ab") as log:
+        os.dup2(log.fileno(), 2)
+    try:
+        yield
+    finally:
+        os.dup2(terminal, 2)
+        os.close(terminal)
+
+
 def main() -> None:
     known = find_sections()
     parser = make_parser(known)
@@ -57,10 +73,13 @@ def main() -> None:
         parser.error(str(error))
 
     report = Report(settings, arguments.output)
-    for name, rows in chosen.items():
-        report.begin_section(name, known[name].__doc__ or "")
-        for row in rows:
-            report.add_row(name, row, known[name].measure(row, settings))
+    log = report.path.with_suffix(".log")
+    print(f"standard error: {log}")
+    with standard_error_in(log):
+        for name, rows in chosen.items():
+            report.begin_section(name, known[name].__doc__ or "")
+            for row in rows:
+                report.add_row(name, row, known[name].measure(row, settings))
     print(f"\nSaved in {report.path}")
 
 

@@ -35,7 +35,7 @@ def test_a_system_that_gives_other_results_is_not_timed():
 def test_a_run_prints_and_saves_the_chosen_row(tmp_path):
     command = [sys.executable, "-m", "bench", "--rounds", "2", "--output", tmp_path, "waiting"]
     assert "release to grant" in subprocess.check_output(command, cwd=ROOT, text=True)
-    (path,) = tmp_path.iterdir()
+    (path,) = tmp_path.glob("*.json")
     saved = json.loads(path.read_text())
     assert list(saved["sections"]) == ["waiting"]
     (figure,) = saved["sections"]["waiting"]["cartpole"]["release to grant"]

@@ -158,8 +158,8 @@ def main():
         sys.exit(f"\n{failure}\nFor the same schedule: {again}")
     report(chaos.counts, rows)
     print(
-        f"\n{arguments.faults} faults in {time.monotonic() - began:.0f} s. Every step was accounted "
-        "for, every slot came back, and no process or descriptor is left."
+        f"\n{arguments.faults} faults in {time.monotonic() - began:.0f} s. Every step is accounted"
+        " for, every slot is back, and no process or descriptor is left."
     )
 
 

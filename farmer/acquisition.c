@@ -140,6 +140,12 @@ void acquisition_free(struct acquisition *acquisition)
     free(acquisition);
 }
 
+void acquisition_extend(struct acquisition *acquisition, mono_ms length)
+{
+    acquisition->deadline += length;
+    acquisition->wave_began += length;
+}
+
 void acquisition_watch(struct acquisition *acquisition, struct watch *watch)
 {
     for (size_t i = 0; i < acquisition->bid_count; i++)

@@ -37,6 +37,7 @@ struct grant {
 
 /* NULL when out of memory. */
 struct acquisition *acquisition_new(struct farmer *farmer, const struct demand *demand);
+void acquisition_extend(struct acquisition *acquisition, mono_ms length);
 void acquisition_watch(struct acquisition *acquisition, struct watch *watch);
 /* After the wait. FARM_EBUSY while it goes on. On FARM_OK it has written `demand->count` grants, in
  * the order of the codes, and the caller must release them. */

@@ -13,6 +13,19 @@
 
 typedef bool condition(const struct farmer_batch *batch, size_t count);
 
+/* Dialling and acquiring stand still while the caller is away, as between a send and its recv, so
+ * that time is not held against any farm. */
+static void excuse_absence(struct farmer_batch *batch, mono_ms now)
+{
+    mono_ms absence = now - batch->attended_at - 2 * SLICE_MS;
+
+    batch->attended_at = now;
+    if (absence <= 0)
+        return;
+    courier_excuse(&batch->courier, absence, now);
+    supply_excuse(batch, absence);
+}
+
 static enum farm_status wait_until(struct farmer_batch *batch, condition *met, size_t count,
                                    double timeout, struct farm_error *err)
 {
@@ -33,6 +46,7 @@ static enum farm_status wait_until(struct farmer_batch *batch, condition *met, s
         bool signalled = !watch_wait(&batch->watch);
 
         now = clock_now();
+        excuse_absence(batch, now);
         courier_advance(&batch->courier, &batch->watch, now);
         supply_advance(batch, &batch->watch, now);
         courier_send(&batch->courier, now);

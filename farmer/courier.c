@@ -339,6 +339,17 @@ static void check_patience(const struct courier *courier, struct route *route, m
         site_lose(route->site, route->epoch, "it has overrun all its own deadlines");
 }
 
+void courier_excuse(struct courier *courier, mono_ms length, mono_ms now)
+{
+    list_each (node, &courier->busy_routes) {
+        struct route *route = list_item(node, struct route, link);
+        if (route->trouble_since < NEVER)
+            route->trouble_since = clock_min(route->trouble_since + length, now);
+        if (route->answered_at < NEVER)
+            route->answered_at = clock_min(route->answered_at + length, now);
+    }
+}
+
 static void fail_hopeless_items(struct courier *courier, struct route *route, mono_ms now)
 {
     struct buffer cause = {0};

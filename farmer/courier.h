@@ -53,6 +53,8 @@ void courier_queue(struct courier *courier, struct tenancy *tenancy, enum op op,
                    struct span argument, bool apart);
 /* Sends what is queued, as far as it can. Brings no outcome. */
 void courier_send(struct courier *courier, mono_ms now);
+/* Gives every farm this much longer to be reached and to answer. */
+void courier_excuse(struct courier *courier, mono_ms length, mono_ms now);
 void courier_watch(struct courier *courier, struct watch *watch);
 /* After the wait: brings outcomes, mends links, and fails the items of farms that are lost. */
 void courier_advance(struct courier *courier, const struct watch *watch, mono_ms now);

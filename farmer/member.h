@@ -66,6 +66,7 @@ struct farmer_batch {
     size_t warned_worker;
     mono_ms warned_at;
 
+    mono_ms attended_at; /* When a wait last moved the work on. */
     struct courier courier;
     struct watch watch;
     struct supply *supply;

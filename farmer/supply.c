@@ -264,6 +264,12 @@ static bool wants_run(const struct farmer_batch *batch, mono_ms now)
     return !list_is_empty(&supply->needy) || (batch->order.spares && now >= supply->restock_at);
 }
 
+void supply_excuse(struct farmer_batch *batch, mono_ms length)
+{
+    if (batch->supply->run.acquisition)
+        acquisition_extend(batch->supply->run.acquisition, length);
+}
+
 void supply_watch(struct farmer_batch *batch, struct watch *watch)
 {
     struct supply *supply = batch->supply;

@@ -19,6 +19,8 @@ void supply_spare_done(struct farmer_batch *batch, struct member *spare);
 /* True while spares are being leased or built. */
 bool supply_is_stocking(const struct farmer_batch *batch);
 
+/* Gives an acquisition that is under way this much longer. */
+void supply_excuse(struct farmer_batch *batch, mono_ms length);
 void supply_watch(struct farmer_batch *batch, struct watch *watch);
 void supply_advance(struct farmer_batch *batch, const struct watch *watch, mono_ms now);
 

@@ -23,7 +23,7 @@ WERROR ?= -Werror
 once = $(eval $1 := $$(shell $2))$($1)
 pkg = $(PKG_CONFIG) $1 2>/dev/null
 MSGPACK = $(call once,MSGPACK,$(call pkg,--exists msgpack-c) && echo msgpack-c || echo msgpack)
-PACKAGES = $(MSGPACK) jansson openssl liblz4
+PACKAGES = $(MSGPACK) jansson openssl liblz4 libxxhash
 PACKAGE_CFLAGS = $(call once,PACKAGE_CFLAGS,$(call pkg,--cflags $(PACKAGES) libevent_core))
 PACKAGE_LIBS = $(call once,PACKAGE_LIBS,$(call pkg,--libs $(PACKAGES)))
 LIBS = $(PACKAGE_LIBS) -lm -ldl

@@ -3,6 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <xxhash.h>
 
 #define SMALLEST_CAPACITY 64
 
@@ -16,10 +17,7 @@ void span_copy_text(struct span span, char *out, size_t size)
 
 uint64_t span_hash(struct span span, uint64_t seed)
 {
-    uint64_t hash = seed ^ 0xcbf29ce484222325U; /* FNV-1a */
-    for (size_t i = 0; i < span.size; i++)
-        hash = (hash ^ span.data[i]) * 0x100000001b3U;
-    return hash;
+    return XXH3_64bits_withSeed(span.data, span.size, seed);
 }
 
 bool buffer_grow(struct buffer *buffer, size_t extra)

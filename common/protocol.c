@@ -8,7 +8,7 @@
 static const char *const op_names[OP_COUNT] = {
     [OP_STEP] = "step",       [OP_RESET] = "reset",     [OP_CALL] = "call",
     [OP_INSPECT] = "inspect", [OP_RESTORE] = "restore", [OP_MAKE] = "construct",
-    [OP_RESUME] = "reset",    [OP_CLOSE] = "close",
+    [OP_RESUME] = "resume",   [OP_DEPART] = "depart",   [OP_CLOSE] = "close",
 };
 
 static const char *const autoreset_names[] = {
@@ -33,8 +33,8 @@ const char *op_name(enum op op)
 
 bool op_from_name(struct span name, enum op *op)
 {
-    *op = (enum op)index_of(name, op_names, OP_MAKE);
-    return *op < OP_MAKE;
+    *op = (enum op)index_of(name, op_names, OP_COUNT);
+    return *op < OP_COUNT && *op != OP_MAKE && *op != OP_CLOSE;
 }
 
 const char *autoreset_name(enum autoreset mode)
@@ -84,6 +84,14 @@ static void pack_envelope(struct buffer *out, enum rpc_kind kind, uint32_t id)
 void rpc_pack_request(struct buffer *out, uint32_t id, const char *method, size_t params)
 {
     pack_envelope(out, RPC_REQUEST, id);
+    pack_text(out, method);
+    pack_array(out, params);
+}
+
+void rpc_pack_notification(struct buffer *out, const char *method, size_t params)
+{
+    pack_array(out, 3);
+    pack_uint(out, RPC_NOTIFICATION);
     pack_text(out, method);
     pack_array(out, params);
 }

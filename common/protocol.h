@@ -23,9 +23,19 @@ struct id {
     char text[ID_LENGTH + 1];
 };
 
-/* What can be asked of an env. Holders name the first five; the farm adds the rest. */
-enum op { OP_STEP, OP_RESET, OP_CALL, OP_INSPECT, OP_RESTORE, OP_MAKE, OP_RESUME, OP_CLOSE };
-#define OP_COUNT (OP_CLOSE + 1)
+/* What can be asked of an env. Only the farm asks for OP_MAKE and OP_CLOSE. */
+enum op {
+    OP_STEP,
+    OP_RESET,
+    OP_CALL,
+    OP_INSPECT,
+    OP_RESTORE,
+    OP_MAKE,
+    OP_RESUME,
+    OP_CLOSE,
+    OP_DEPART
+};
+#define OP_COUNT (OP_DEPART + 1)
 
 const char *op_name(enum op op);
 /* Only those that a holder may name. */
@@ -51,6 +61,7 @@ struct rpc_message {
 bool rpc_read(struct span message, struct rpc_message *out);
 /* The caller appends `params` values. */
 void rpc_pack_request(struct buffer *out, uint32_t id, const char *method, size_t params);
+void rpc_pack_notification(struct buffer *out, const char *method, size_t params);
 /* The caller appends the result. */
 void rpc_pack_success(struct buffer *out, uint32_t id);
 /* `error` is as rpc_pack_error() makes it. */

@@ -10,6 +10,7 @@ static const struct {
     {"final_info", offsetof(struct transition, final_info)},
     {"start", offsetof(struct transition, start)},
     {"tally", offsetof(struct transition, tally)},
+    {"checkpoint", offsetof(struct transition, checkpoint)},
     {"fault", offsetof(struct transition, fault)},
 };
 #define EXTRA_COUNT (sizeof extras / sizeof *extras)
@@ -46,6 +47,16 @@ bool transition_read(struct span payload, struct transition *transition)
         read_extras(&reader, transition);
     return count >= TRANSITION_FIELDS && !reader.failed &&
            wire_type_of(transition->info) == WIRE_MAP;
+}
+
+uint64_t transition_digest(const struct transition *transition, uint64_t digest)
+{
+    const double rest[] = {transition->reward, transition->terminated, transition->truncated};
+
+    digest = span_hash(transition->observation, digest);
+    return transition->start.size
+               ? digest
+               : span_hash((struct span){(const uint8_t *)rest, sizeof rest}, digest);
 }
 
 void transition_pack(struct buffer *out, const struct transition *transition)

@@ -18,10 +18,14 @@ struct transition {
     struct span final_info;
     struct span start; /* An episode began: the env's saved state from just before its reset. */
     struct span tally; /* The episode's return so far, as the env's own statistics count it. */
-    struct span fault; /* Text: the farmer made this transition up, to end a broken episode. */
+    struct span checkpoint; /* The env's saved state from just before this step. */
+    struct span fault;      /* Text: the farmer made this transition up, to end a broken episode. */
 };
 
 bool transition_read(struct span payload, struct transition *transition);
+/* Carries a digest on over what the trainer was given. At an episode's start that is only the
+ * observation: with "same_step" the rest belongs to the episode before. */
+uint64_t transition_digest(const struct transition *transition, uint64_t digest);
 void transition_pack(struct buffer *out, const struct transition *transition);
 
 #endif

@@ -171,9 +171,10 @@ static void submit_next(const struct request *request, struct item *item, struct
         return;
     }
     error_set(&err, FARM_EINVAL,
-              items->failed ? "an item is [lease, sequence number, operation, argument]; this one, "
-                              "or one before it, is not"
-                            : "the operations are step, reset, call, inspect and restore");
+              items->failed
+                  ? "an item is [lease, sequence number, operation, argument]; this one, "
+                    "or one before it, is not"
+                  : "the operations are step, reset, call, inspect, restore, depart and resume");
     refuse_item(item, &err);
 }
 

@@ -48,6 +48,7 @@ struct config {
     mono_ms reset_timeout;     /* 5 min */
     mono_ms step_timeout;      /* 5 min */
     mono_ms close_timeout;     /* 10 s */
+    mono_ms grace;             /* 20 s */
     uint64_t recycle_episodes; /* 0 is off, for all three. */
     uint64_t recycle_steps;
     uint64_t recycle_memory;

@@ -30,6 +30,7 @@ struct connection {
     struct stream stream;
     struct event *readable, *writable;
     bool is_local; /* On loopback or a Unix socket. */
+    bool takes_notices;
     bool may_compress;
     struct thrift thrift;
     size_t backlog;        /* Bytes buffered, as last added to the total of all peers. */

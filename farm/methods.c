@@ -7,6 +7,7 @@
 #include "common/random.h"
 #include "common/suggest.h"
 #include "farm/call.h"
+#include "farm/drain.h"
 #include "farm/peers.h"
 #include "farm/reservation.h"
 
@@ -58,6 +59,7 @@ static enum farm_status welcome(struct connection *connection, struct span greet
     if (status != FARM_OK)
         return status;
     connection->anonymous = wire_is_nil(holder);
+    connection->takes_notices = wire_is_true(wire_get(greeting, "notices"));
     connection->may_compress = wire_is_true(wire_get(greeting, "lz4")) && !connection->is_local;
     label_holder(connection, greeting);
     return FARM_OK;
@@ -85,8 +87,9 @@ static enum farm_status hello(const struct request *request, struct farm_error *
         return FARM_OK;
     }
     struct buffer *out = connection_reply(connection, request->id);
-    pack_map(out, 8);
+    pack_map(out, 9);
     pack_field_uint(out, "version", PROTOCOL_VERSION);
+    pack_field_bool(out, "draining", server->pool->draining);
     pack_field_text(out, "release", FARMER_VERSION);
     pack_field_text(out, "boot", server->boot.text);
     pack_field_uint(out, "max_message", config->max_message);
@@ -202,6 +205,7 @@ static const struct {
     {"acquire_batch", reservation_acquire_batch},
     {"reserve", reservation_reserve},
     {"commit", reservation_commit},
+    {"drain", drain_request},
     {"release", release},
     {"release_batch", release_batch},
 };

@@ -74,7 +74,7 @@ static size_t unleased_for(const struct connection *connection)
 {
     const struct pool *pool = connection->server->pool;
     const struct account *account = connection->holder->account;
-    return size_min(pool->settings.capacity - pool->leased,
+    return size_min(pool->draining ? 0 : pool->settings.capacity - pool->leased,
                     account->quota - size_min(account->quota, account->leased));
 }
 
@@ -84,7 +84,8 @@ static void report_grant(struct reservation *reservation, mono_ms now)
     const struct config *config = connection->server->config;
     struct buffer *out = connection_reply(connection, reservation->id);
 
-    pack_map(out, 6);
+    pack_map(out, 7);
+    pack_field_bool(out, "draining", connection->server->pool->draining);
     pack_field_uint(out, "granted", reservation->claim.granted);
     pack_field_uint(out, "unleased", unleased_for(connection));
     pack_field_uint(out, "held", connection->holder->leased);
@@ -98,6 +99,8 @@ static void report_grant(struct reservation *reservation, mono_ms now)
 static enum farm_status farm_is_full(const struct connection *connection, struct farm_error *err)
 {
     size_t capacity = connection->server->config->capacity;
+    if (connection->server->pool->draining)
+        return farm_fail(err, FARM_EFULL, "draining: it gives no new leases");
     if (most_for(connection) < capacity)
         return farm_fail(err, FARM_EFULL, "full, and you hold %zu; your key's quota is %zu",
                          connection->holder->leased, most_for(connection));

@@ -9,6 +9,7 @@
 #include "common/private.h"
 #include "common/random.h"
 #include "farm/call.h"
+#include "farm/drain.h"
 #include "farm/keyring.h"
 #include "farm/listener.h"
 #include "farm/peers.h"
@@ -147,6 +148,8 @@ static void on_tick(evutil_socket_t fd, short what, void *context)
         reservations_serve(server, now);
     }
     listener_resume(server->listener);
+    if (server->stop_at < NEVER && (now >= server->stop_at || !server->pool->leased))
+        stop(server, NEVER);
     if (now >= server->kill_at)
         kill_remaining_workers(server, now);
     server_settle(server);
@@ -179,6 +182,22 @@ static void reload_keys(struct server *server)
     }
 }
 
+static void begin_to_stop(struct server *server, int number)
+{
+    if (server->stopping || server->stop_at < NEVER || number == SIGQUIT) {
+        log_info("stopping at once");
+        stop(server, 0);
+    } else if (number == SIGTERM && server->pool->leased && !server->config->private_farm) {
+        log_info("draining %zu leases, then stopping; a second signal stops at once",
+                 server->pool->leased);
+        server->stop_at = clock_min(clock_now() + server->config->grace, NEVER - 1);
+        drain_set(server, true);
+    } else {
+        log_info("stopping; a second signal stops at once");
+        stop(server, NEVER);
+    }
+}
+
 static void on_signal(evutil_socket_t number, short what, void *context)
 {
     struct server *server = context;
@@ -189,9 +208,7 @@ static void on_signal(evutil_socket_t number, short what, void *context)
     } else if (number == SIGHUP) {
         reload_keys(server);
     } else {
-        bool at_once = server->stopping || number == SIGQUIT;
-        log_info(at_once ? "stopping at once" : "stopping; a second signal stops at once");
-        stop(server, at_once ? 0 : NEVER);
+        begin_to_stop(server, number);
     }
     server_settle(server);
 }
@@ -290,8 +307,12 @@ static void finish(struct server *server)
 enum farm_status server_run(const struct config *config, int argc, char *const *argv,
                             struct farm_error *err)
 {
-    struct server server = {
-        .config = config, .argc = argc, .argv = argv, .kill_at = NEVER, .last_tick = clock_now()};
+    struct server server = {.config = config,
+                            .argc = argc,
+                            .argv = argv,
+                            .stop_at = NEVER,
+                            .kill_at = NEVER,
+                            .last_tick = clock_now()};
 
     random_id(&server.boot);
     list_init(&server.reservations);

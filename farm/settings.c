@@ -208,6 +208,7 @@ const struct setting settings[] = {
     {"reset-timeout", "TIME", "for a reset", "5m", INTO(read_duration, reset_timeout)},
     {"step-timeout", "TIME", "for a step", "5m", INTO(read_duration, step_timeout)},
     {"close-timeout", "TIME", "for closing an env", "10s", INTO(read_duration, close_timeout)},
+    {"grace", "TIME", "for leases to move off after SIGTERM", "20s", INTO(read_duration, grace)},
 
     {"recycle-episodes", "N", "after this many episodes", "0",
      .heading = "Replacing a worker between episodes (0 is off)",

@@ -92,7 +92,7 @@ static enum farm_status report(struct farmer_batch *batch, struct member *member
     batch->last_failed = member;
     error_set(err, member->status, "%s", buffer_text(&member->message));
     if (!batch->order.single && (batch->open || (batch->order.codes && member->value.size)))
-        error_prefix(err, "env %zu", member_index(batch, member));
+        error_prefix(err, "env %zu", member->index);
     return member->status;
 }
 
@@ -146,7 +146,7 @@ enum farm_status batch_collect_first(struct farmer_batch *batch, size_t *indices
     }
     for (size_t i = 0; i < count; i++) {
         struct member *member = list_item(batch->done.next, struct member, link);
-        indices[i] = member_index(batch, member);
+        indices[i] = member->index;
         collect(batch, member);
     }
     return FARM_OK;
@@ -254,7 +254,7 @@ enum farm_status batch_submit(struct farmer_batch *batch, enum batch_pace pace,
         const struct member *member = list_item(node, struct member, link);
         status = check_staged(batch, member, err);
         if (status != FARM_OK && !batch->order.single)
-            error_prefix(err, "env %zu", member_index(batch, member));
+            error_prefix(err, "env %zu", member->index);
     }
     if (status == FARM_OK)
         set_to_work(batch, pace);
@@ -288,8 +288,11 @@ static enum farm_status build(struct farmer_batch *batch, struct farm_error *err
     if (!batch->members || !batch->supply)
         return farm_out_of_memory(err);
     batch->member_count = batch->order.count + batch->order.spares;
-    for (size_t i = 0; i < batch->member_count; i++)
-        list_init(&batch->members[i].link);
+    for (size_t i = 0; i < batch->member_count; i++) {
+        member_init(&batch->members[i], i, i >= batch->order.count);
+        if (batch->order.on_fault == ON_FAULT_REPLAY)
+            batch->members[i].journal.limit = batch->order.replay_limit;
+    }
     for (size_t i = 0; i < batch->order.count; i++) {
         if (!batch_stage(batch, i, OP_INSPECT, err))
             return FARM_ESTALE;
@@ -340,6 +343,8 @@ void farmer_batch_release(struct farmer_batch *batch)
     supply_free(batch->supply);
     for (size_t i = 0; i < batch->member_count; i++)
         member_free(batch, &batch->members[i]);
+    for (size_t i = 0; batch->understudies && i < batch->order.count; i++)
+        member_free(batch, &batch->understudies[i]);
     farmer_wake_keeper(batch->farmer);
     courier_free(&batch->courier);
     layout_free(batch->layout);
@@ -349,6 +354,7 @@ void farmer_batch_release(struct farmer_batch *batch)
     space_free(batch->action_space);
     order_free(&batch->order);
     free(batch->members);
+    free(batch->understudies);
     farmer_drop(batch->farmer);
     free(batch);
 }
@@ -378,9 +384,23 @@ bool batch_failure(const struct farmer_batch *batch, size_t *index, struct span 
 {
     if (!batch->last_failed)
         return false;
-    *index = member_index(batch, batch->last_failed);
+    *index = batch->last_failed->index;
     *details = buffer_span(&batch->last_failed->value);
     return true;
+}
+
+uint64_t farmer_batch_counter(const struct farmer_batch *batch, const char *name)
+{
+    static const char *const names[COUNT_KINDS] = {[COUNT_FAULTS] = "faults",
+                                                   [COUNT_REPLAYS] = "replays",
+                                                   [COUNT_FALLBACKS] = "fallbacks",
+                                                   [COUNT_MOVES] = "moves"};
+
+    for (int kind = 0; kind < COUNT_KINDS; kind++) {
+        if (strcmp(name, names[kind]) == 0)
+            return batch->counts[kind];
+    }
+    return 0;
 }
 
 size_t farmer_batch_count(const struct farmer_batch *batch)

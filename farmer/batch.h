@@ -21,7 +21,8 @@ struct batch_request {
     /* env_kwargs        a JSON object
      * envs_per_worker   a count, or "auto"
      * autoreset         "next_step" (the default), "same_step" or "disabled"
-     * on_fault          "truncate" (the default) or "raise"
+     * on_fault          "truncate" (the default), "raise" or "replay"
+     * replay_limit, checkpoint_steps
      * fault_on          "module.Class" names, parted by commas
      * step_timeout, reset_timeout, construct_timeout
      * recycle_episodes, recycle_steps, recycle_memory

@@ -84,6 +84,7 @@ static enum farm_status take_grant(struct bid *bid, struct span answer, struct f
     bid->unleased = size_min(wire_uint(wire_get(answer, "unleased"), 0), UINT32_MAX);
     bid->most = size_min(wire_uint(wire_get(answer, "most"), 0), UINT32_MAX);
     bid->cpus = size_min(wire_uint(wire_get(answer, "cpus"), 1), UINT32_MAX);
+    bid->draining = wire_is_true(wire_get(answer, "draining"));
     bid->held = wire_uint(wire_get(answer, "held"), 0);
     bid->capacity = wire_uint(wire_get(answer, "capacity"), 0);
     if (bid->want && !bid->unleased)
@@ -253,7 +254,7 @@ static void explain_room(const struct bid *bid, struct buffer *out)
     if (open)
         buffer_printf(out, "room for only %zu", open);
     else
-        buffer_printf(out, "full");
+        buffer_printf(out, bid->draining ? "draining" : "full");
     buffer_printf(out, ", and you hold %zu of its %zu", bid->held, bid->capacity);
     if (bid->most < bid->capacity)
         buffer_printf(out, "; your key's quota is %zu", bid->most);

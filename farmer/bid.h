@@ -41,7 +41,8 @@ struct bid {
 
     size_t want;
     size_t granted, unleased, held, capacity, most, cpus; /* As the farm last said. */
-    size_t allowance;                                     /* As the list last said. */
+    bool draining;
+    size_t allowance; /* As the list last said. */
     size_t share;
 
     enum farm_status status; /* While DOWN or REFUSED. */

@@ -331,7 +331,8 @@ static enum farm_status work_link(struct courier *courier, struct route *route,
 static void check_patience(const struct courier *courier, struct route *route, mono_ms now)
 {
     mono_ms ttl = route->facts.ttl && route->facts.ttl < NEVER ? route->facts.ttl : FALLBACK_TTL;
-    double longest = (double)route->facts.longest_item * (double)(courier->leases + 1);
+    double longest = (double)route->facts.longest_item * (double)(courier->leases + 1) *
+                     (double)(courier->longest_replay + 1);
 
     if (now > route->trouble_since + 2 * ttl)
         site_lose(route->site, route->epoch, "no connection to it can be made for stepping");

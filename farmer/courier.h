@@ -32,6 +32,7 @@ struct courier {
     courier_receiver *receive;
     void *context;
     size_t leases;
+    size_t longest_replay; /* In items. A farm may take that much longer to answer. */
     size_t last_worker;
     struct list routes; /* Those with nothing under way. */
     struct list busy_routes;
@@ -51,6 +52,12 @@ void courier_release(struct courier *courier, struct tenancy *tenancy);
 
 void courier_queue(struct courier *courier, struct tenancy *tenancy, enum op op,
                    struct span argument, bool apart);
+static inline void courier_expect_replay(struct courier *courier, size_t items)
+{
+    if (items > courier->longest_replay)
+        courier->longest_replay = items;
+}
+
 /* Sends what is queued, as far as it can. Brings no outcome. */
 void courier_send(struct courier *courier, mono_ms now);
 /* Gives every farm this much longer to be reached and to answer. */

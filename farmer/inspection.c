@@ -87,7 +87,8 @@ static const struct member *standard_for(const struct farmer_batch *batch,
     if (!batch->order.codes)
         return batch->model;
     bool comparable = batch->observation_space->fixed && batch->action_space->fixed;
-    return comparable && member->description.size ? member : NULL;
+    const struct member *env = &batch->members[member->index];
+    return comparable && env->description.size ? env : NULL;
 }
 
 enum farm_status inspection_take(struct farmer_batch *batch, struct member *member,
@@ -105,7 +106,7 @@ enum farm_status inspection_take(struct farmer_batch *batch, struct member *memb
             return status;
     } else if (standard_for(batch, member) && standard_for(batch, member)->spaces_hash != hash) {
         return spaces_differ(batch, batch->model_farm, err);
-    } else if (batch->open && !member_is_spare(batch, member)) {
+    } else if (batch->open && !member->standby) {
         warn_of_uncarried(batch, description);
     }
     member->spaces_hash = hash;

@@ -152,6 +152,8 @@ static void attend(struct keeper *keeper, struct site *site, mono_ms now)
 
     if (!duty->link && (now >= duty->next_at || site->farmer->closed)) {
         duty->link = link_new(site);
+        if (duty->link)
+            duty->link->takes_notices = true;
         duty->attempt_began = now;
         duty->silent_since = clock_min(duty->silent_since, now);
     }

@@ -137,7 +137,8 @@ static enum farm_status greet(struct link *link, struct farm_error *err)
     link->state = LINK_GREETING;
     link->next_step_at = NEVER;
     link_request(link, "hello", 1);
-    pack_map(out, 7);
+    pack_map(out, 8);
+    pack_field_bool(out, "notices", link->takes_notices);
     pack_field_bool(out, "lz4", farmer->compression);
     pack_field_uint(out, "version", PROTOCOL_VERSION);
     pack_field_text(out, "holder", link->token.text);
@@ -221,6 +222,8 @@ enum farm_status link_next_reply(struct link *link, struct rpc_message *reply,
     while ((status = stream_next(&link->stream, &message, err)) == FARM_OK && message.size) {
         if (!rpc_read(message, reply))
             return farm_fail(err, FARM_EPROTOCOL, "it sent what is not MessagePack-RPC");
+        if (reply->kind == RPC_NOTIFICATION && span_is(reply->method, "draining"))
+            site_set_draining(link->site, wire_is_true(wire_at(reply->params, 0)));
         if (reply->kind == RPC_RESPONSE) /* A farm's parting words answer no request. */
             return reply->id ? FARM_OK : rpc_read_error(reply->error, err);
     }
@@ -262,6 +265,8 @@ static enum farm_status read_greeting(struct link *link, struct span greeting,
     free(link->endpoints);
     link->endpoints = NULL;
     site_greeted(link->site, facts, &link->epoch);
+    if (link->takes_notices)
+        site_set_draining(link->site, wire_is_true(wire_get(greeting, "draining")));
     return FARM_OK;
 }
 

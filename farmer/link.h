@@ -20,6 +20,7 @@ struct link {
     enum link_state state;
     struct farm_facts facts; /* Once it is READY. */
     struct stream stream;
+    bool takes_notices; /* Only the keeper's is read all the time, so only it asks for them. */
     uint32_t last_id;
     size_t place; /* In the watch. */
 

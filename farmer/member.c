@@ -1,18 +1,43 @@
 #include "farmer/member.h"
 
+#include "common/pack.h"
+#include "farmer/moving.h"
+#include "farmer/recovery.h"
 #include "farmer/state.h"
 #include "farmer/supply.h"
 
-/* Replacements in a row, without a completed step, after which the next fault is raised. */
-#define MOST_STRIKES 3
 #define NOTHING ((struct span){NULL, 0})
+
+void member_init(struct member *member, size_t index, bool standby)
+{
+    list_init(&member->link);
+    member->index = index;
+    member->standby = standby;
+}
+
+bool member_is_ready_standby(const struct member *standby)
+{
+    const struct tenancy *tenancy = &standby->tenancy;
+    return standby->inspected && tenancy->epoch == tenancy->site->epoch && !tenancy->site->draining;
+}
+
+void member_dismiss_standby(struct farmer_batch *batch, struct member *standby)
+{
+    if (standby->phase != PHASE_FREE || !standby->tenancy.route)
+        return;
+    standby->inspected = false;
+    courier_release(&batch->courier, &standby->tenancy);
+    farmer_wake_keeper(batch->farmer);
+}
 
 static void finish(struct farmer_batch *batch, struct member *member, enum farm_status status)
 {
     member->status = status;
-    if (member_is_spare(batch, member)) {
+    member->errand = ERRAND_OPERATION;
+    member->replays = member->blames = 0;
+    if (member->standby) {
         member->phase = PHASE_FREE;
-        supply_spare_done(batch, member);
+        supply_standby_done(batch, member);
         return;
     }
     member->phase = PHASE_DONE;
@@ -25,7 +50,7 @@ void member_fail(struct farmer_batch *batch, struct member *member, const struct
                  struct span details)
 {
     buffer_assign(&member->message, span_of_text(err->message));
-    buffer_assign(&member->value, details);
+    buffer_assign(&member->value, wire_is_nil(details) ? NOTHING : details);
     finish(batch, member, err->status);
 }
 
@@ -36,30 +61,73 @@ static void finish_with_transition(struct farmer_batch *batch, struct member *me
     finish(batch, member, FARM_OK);
 }
 
+/* Appends the errand's argument, and returns its op. The caller's own needs this only to be placed.
+ */
+static enum op pack_errand(const struct member *member, struct buffer *argument)
+{
+    switch (member->errand) {
+    case ERRAND_OPERATION:
+        placed_pack(argument, episode_next_place(&member->episode), buffer_span(&member->argument));
+        return OP_STEP;
+    case ERRAND_INSPECT:
+        return OP_INSPECT;
+    case ERRAND_RESTORE:
+        episode_pack_restore(&member->episode, argument);
+        return OP_RESTORE;
+    case ERRAND_REPLAY:
+    case ERRAND_MOVE:
+        journal_pack(&member->journal, argument);
+        return OP_RESTORE;
+    case ERRAND_DEPART:
+        pack_array(argument, 2);
+        pack_text(argument, op_name(member->op));
+        pack_raw(argument, buffer_span(&member->argument));
+        return OP_DEPART;
+    case ERRAND_RESUME:
+        return OP_RESUME;
+    case ERRAND_PRIME:
+    case ERRAND_RESTART:
+    case ERRAND_TRUNCATE:
+        break;
+    }
+    episode_pack_reset(&member->episode, argument);
+    return OP_RESET;
+}
+
 static void run_errand(struct farmer_batch *batch, struct member *member, enum errand errand)
 {
-    struct buffer *argument = &member->errand_argument;
-    enum op op = OP_RESET;
+    bool placed = member->op == OP_STEP && member->episode.shared.size;
+    struct buffer *argument = &member->argument;
+    enum op op = member->op;
 
     member->errand = errand;
-    buffer_clear(argument);
-    if (errand == ERRAND_OPERATION && member->op == OP_STEP && member->episode.shared.size) {
-        op = OP_STEP;
-        placed_pack(argument, episode_next_place(&member->episode), buffer_span(&member->argument));
-    } else if (errand == ERRAND_OPERATION) {
-        op = member->op;
-        argument = &member->argument;
-    } else if (errand == ERRAND_INSPECT) {
-        op = OP_INSPECT;
-    } else if (errand == ERRAND_RESTORE) {
-        op = OP_RESTORE;
-        episode_pack_restore(&member->episode, argument);
-    } else {
-        episode_pack_reset(&member->episode, argument);
+    if (errand != ERRAND_OPERATION || placed) {
+        argument = &member->errand_argument;
+        if (errand != ERRAND_RESUME)
+            buffer_clear(argument);
+        op = pack_errand(member, argument);
     }
-    /* The other envs' results must not wait for a spare to be built. */
+    if (errand == ERRAND_REPLAY || errand == ERRAND_MOVE)
+        courier_expect_replay(&batch->courier, member->journal.count);
+    /* The other envs' results must not wait for a standby to be built. */
     courier_queue(&batch->courier, &member->tenancy, op, buffer_span(argument),
-                  member->apart || member_is_spare(batch, member));
+                  member->apart || member->standby);
+}
+
+/* A step or a reset, on an env that is where its episode left off. */
+static void run_operation(struct farmer_batch *batch, struct member *member)
+{
+    struct member *understudy = batch->understudies ? moving_understudy(batch, member) : NULL;
+
+    if (!understudy || member->needs_restart) {
+        run_errand(batch, member, ERRAND_OPERATION);
+    } else if (member->op == OP_STEP && !member->episode.over && !member->stays_for_episode &&
+               journal_is_whole(&member->journal)) {
+        moving_swap(member, understudy);
+        run_errand(batch, member, ERRAND_MOVE);
+    } else {
+        run_errand(batch, member, ERRAND_DEPART);
+    }
 }
 
 static bool truncate_episode(struct farmer_batch *batch, struct member *member, struct span next,
@@ -69,6 +137,8 @@ static bool truncate_episode(struct farmer_batch *batch, struct member *member, 
 
     if (!episode_truncate(&member->episode, buffer_span(&member->fault), key, next, now))
         return false;
+    if (next.size)
+        journal_note_reset(&member->journal, member->tenancy.argument, &member->episode.transition);
     member->needs_restart = !next.size;
     finish_with_transition(batch, member);
     member->needs_prime = !next.size;
@@ -79,8 +149,10 @@ static void proceed_with_step(struct farmer_batch *batch, struct member *member,
 {
     struct farm_error err;
 
-    if (!member->owes_truncation) {
-        run_errand(batch, member, member->needs_restart ? ERRAND_RESTART : ERRAND_OPERATION);
+    if (!member->owes_truncation && !member->needs_restart) {
+        run_operation(batch, member);
+    } else if (!member->owes_truncation) {
+        run_errand(batch, member, ERRAND_RESTART);
     } else if (batch->order.autoreset == AUTORESET_SAME_STEP) {
         run_errand(batch, member, ERRAND_TRUNCATE);
     } else if (!truncate_episode(batch, member, NOTHING, now)) {
@@ -95,113 +167,30 @@ void member_proceed(struct farmer_batch *batch, struct member *member, mono_ms n
         supply_request(batch, member);
     else if (!member->inspected)
         run_errand(batch, member, ERRAND_INSPECT);
+    else if (member->needs_resume)
+        run_errand(batch, member, ERRAND_RESUME);
+    else if (member->needs_replay)
+        run_errand(batch, member, ERRAND_REPLAY);
     else if (member->needs_restore)
         run_errand(batch, member, ERRAND_RESTORE);
     else if (member->op == OP_STEP)
         proceed_with_step(batch, member, now);
+    else if (member->op == OP_RESET)
+        run_operation(batch, member);
     else if (member->op == OP_INSPECT)
         finish(batch, member, FARM_OK);
-    else if (member->op == OP_CALL && member->needs_prime)
+    else if (member->needs_prime)
         run_errand(batch, member, ERRAND_PRIME);
     else
         run_errand(batch, member, ERRAND_OPERATION);
 }
 
-static void lose_lease(struct farmer_batch *batch, struct member *member)
+static bool take_reset(struct farmer_batch *batch, struct member *member, struct span argument,
+                       struct span payload, mono_ms now)
 {
-    const struct episode *episode = &member->episode;
-
-    courier_release(&batch->courier, &member->tenancy);
-    farmer_wake_keeper(batch->farmer);
-    member->inspected = false;
-    member->needs_restore = episode->start.size || episode->call_count;
-    member->needs_prime = member->needs_restart = episode->begun;
-}
-
-/* The farm cannot serve this batch, but another may. */
-static void try_elsewhere(struct farmer_batch *batch, struct member *member,
-                          const struct farm_error *err, struct span details, mono_ms now)
-{
-    supply_shun(batch, member->tenancy.site, err, details);
-    lose_lease(batch, member);
-    member_proceed(batch, member, now);
-}
-
-/* Envs that share a worker fail together, and one warning does for them all. */
-static void warn_of_replacement(struct farmer_batch *batch, const struct member *member,
-                                const char *cause, mono_ms now)
-{
-    bool warned = batch->warned_at == now && batch->warned_worker == member->tenancy.worker;
-
-    batch->warned_at = now;
-    batch->warned_worker = member->tenancy.worker;
-    farmer_log(batch->farmer, warned ? FARMER_LOG_INFO : FARMER_LOG_WARNING,
-               "env %zu is being replaced%s: %s", member_index(batch, member),
-               batch->order.packing == 1 ? "" : ", as are those that share its worker", cause);
-}
-
-static void take_fault(struct farmer_batch *batch, struct member *member, struct farm_error *err,
-                       struct span details, mono_ms now)
-{
-    bool building = !member->inspected;
-    bool raises = batch->order.on_fault == ON_FAULT_RAISE && !building && !member->mending;
-
-    if (building)
-        site_judge(member->tenancy.site, SITE_FAILED);
-    error_prefix(err, "%s", member->tenancy.site->name);
-    lose_lease(batch, member);
-    if (!member->owes_truncation && member->episode.begun && !member->episode.over) {
-        member->owes_truncation = true;
-        buffer_assign(&member->fault, span_of_text(err->message));
-    }
-
-    if (member_is_spare(batch, member) || raises) {
-        member->broken = true;
-        member_fail(batch, member, err, details);
-    } else if (++member->strikes > MOST_STRIKES) {
-        member->strikes = 0;
-        member->broken |= member->mending;
-        error_prefix(err, "%d replacements in a row have failed without a step; the last",
-                     MOST_STRIKES);
-        member_fail(batch, member, err, details);
-    } else {
-        warn_of_replacement(batch, member, err->message, now);
-        member_proceed(batch, member, now);
-    }
-}
-
-static bool ends_the_lease(enum farm_status status)
-{
-    return status == FARM_EFAULT || status == FARM_ELOST || status == FARM_ESTALE ||
-           status == FARM_EBUILD || status == FARM_EPROTOCOL;
-}
-
-static void take_failure(struct farmer_batch *batch, struct member *member, struct farm_error *err,
-                         struct span details, mono_ms now)
-{
-    bool unfit = member->errand == ERRAND_INSPECT &&
-                 (err->status == FARM_EPROTOCOL || (err->status == FARM_ECONFIG && batch->open));
-
-    if (unfit || (err->status == FARM_EBUILD && !batch->open)) {
-        try_elsewhere(batch, member, err, details, now);
-    } else if (ends_the_lease(err->status)) {
-        take_fault(batch, member, err, details, now);
-    } else {
-        if (member->errand == ERRAND_INSPECT)
-            error_prefix(err, "%s", member->tenancy.site->name);
-        if (member->errand == ERRAND_RESTORE) {
-            error_prefix(err, "its replacement could not take over its state");
-            member->needs_restore = false;
-        }
-        member_fail(batch, member, err, details);
-    }
-}
-
-static bool take_reset(struct farmer_batch *batch, struct member *member, struct span payload,
-                       mono_ms now)
-{
-    if (!episode_take_reset(&member->episode, payload, member->tenancy.argument, now))
+    if (!episode_take_reset(&member->episode, payload, argument, now))
         return false;
+    journal_note_reset(&member->journal, argument, &member->episode.transition);
     member->needs_restart = false;
     finish_with_transition(batch, member);
     return true;
@@ -211,21 +200,41 @@ static bool take_reset(struct farmer_batch *batch, struct member *member, struct
 static bool take_result(struct farmer_batch *batch, struct member *member, struct span payload,
                         mono_ms now)
 {
+    struct span argument = buffer_span(&member->argument);
     bool autoreset = member->episode.over;
 
     if (member->op == OP_RESET)
-        return take_reset(batch, member, payload, now);
+        return take_reset(batch, member, argument, payload, now);
     if (member->op == OP_CALL) {
-        episode_note_call(&member->episode, buffer_span(&member->argument));
+        episode_note_call(&member->episode, argument);
+        journal_note_other(&member->journal, OP_CALL, argument);
         buffer_assign(&member->value, payload);
         finish(batch, member, FARM_OK);
         return true;
     }
     if (!episode_take_step(&member->episode, payload, now))
         return false;
+    journal_note_step(&member->journal, argument, &member->episode.transition);
     member->strikes = autoreset ? member->strikes : 0;
     finish_with_transition(batch, member);
     return true;
+}
+
+/* The old env has come to a reset and left it undone. If the understudy has been lost meanwhile,
+ * the old env does it after all. */
+static void take_handover(struct farmer_batch *batch, struct member *member, struct span handover,
+                          mono_ms now)
+{
+    struct member *understudy = moving_understudy(batch, member);
+
+    buffer_assign(&member->errand_argument, handover);
+    member->needs_resume = true;
+    if (understudy) {
+        moving_swap(member, understudy);
+        moving_conclude(batch, member, NULL, now);
+    } else {
+        member_proceed(batch, member, now);
+    }
 }
 
 static enum farm_status take_success(struct farmer_batch *batch, struct member *member,
@@ -234,11 +243,23 @@ static enum farm_status take_success(struct farmer_batch *batch, struct member *
     bool sound = true;
 
     switch (member->errand) {
+    case ERRAND_DEPART:
+        if (wire_get(payload, "handover").size) {
+            take_handover(batch, member, wire_get(payload, "handover"), now);
+            break;
+        }
+        /* fall through */
+    case ERRAND_RESUME:
     case ERRAND_OPERATION:
+        member->needs_resume = false;
         sound = take_result(batch, member, payload, now);
         break;
+    case ERRAND_REPLAY:
+    case ERRAND_MOVE:
+        recovery_verify_replay(batch, member, payload, now);
+        break;
     case ERRAND_RESTART:
-        sound = take_reset(batch, member, payload, now);
+        sound = take_reset(batch, member, member->tenancy.argument, payload, now);
         break;
     case ERRAND_TRUNCATE:
         sound = truncate_episode(batch, member, payload, now);
@@ -268,9 +289,9 @@ void member_receive(void *context, struct tenancy *tenancy, enum farm_status sta
 
     if (status != FARM_OK) {
         rpc_read_error(payload, &err);
-        take_failure(context, member, &err, wire_at(payload, 2), now);
+        recovery_take_failure(context, member, &err, payload, now);
     } else if (take_success(context, member, payload, now, &err) != FARM_OK) {
-        take_failure(context, member, &err, NOTHING, now);
+        recovery_take_failure(context, member, &err, NOTHING, now);
     }
 }
 
@@ -278,6 +299,7 @@ void member_free(struct farmer_batch *batch, struct member *member)
 {
     courier_release(&batch->courier, &member->tenancy);
     episode_free(&member->episode);
+    journal_free(&member->journal);
     buffer_free(&member->argument);
     buffer_free(&member->errand_argument);
     buffer_free(&member->message);

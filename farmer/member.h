@@ -5,6 +5,7 @@
 
 #include "farmer/courier.h"
 #include "farmer/episode.h"
+#include "farmer/journal.h"
 #include "farmer/order.h"
 
 /* FREE -> STAGED -> WORKING -> DONE -> FREE */
@@ -15,15 +16,25 @@ enum errand {
     ERRAND_OPERATION,
     ERRAND_INSPECT,
     ERRAND_RESTORE,
+    ERRAND_REPLAY,
+    ERRAND_MOVE, /* A replay on the understudy's lease, with the old one kept until it is verified.
+                  */
+    ERRAND_DEPART,  /* The operation, but handed over if it comes to a reset. */
+    ERRAND_RESUME,  /* The rest of it, on the new lease. */
     ERRAND_PRIME,   /* A reset that nobody sees, so that a replacement can take a call. */
     ERRAND_RESTART, /* A replacement's reset, in the place of the autoreset that was due. */
     ERRAND_TRUNCATE /* The same, with "same_step", as the second half of a truncation. */
 };
 
+enum count { COUNT_FAULTS, COUNT_REPLAYS, COUNT_FALLBACKS, COUNT_MOVES, COUNT_KINDS };
+
 struct member {
+    size_t index; /* An understudy has that of the env which it is for. */
+    bool standby; /* A spare or an understudy: it is only built, and its lease then taken over. */
     struct list link; /* Among the staged, the needy or the done. */
     struct tenancy tenancy;
     struct episode episode;
+    struct journal journal;
 
     enum phase phase;
     enum op op; /* OP_INSPECT only builds the env. */
@@ -42,11 +53,15 @@ struct member {
     bool inspected; /* The lease's env has been built, and has the right spaces. */
 
     /* What a fault leaves to be done. */
-    bool needs_restore, needs_prime, needs_restart, owes_truncation;
+    bool needs_replay, needs_restore, needs_prime, needs_restart, owes_truncation;
     bool broken;  /* The fault was raised. Only a reset mends it. */
     bool mending; /* It is in a reset with one that is broken, so its own fault is not raised. */
     struct buffer fault;
-    unsigned strikes; /* Faults since its last completed step. */
+    unsigned strikes; /* Faults since its last completed step, those that are replayed apart. */
+    unsigned replays, blames; /* For this operation: replays, and faults that were its own env's. */
+
+    bool needs_resume;      /* `errand_argument` holds a handover. */
+    bool stays_for_episode; /* It could not be moved by replay. */
 };
 
 struct farmer_batch {
@@ -60,6 +75,8 @@ struct farmer_batch {
 
     struct member *members; /* The envs, then the spares. */
     size_t member_count;
+    struct member *understudies; /* One for each env, once any has had to move. */
+    uint64_t counts[COUNT_KINDS];
     struct list staged, done;
     size_t pending, done_count, failed_count; /* Of envs: WORKING or DONE, DONE, and DONE badly. */
     const struct member *last_failed;
@@ -74,15 +91,12 @@ struct farmer_batch {
     struct layout *layout; /* For C callers. */
 };
 
-static inline size_t member_index(const struct farmer_batch *batch, const struct member *member)
-{
-    return (size_t)(member - batch->members);
-}
-
-static inline bool member_is_spare(const struct farmer_batch *batch, const struct member *member)
-{
-    return member_index(batch, member) >= batch->order.count;
-}
+/* `*member` starts as all zeroes. */
+void member_init(struct member *member, size_t index, bool standby);
+/* Built, and on a farm that is neither lost nor draining. */
+bool member_is_ready_standby(const struct member *standby);
+/* Releases its lease, unless it is still being built. */
+void member_dismiss_standby(struct farmer_batch *batch, struct member *standby);
 
 /* Sets a WORKING member on its next errand, or finishes it, or puts it among the needy. */
 void member_proceed(struct farmer_batch *batch, struct member *member, mono_ms now);

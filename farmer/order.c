@@ -9,6 +9,9 @@
 #include "common/units.h"
 #include "farmer/options.h"
 
+#define DEFAULT_REPLAY_LIMIT ((uint64_t)16 << 20)
+#define DEFAULT_CHECKPOINT_STEPS 256
+
 static enum farm_status read_kwargs(const char *text, void *field, struct farm_error *err)
 {
     buffer_clear(field);
@@ -35,11 +38,16 @@ static enum farm_status read_autoreset(const char *text, void *field, struct far
 
 static enum farm_status read_on_fault(const char *text, void *field, struct farm_error *err)
 {
-    bool truncates = strcmp(text, "truncate") == 0;
-    *(enum on_fault *)field = truncates ? ON_FAULT_TRUNCATE : ON_FAULT_RAISE;
-    if (truncates || strcmp(text, "raise") == 0)
-        return FARM_OK;
-    return farm_fail(err, FARM_EINVAL, "%s is not \"truncate\" or \"raise\"", quote(text).text);
+    static const char *const names[] = {
+        [ON_FAULT_TRUNCATE] = "truncate", [ON_FAULT_RAISE] = "raise", [ON_FAULT_REPLAY] = "replay"};
+
+    for (int policy = 0; policy <= ON_FAULT_REPLAY; policy++) {
+        *(enum on_fault *)field = (enum on_fault)policy;
+        if (strcmp(text, names[policy]) == 0)
+            return FARM_OK;
+    }
+    return farm_fail(err, FARM_EINVAL, "%s is not \"truncate\", \"raise\" or \"replay\"",
+                     quote(text).text);
 }
 
 static enum farm_status read_class_names(const char *text, void *field, struct farm_error *err)
@@ -67,6 +75,8 @@ static const struct option_rule rules[] = {
     {"recycle_episodes", option_count, offsetof(struct order, recycle_episodes)},
     {"recycle_steps", option_count, offsetof(struct order, recycle_steps)},
     {"recycle_memory", option_size, offsetof(struct order, recycle_memory)},
+    {"replay_limit", option_size, offsetof(struct order, replay_limit)},
+    {"checkpoint_steps", option_count, offsetof(struct order, checkpoint_steps)},
     {"spares", option_count, offsetof(struct order, spares)},
     {"reuse", option_bool, offsetof(struct order, reuse)},
 };
@@ -96,6 +106,8 @@ static enum farm_status check(const struct order *order, struct farm_error *err)
         return farm_fail(err, FARM_EINVAL, "a batch has at most %d envs and spares", MAX_BATCH);
     if (order->single && (order->spares || order->on_fault == ON_FAULT_TRUNCATE))
         return farm_fail(err, FARM_EINVAL, "spares and on_fault \"truncate\" are for batches");
+    if (order->on_fault == ON_FAULT_REPLAY && !order->replay_limit)
+        return farm_fail(err, FARM_EINVAL, "replay_limit must be above 0");
     if (order->reuse && order->count > 1 && order->packing != 1)
         return farm_fail(err, FARM_EINVAL, "reuse needs a worker for each env: envs_per_worker=1");
     if (order->spares && order->codes && order->code_bytes.size != order->codes[0].size)
@@ -121,6 +133,8 @@ enum farm_status order_read(const struct batch_request *request, struct order *o
     order->single = request->single;
     order->acquire_timeout = clock_from_seconds(request->timeout);
     order->packing = 1;
+    order->replay_limit = DEFAULT_REPLAY_LIMIT;
+    order->checkpoint_steps = DEFAULT_CHECKPOINT_STEPS;
     order->autoreset = request->single ? AUTORESET_DISABLED : AUTORESET_NEXT_STEP;
     order->on_fault = request->single ? ON_FAULT_RAISE : ON_FAULT_TRUNCATE;
     buffer_assign(&order->kwargs, request->kwargs);
@@ -154,11 +168,13 @@ static void pack_timeout(struct buffer *out, const char *key, mono_ms timeout)
 
 void order_pack_options(const struct order *order, uint64_t packing, struct buffer *out)
 {
-    pack_map(out, 12);
+    pack_map(out, 13);
     pack_field_raw(out, "env_kwargs", buffer_span(&order->kwargs));
     pack_field_raw(out, "fault_on", buffer_span(&order->fault_on));
     pack_field_text(out, "autoreset", autoreset_name(order->autoreset));
-    pack_field_bool(out, "start_records", !order->single);
+    pack_field_bool(out, "start_records", order_keeps_records(order));
+    pack_field_uint(out, "checkpoint_steps",
+                    order->on_fault == ON_FAULT_REPLAY ? order->checkpoint_steps : 0);
     pack_field_bool(out, "reuse", order->reuse);
     pack_timeout(out, "step_timeout", order->step_timeout);
     pack_timeout(out, "reset_timeout", order->reset_timeout);

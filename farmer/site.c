@@ -107,7 +107,9 @@ static void end_epoch_and_unlock(struct site *site, const char *cause)
     site->held = 0;
     buffer_clear(&site->releases);
     buffer_clear(&site->cancels);
+    site->draining = false;
     site->epoch++;
+    site->farmer->drain_version++;
     farmer_unlock(site->farmer);
     link_close_idle(site);
     if (held)
@@ -130,6 +132,15 @@ void site_greeted(struct site *site, const struct farm_facts *facts, unsigned *e
     } else {
         farmer_unlock(site->farmer);
     }
+}
+
+void site_set_draining(struct site *site, bool draining)
+{
+    if (atomic_exchange(&site->draining, draining) == draining)
+        return;
+    site->farmer->drain_version++;
+    farmer_log(site->farmer, FARMER_LOG_INFO, "%s is %s", site->name,
+               draining ? "draining" : "serving again");
 }
 
 void site_lose(struct site *site, unsigned epoch, const char *cause)

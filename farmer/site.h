@@ -45,6 +45,7 @@ struct site {
     bool is_private;
 
     atomic_uint epoch;
+    atomic_bool draining;
     struct duty duty;
 
     /* The farmer's lock guards the rest. */
@@ -88,6 +89,7 @@ FARM_MUST_CHECK enum farm_status site_find_key(struct site *site, struct key *ke
 unsigned site_token(struct site *site, struct id *token);
 /* Takes note of a greeting. A new boot id begins a new epoch, and moves `*epoch` on to it. */
 void site_greeted(struct site *site, const struct farm_facts *facts, unsigned *epoch);
+void site_set_draining(struct site *site, bool draining);
 /* Gives up on all that is held there. The farm, if it lives, lets it expire. */
 void site_lose(struct site *site, unsigned epoch, const char *cause);
 void site_describe_loss(struct site *site, struct buffer *out);

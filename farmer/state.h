@@ -31,6 +31,7 @@ struct farmer {
     atomic_size_t owners; /* The caller until it closes, and each batch. */
     atomic_bool closed;
     atomic_uint list_version;
+    atomic_uint drain_version; /* Moves on when a farm begins or ends draining, or is lost. */
 
     pthread_mutex_t log_lock;
     atomic_int log_level;

@@ -172,6 +172,11 @@ const char *farmer_lease_farm(const struct farmer_lease *lease)
     return farmer_batch_farm((const struct farmer_batch *)lease, 0);
 }
 
+uint64_t farmer_lease_counter(const struct farmer_lease *lease, const char *name)
+{
+    return farmer_batch_counter((const struct farmer_batch *)lease, name);
+}
+
 static enum farm_status give_result(const struct farmer_lease *lease, enum farm_status status,
                                     const struct farmer_result **out)
 {

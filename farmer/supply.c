@@ -1,14 +1,15 @@
 #include "farmer/supply.h"
 
 #include "common/clock.h"
+#include "farmer/moving.h"
 #include "farmer/state.h"
 
-#define RESTOCK_PAUSE_MS 5000
+#define RESTOCK_PAUSE_MS 2000
 
 /* One acquisition, and whom it is for. */
 struct run {
     struct acquisition *acquisition;
-    bool for_spares;
+    bool for_standbys, for_understudies;
     size_t count;
     struct member **members;
     struct span *codes;
@@ -22,8 +23,10 @@ struct supply {
     size_t largest_worker; /* What "auto" came to. Replacements are packed alike. */
     struct shun *shunned;  /* Oldest first. */
     struct buffer first_details;
+    unsigned drain_version;
+    size_t most_understudies; /* In one acquisition, after a larger has found no room. Or 0. */
     mono_ms restock_at;
-    size_t spares_building;
+    size_t standbys_building;
 };
 
 struct supply *supply_new(void)
@@ -59,12 +62,12 @@ void supply_free(struct supply *supply)
 
 void supply_request(struct farmer_batch *batch, struct member *member)
 {
-    if (!member_is_spare(batch, member)) {
+    if (!member->standby) {
         list_append(&batch->supply->needy, &member->link);
         return;
     }
     member->phase = PHASE_FREE;
-    supply_spare_done(batch, member);
+    supply_standby_done(batch, member);
 }
 
 void supply_shun(struct farmer_batch *batch, const struct site *site, const struct farm_error *why,
@@ -84,25 +87,31 @@ void supply_shun(struct farmer_batch *batch, const struct site *site, const stru
                "%s is passed over: %s", site->name, why->message);
 }
 
-void supply_spare_done(struct farmer_batch *batch, struct member *spare)
+void supply_review_standbys(struct farmer_batch *batch)
+{
+    batch->supply->restock_at = 0;
+}
+
+void supply_standby_done(struct farmer_batch *batch, struct member *standby)
 {
     struct supply *supply = batch->supply;
 
-    supply->spares_building--;
-    if (spare->inspected)
+    supply->standbys_building--;
+    if (standby->inspected) {
+        supply->restock_at = supply->restock_at == NEVER ? 0 : supply->restock_at;
         return;
-    if (spare->status != FARM_OK)
-        farmer_log(batch->farmer, FARMER_LOG_WARNING, "a spare could not be built: %s",
-                   buffer_text(&spare->message));
-    courier_release(&batch->courier, &spare->tenancy);
-    farmer_wake_keeper(batch->farmer);
+    }
+    if (standby->status != FARM_OK)
+        farmer_log(batch->farmer, FARMER_LOG_WARNING, "a spare env could not be built: %s",
+                   buffer_text(&standby->message));
+    member_dismiss_standby(batch, standby);
     supply->restock_at = clock_now() + RESTOCK_PAUSE_MS;
 }
 
 bool supply_is_stocking(const struct farmer_batch *batch)
 {
     const struct supply *supply = batch->supply;
-    return supply->spares_building || supply->run.for_spares ||
+    return supply->standbys_building || supply->run.for_standbys ||
            (batch->order.spares && !supply->restock_at);
 }
 
@@ -110,7 +119,7 @@ static struct member *ready_spare(const struct farmer_batch *batch)
 {
     for (size_t i = batch->order.count; i < batch->member_count; i++) {
         struct member *spare = &batch->members[i];
-        if (spare->inspected && spare->tenancy.epoch == spare->tenancy.site->epoch)
+        if (member_is_ready_standby(spare))
             return spare;
     }
     return NULL;
@@ -119,23 +128,36 @@ static struct member *ready_spare(const struct farmer_batch *batch)
 static void put_back(struct supply *supply)
 {
     struct list *first_needy = supply->needy.next;
-    for (size_t i = 0; i < supply->run.count && !supply->run.for_spares; i++)
+    for (size_t i = 0; i < supply->run.count && !supply->run.for_standbys; i++)
         list_append(first_needy, &supply->run.members[i]->link);
-    if (supply->run.for_spares)
+    if (supply->run.for_standbys)
         supply->restock_at = 0;
     end_run(&supply->run);
 }
 
-static void use_spares(struct farmer_batch *batch, mono_ms now)
+static struct member *standby_for(const struct farmer_batch *batch, const struct member *member)
+{
+    struct member *understudy = moving_understudy(batch, member);
+    return understudy ? understudy : ready_spare(batch);
+}
+
+static void use_standbys(struct farmer_batch *batch, mono_ms now)
 {
     struct supply *supply = batch->supply;
+    const struct run *run = &supply->run;
 
-    if (supply->run.acquisition && !supply->run.for_spares && ready_spare(batch))
-        put_back(supply);
-    for (struct member *spare; !list_is_empty(&supply->needy) && (spare = ready_spare(batch));) {
-        struct member *member = list_item(list_shift(&supply->needy), struct member, link);
-        courier_move(&spare->tenancy, &member->tenancy);
-        spare->inspected = false;
+    for (size_t i = 0; i < run->count && !run->for_standbys; i++) {
+        if (standby_for(batch, run->members[i]))
+            put_back(supply);
+    }
+    list_each (node, &supply->needy) {
+        struct member *member = list_item(node, struct member, link);
+        struct member *standby = standby_for(batch, member);
+        if (!standby)
+            continue;
+        list_remove(node);
+        courier_move(&standby->tenancy, &member->tenancy);
+        standby->inspected = false;
         supply->restock_at = 0;
         member_proceed(batch, member, now);
     }
@@ -146,10 +168,12 @@ static void fail_run(struct farmer_batch *batch, struct farm_error *err, mono_ms
     struct supply *supply = batch->supply;
     struct span details = {NULL, 0};
 
-    if (supply->run.for_spares) {
+    if (supply->run.for_standbys) {
         farmer_log(batch->farmer, batch->open ? FARMER_LOG_DEBUG : FARMER_LOG_WARNING,
-                   "no spares for now: %s", err->message);
-        supply->restock_at = now + RESTOCK_PAUSE_MS;
+                   "no room for a spare env now: %s", err->message);
+        /* Where there is no room for all that must move, there may be for some. */
+        supply->most_understudies = supply->run.for_understudies ? supply->run.count / 2 : 0;
+        supply->restock_at = supply->most_understudies ? 0 : now + RESTOCK_PAUSE_MS;
         return;
     }
     if (batch->open) {
@@ -169,16 +193,17 @@ static void deal_grants(struct farmer_batch *batch, mono_ms now)
     struct run *run = &supply->run;
     struct farm_error err;
 
+    supply->restock_at = 0;
     for (size_t i = 0, together = 0; i < run->count; i++) {
         struct member *member = run->members[i];
         together = run->grants[i].new_worker ? 1 : together + 1;
         if (together > supply->largest_worker)
             supply->largest_worker = together;
-        if (run->for_spares) {
+        if (run->for_standbys) {
             member->phase = PHASE_WORKING;
             member->op = OP_INSPECT;
             member->status = FARM_OK;
-            supply->spares_building++;
+            supply->standbys_building++;
         }
         if (courier_adopt(&batch->courier, &member->tenancy, &run->grants[i])) {
             member_proceed(batch, member, now);
@@ -191,7 +216,7 @@ static void deal_grants(struct farmer_batch *batch, mono_ms now)
 
 static uint64_t packing_for(const struct farmer_batch *batch)
 {
-    if (batch->supply->run.for_spares)
+    if (batch->supply->run.for_standbys && !batch->supply->run.for_understudies)
         return 1;
     return batch->order.packing == PACKING_AUTO ? batch->supply->largest_worker
                                                 : batch->order.packing;
@@ -204,7 +229,7 @@ static bool start_run(struct farmer_batch *batch)
     struct supply *supply = batch->supply;
     struct run *run = &supply->run;
     const struct order *order = &batch->order;
-    bool waits = !run->for_spares && (batch->open || !supply->shunned);
+    bool waits = !run->for_standbys && (batch->open || !supply->shunned);
 
     run->grants = calloc(run->count, sizeof *run->grants);
     run->codes = calloc(run->count, sizeof *run->codes);
@@ -212,11 +237,11 @@ static bool start_run(struct farmer_batch *batch)
     if (!run->grants || !run->codes || run->options.failed)
         return false;
     for (size_t i = 0; order->codes && i < run->count; i++)
-        run->codes[i] = order->codes[run->for_spares ? 0 : member_index(batch, run->members[i])];
+        run->codes[i] = order->codes[size_min(run->members[i]->index, order->count - 1)];
 
     struct demand demand = {.env = order->env,
                             .count = run->count,
-                            .ticket = run->for_spares ? clock_wall_us() : batch->ticket,
+                            .ticket = run->for_standbys ? clock_wall_us() : batch->ticket,
                             .timeout = waits ? order->acquire_timeout : 0,
                             .options = buffer_span(&run->options),
                             .codes = order->codes ? run->codes : NULL,
@@ -225,16 +250,25 @@ static bool start_run(struct farmer_batch *batch)
     return run->acquisition != NULL;
 }
 
-static void choose_spares(struct farmer_batch *batch)
+static void choose_standbys(struct farmer_batch *batch)
 {
-    struct run *run = &batch->supply->run;
+    struct supply *supply = batch->supply;
+    struct run *run = &supply->run;
 
-    batch->supply->restock_at = NEVER;
-    for (size_t i = batch->order.count; i < batch->member_count; i++) {
-        if (!batch->members[i].tenancy.route)
-            run->members[run->count++] = &batch->members[i];
+    supply->restock_at = NEVER;
+    run->count = moving_review(batch, run->members,
+                               supply->most_understudies ? supply->most_understudies : SIZE_MAX);
+    run->for_understudies = run->count > 0;
+    for (size_t i = batch->order.count; i < batch->member_count && !run->for_understudies; i++) {
+        struct member *spare = &batch->members[i];
+        if (!member_is_ready_standby(spare))
+            member_dismiss_standby(batch, spare);
+        if (!spare->tenancy.route)
+            run->members[run->count++] = spare;
     }
-    run->for_spares = run->count > 0;
+    run->for_standbys = run->count > 0;
+    if (!run->for_understudies)
+        supply->most_understudies = 0;
 }
 
 static void begin_next_run(struct farmer_batch *batch, mono_ms now)
@@ -249,7 +283,7 @@ static void begin_next_run(struct farmer_batch *batch, mono_ms now)
     for (struct list *node; (node = list_shift(&supply->needy));)
         run->members[run->count++] = list_item(node, struct member, link);
     if (!run->count)
-        choose_spares(batch);
+        choose_standbys(batch);
     if (run->count && start_run(batch))
         return;
     error_set(&err, FARM_ENOMEM, "out of memory");
@@ -261,7 +295,7 @@ static void begin_next_run(struct farmer_batch *batch, mono_ms now)
 static bool wants_run(const struct farmer_batch *batch, mono_ms now)
 {
     const struct supply *supply = batch->supply;
-    return !list_is_empty(&supply->needy) || (batch->order.spares && now >= supply->restock_at);
+    return !list_is_empty(&supply->needy) || now >= supply->restock_at;
 }
 
 void supply_excuse(struct farmer_batch *batch, mono_ms length)
@@ -276,9 +310,9 @@ void supply_watch(struct farmer_batch *batch, struct watch *watch)
 
     if (supply->run.acquisition)
         acquisition_watch(supply->run.acquisition, watch);
-    if (!list_is_empty(&supply->needy) && (!supply->run.acquisition || supply->run.for_spares))
+    if (!list_is_empty(&supply->needy) && (!supply->run.acquisition || supply->run.for_standbys))
         watch_until(watch, 0);
-    if (batch->order.spares && !supply->run.acquisition)
+    if (!supply->run.acquisition)
         watch_until(watch, supply->restock_at);
 }
 
@@ -288,9 +322,13 @@ void supply_advance(struct farmer_batch *batch, const struct watch *watch, mono_
     struct run *run = &supply->run;
     struct farm_error err;
 
-    if (batch->order.spares)
-        use_spares(batch, now);
-    if (run->for_spares && !list_is_empty(&supply->needy))
+    if (supply->drain_version != batch->farmer->drain_version && !run->acquisition) {
+        supply->drain_version = batch->farmer->drain_version;
+        supply->restock_at = 0;
+    }
+    if (batch->order.spares || batch->understudies)
+        use_standbys(batch, now);
+    if (run->for_standbys && !list_is_empty(&supply->needy))
         put_back(supply);
     if (!run->acquisition && wants_run(batch, now))
         begin_next_run(batch, now);

@@ -14,8 +14,10 @@ void supply_request(struct farmer_batch *batch, struct member *member);
  * opened, the first such error is the one that is raised. */
 void supply_shun(struct farmer_batch *batch, const struct site *site, const struct farm_error *why,
                  struct span details);
-/* A spare is ready, or has failed. */
-void supply_spare_done(struct farmer_batch *batch, struct member *spare);
+/* A spare or an understudy is ready, or has failed. */
+void supply_standby_done(struct farmer_batch *batch, struct member *standby);
+/* Has it look again at which standbys are needed. */
+void supply_review_standbys(struct farmer_batch *batch);
 /* True while spares are being leased or built. */
 bool supply_is_stocking(const struct farmer_batch *batch);
 

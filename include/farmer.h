@@ -201,6 +201,8 @@ FARMER_API FARM_MUST_CHECK enum farm_status farmer_step(struct farmer_lease *lea
                                                         const void *action, size_t size,
                                                         const struct farmer_result **out,
                                                         struct farm_error *err);
+/* As farmer_batch_counter(). */
+FARMER_API uint64_t farmer_lease_counter(const struct farmer_lease *lease, const char *name);
 /* Frees the handle at once. The slot goes back in the background, with retries. Accepts NULL. */
 FARMER_API void farmer_release(struct farmer_lease *lease);
 
@@ -245,6 +247,9 @@ FARMER_API FARM_MUST_CHECK enum farm_status farmer_batch_recv(struct farmer_batc
  * of env 0 is the start of them all. */
 FARMER_API const struct farmer_result *farmer_batch_result(const struct farmer_batch *batch,
                                                            size_t index);
+/* How many "faults" its envs have had, how many episodes were saved by "replays" or cut short as
+ * "fallbacks" from them, and how many "moves" left a draining farm. 0 for any other name. */
+FARMER_API uint64_t farmer_batch_counter(const struct farmer_batch *batch, const char *name);
 /* As farmer_release(). */
 FARMER_API void farmer_batch_release(struct farmer_batch *batch);
 

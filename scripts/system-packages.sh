@@ -45,6 +45,7 @@ survey_build() {
     need jansson libjansson-dev has_library jansson
     need "OpenSSL 3" libssl-dev has_library "openssl >= 3"
     need LZ4 liblz4-dev has_library liblz4
+    need xxHash libxxhash-dev has_library "libxxhash >= 0.8"
 }
 
 survey_test() {

@@ -62,6 +62,11 @@ struct host {
     enum farm_status (*restore)(void *env, struct span state, bool diverge,
                                 struct host_failure *failure);
 
+    /* As save() and restore(), in the middle of an episode. Called only on an env whose description
+     * has saves_mid_episode. After return_to(), the env is stepped without a reset. */
+    enum farm_status (*checkpoint)(void *env, struct buffer *out, struct host_failure *failure);
+    enum farm_status (*return_to)(void *env, struct span checkpoint, struct host_failure *failure);
+
     /* Closes and frees the env, and flushes what it has printed. */
     void (*close)(void *env);
 };

@@ -207,5 +207,6 @@ int worker_serve(const struct host *host)
     buffer_free(&loop.bench.failure.details);
     buffer_free(&loop.bench.start);
     buffer_free(&loop.bench.finished);
+    buffer_free(&loop.bench.checkpoint);
     return 0;
 }

@@ -273,6 +273,14 @@ static enum farm_status restore_env(void *env, struct span state, bool diverge,
     return FARM_OK;
 }
 
+static enum farm_status return_to_checkpoint(void *env, struct span checkpoint,
+                                             struct host_failure *failure)
+{
+    enum farm_status status = restore_env(env, checkpoint, false, failure);
+    ((struct instance *)env)->in_episode = status == FARM_OK;
+    return status;
+}
+
 struct host plugin_host(struct farm_env_type *type)
 {
     return (struct host){.context = type,
@@ -283,5 +291,7 @@ struct host plugin_host(struct farm_env_type *type)
                          .call = call_env,
                          .save = save_env,
                          .restore = restore_env,
+                         .checkpoint = save_env,
+                         .return_to = return_to_checkpoint,
                          .close = close_env};
 }

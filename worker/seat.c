@@ -5,6 +5,7 @@
 #include "common/pack.h"
 #include "common/process.h"
 #include "common/transition.h"
+#include "worker/restore.h"
 
 /* The fields of a handover's payload. */
 enum { HANDOVER_STATE, HANDOVER_SEED, HANDOVER_OPTIONS, HANDOVER_FINISHED, HANDOVER_FIELD_COUNT };
@@ -75,6 +76,8 @@ static enum farm_status make(struct bench *bench, struct seat *seat, struct span
         return status == FARM_EFAULT ? status : FARM_EBUILD;
     }
     seat->sends_tallies = seat->sends_starts && wire_get(description, "episode_key").size;
+    if (host->checkpoint && wire_is_true(wire_get(description, "saves_mid_episode")))
+        seat->checkpoint_steps = wire_uint(wire_get(options, "checkpoint_steps"), 0);
     pack_nil(out);
     return FARM_OK;
 }
@@ -87,7 +90,9 @@ static bool reached(uint64_t count, uint64_t limit)
 /* An env that has not stepped here stays, so that no limit can make a loop of replacements. */
 static bool must_leave(struct bench *bench, const struct seat *seat)
 {
-    if (!seat->steps)
+    if (bench->departing)
+        return true;
+    if (!seat->steps || bench->replaying)
         return false;
     /* Below the guardian are this worker and every server that its envs have started. */
     bench->retiring =
@@ -100,11 +105,17 @@ static bool must_leave(struct bench *bench, const struct seat *seat)
 static int hand_over(struct bench *bench, struct seat *seat, const struct beginning *beginning,
                      struct buffer *out)
 {
+    if (bench->departing) {
+        pack_map(out, 1);
+        pack_text(out, "handover");
+    }
     pack_array(out, HANDOVER_FIELD_COUNT);
     pack_raw(out, buffer_span(&bench->start));
     pack_raw(out, beginning->seed);
     pack_raw(out, beginning->options);
     pack_raw(out, beginning->finished);
+    if (bench->departing)
+        return FARM_OK;
     if (!bench->alone) /* Its successor may be running already, and must find it closed. */
         seat_close(bench, seat);
     return STATUS_HANDOVER;
@@ -160,6 +171,7 @@ static int begin_episode(struct bench *bench, struct seat *seat, const struct be
     if (status != FARM_OK)
         return (int)status;
     seat->ended = false;
+    seat->unsaved_steps = 0;
     if (!seat->sends_starts && wire_is_nil(beginning->finished))
         return FARM_OK;
     return (int)add_extras(bench, buffer_span(&bench->start), beginning->finished, out, mark);
@@ -188,6 +200,40 @@ static int reset(struct bench *bench, struct seat *seat, struct span argument, s
     return begin_episode(bench, seat, &beginning, out);
 }
 
+/* An env that fails to save goes on without: its holder then has more to replay. */
+static bool take_checkpoint(struct bench *bench, struct seat *seat)
+{
+    if (!reached(seat->unsaved_steps++, seat->checkpoint_steps) || seat->ended || bench->replaying)
+        return false;
+    seat->unsaved_steps = 1;
+    buffer_clear(&bench->checkpoint);
+    bool saved = bench->host->checkpoint(seat->env, &bench->checkpoint, &bench->failure) == FARM_OK;
+    buffer_clear(&bench->failure.details);
+    return saved && !bench->checkpoint.failed;
+}
+
+static enum farm_status step_env(struct bench *bench, struct seat *seat, struct span action,
+                                 struct buffer *out, bool *ended)
+{
+    bool checkpointed = take_checkpoint(bench, seat);
+    size_t extras = (size_t)checkpointed + seat->sends_tallies;
+
+    pack_array(out, TRANSITION_FIELDS + (extras > 0));
+    enum farm_status status = bench->host->step(seat->env, action, out, ended, &bench->failure);
+    seat->ended |= *ended; /* Even if its result then could not travel. */
+    if (status != FARM_OK)
+        return status;
+    seat->steps++;
+    seat->in_episode = true;
+    if (extras)
+        pack_map(out, extras);
+    if (seat->sends_tallies)
+        pack_field_real(out, "tally", bench->host->tally(seat->env));
+    if (checkpointed)
+        pack_field_raw(out, "checkpoint", buffer_span(&bench->checkpoint));
+    return FARM_OK;
+}
+
 static int step(struct bench *bench, struct seat *seat, struct span action, struct buffer *out,
                 bool *ended)
 {
@@ -201,17 +247,9 @@ static int step(struct bench *bench, struct seat *seat, struct span action, stru
     if (seat->ended && seat->autoreset != AUTORESET_DISABLED)
         return autoreset(bench, seat, (struct span){0}, out);
 
-    pack_array(out, TRANSITION_FIELDS + seat->sends_tallies);
-    status = bench->host->step(seat->env, action, out, ended, &bench->failure);
+    status = step_env(bench, seat, action, out, ended);
     if (status != FARM_OK)
         return (int)status;
-    seat->steps++;
-    seat->in_episode = true;
-    seat->ended = *ended;
-    if (seat->sends_tallies) {
-        pack_map(out, 1);
-        pack_field_real(out, "tally", bench->host->tally(seat->env));
-    }
     if (!*ended || seat->autoreset != AUTORESET_SAME_STEP || out->failed)
         return FARM_OK;
 
@@ -220,40 +258,34 @@ static int step(struct bench *bench, struct seat *seat, struct span action, stru
     return autoreset(bench, seat, buffer_span(&bench->finished), out);
 }
 
-/* Finishes the item that a retiring worker began. */
+/* Finishes the item that another env began, and handed over at its reset. */
 static int resume(struct bench *bench, struct seat *seat, struct span handover, struct buffer *out,
                   bool *ended)
 {
-    struct beginning beginning = {wire_at(handover, HANDOVER_SEED),
-                                  wire_at(handover, HANDOVER_OPTIONS),
+    struct beginning beginning = {nil_if_absent(wire_at(handover, HANDOVER_SEED)),
+                                  nil_if_absent(wire_at(handover, HANDOVER_OPTIONS)),
                                   wire_at(handover, HANDOVER_FINISHED)};
     struct span state = wire_at(handover, HANDOVER_STATE);
 
     if (bench->host->restore(seat->env, state, false, &bench->failure) != FARM_OK) {
-        error_prefix(&bench->failure.error, "recycling could not restore the env's state");
+        error_prefix(&bench->failure.error, "the new env could not take over the old one's state");
         return FARM_EFAULT;
     }
     *ended = !wire_is_nil(beginning.finished);
     return begin_episode(bench, seat, &beginning, out);
 }
 
-/* The argument is {state, diverge, calls}: a start record, and the calls to repeat after it. */
-static enum farm_status restore(struct bench *bench, struct seat *seat, struct span argument,
-                                struct buffer *out)
+/* The argument is [operation, its argument]. */
+static int depart(struct bench *bench, struct seat *seat, struct span argument, struct buffer *out,
+                  bool *ended)
 {
-    const struct host *host = bench->host;
-    struct span state = wire_get(argument, "state");
-    struct reader calls = reader_of(wire_get(argument, "calls"));
-    enum farm_status status = FARM_OK;
-    size_t mark = out->size;
+    enum op op;
 
-    if (!wire_is_nil(state))
-        status = host->restore(seat->env, state, wire_is_true(wire_get(argument, "diverge")),
-                               &bench->failure);
-    for (size_t left = read_array(&calls); left && status == FARM_OK; left--)
-        status = host->call(seat->env, read_value(&calls), out, &bench->failure);
-    out->size = mark;
-    pack_nil(out);
+    if (!op_from_name(wire_text(wire_at(argument, 0)), &op) || (op != OP_STEP && op != OP_RESET))
+        return refuse(bench, "depart takes a step or a reset, and its argument");
+    bench->departing = true;
+    int status = seat_run(bench, seat, op, nil_if_absent(wire_at(argument, 1)), out, ended);
+    bench->departing = false;
     return status;
 }
 
@@ -287,7 +319,9 @@ int seat_run(struct bench *bench, struct seat *seat, enum op op, struct span arg
         describe(seat, out);
         break;
     case OP_RESTORE:
-        return (int)restore(bench, seat, argument, out);
+        return (int)restore_run(bench, seat, argument, out);
+    case OP_DEPART:
+        return depart(bench, seat, argument, out, ended);
     case OP_MAKE:
         return (int)make(bench, seat, argument, out);
     case OP_RESUME:

@@ -15,8 +15,11 @@ struct bench {
     struct host_failure failure; /* Of the operation that has just failed. */
     struct buffer start;
     struct buffer finished;
+    struct buffer checkpoint;
     size_t max_message;
-    bool alone;    /* It has one seat. */
+    bool alone;     /* It has one seat. */
+    bool departing; /* The running item hands over to its holder, if it comes to a reset. */
+    bool replaying;
     bool retiring; /* A recycling limit was reached: each env leaves at its next reset. */
 };
 
@@ -32,10 +35,12 @@ struct seat {
     enum autoreset autoreset;
     bool sends_starts;
     bool sends_tallies;
+    uint64_t checkpoint_steps; /* 0 for none. */
     uint64_t recycle_episodes, recycle_steps, recycle_memory;
 
-    bool ended;      /* The last step ended the episode. */
-    bool in_episode; /* There has been a step since the last reset. */
+    bool ended;             /* The last step ended the episode. */
+    bool in_episode;        /* There has been a step since the last reset. */
+    uint64_t unsaved_steps; /* Since the last reset or checkpoint. */
     uint64_t episodes, steps;
 };
 

@@ -30,7 +30,7 @@ void claim_drop(struct pool *pool, struct claim *claim)
 /* Returns the slots that anyone may take. */
 static size_t set_aside_kept_slots(struct pool *pool)
 {
-    size_t open = pool->settings.capacity - pool->leased;
+    size_t open = pool->draining ? 0 : pool->settings.capacity - pool->leased;
     list_each (node, &pool->holders) {
         struct holder *holder = list_item(node, struct holder, link);
         holder->kept_left = size_min(holder->kept, open);

@@ -1,4 +1,6 @@
 /* The end of a worker, and what its holder is told. */
+#include "common/pack.h"
+#include "common/text.h"
 #include "farm/core/internal.h"
 
 static void describe_fault(struct buffer *text, const struct worker *worker, size_t index,
@@ -25,6 +27,23 @@ static void describe_fault(struct buffer *text, const struct worker *worker, siz
     }
 }
 
+/* An error with two more elements: the details, and whether this lease's own item was running. */
+static void pack_fault(struct buffer *error, const struct worker *worker, size_t index,
+                       const char *message)
+{
+    const struct seat *seat = &worker->seats[index];
+    bool to_blame = index == worker->culprit && !seat->making && seat->lease->dispatched;
+    struct buffer safe = {0};
+
+    text_append_safe(&safe, span_of_text(message));
+    pack_array(error, 4);
+    pack_text(error, farmer_status_name(FARM_EFAULT));
+    pack_str(error, buffer_span(&safe));
+    pack_raw(error, blob_span(index == worker->culprit ? worker->details : NULL));
+    pack_bool(error, to_blame);
+    buffer_free(&safe);
+}
+
 void worker_fail_leases(struct pool *pool, struct worker *worker, const char *fate,
                         struct span output, mono_ms now)
 {
@@ -39,8 +58,7 @@ void worker_fail_leases(struct pool *pool, struct worker *worker, const char *fa
         buffer_clear(&text);
         buffer_clear(&error);
         describe_fault(&text, worker, i, fate, output);
-        rpc_pack_error(&error, FARM_EFAULT, buffer_text(&text),
-                       blob_span(i == worker->culprit ? worker->details : NULL));
+        pack_fault(&error, worker, i, buffer_text(&text));
         lease_fail(pool, worker_unseat(worker, i), FARM_EFAULT, buffer_span(&error), now);
     }
     buffer_free(&text);

@@ -182,6 +182,7 @@ struct pool {
     struct list workers[WORKER_STATE_COUNT];
     size_t leased;
     size_t building; /* ACTIVE workers that owe a construction. */
+    bool draining;   /* No claim is granted anything. */
     bool claims_stale;
     bool queue_stale;
 
@@ -206,6 +207,12 @@ bool pool_settle(struct pool *pool, mono_ms now);
 /* Enforces every deadline. Each is late by at most the time between calls, and never early. */
 void pool_tick(struct pool *pool, mono_ms now);
 struct pool_counts pool_count(const struct pool *pool);
+
+static inline void pool_set_draining(struct pool *pool, bool draining)
+{
+    pool->draining = draining;
+    pool->claims_stale = true;
+}
 
 static inline void pool_quotas_changed(struct pool *pool)
 {

@@ -25,6 +25,17 @@ def metadata_of(description: Mapping[str, Any]) -> dict[str, Any]:
     return {"render_modes": [], **(description.get("metadata") or {})}
 
 
+def fault_counts(batch: _client.Batch) -> dict[str, int]:
+    return {name: batch.counter(name) for name in ("faults", "replays", "fallbacks", "moves")}
+
+
+def space_of(description: dict[str, Any], role: str) -> gymnasium.Space[Any]:
+    """The "observation" or "action" space, which samples on from where the env seeded it."""
+    space = _spaces.rebuild_space(description[f"{role}_space"])
+    _spaces.adopt_generators(_spaces.walk(space), description.get(f"{role}_generators", {}))
+    return space
+
+
 class FarmEnv(gymnasium.Env[Any, Any]):
     """An env on a farm, from `Farmer.acquire`. It belongs to one thread at a time.
 
@@ -37,11 +48,16 @@ class FarmEnv(gymnasium.Env[Any, Any]):
     def __init__(self, batch: _client.Batch, spec: EnvSpec | None) -> None:
         self._batch = batch
         description = batch.description(0)
-        self.observation_space = _spaces.rebuild_space(description["observation_space"])
-        self.action_space = _spaces.rebuild_space(description["action_space"])
+        self.observation_space = space_of(description, "observation")
+        self.action_space = space_of(description, "action")
         self.metadata = metadata_of(description)
         self.render_mode = description.get("render_mode")
         self.spec = spec
+
+    @property
+    def fault_counts(self) -> dict[str, int]:
+        """The "faults", "replays", "fallbacks" and "moves" so far."""
+        return fault_counts(self._batch)
 
     @property
     def farm(self) -> str:

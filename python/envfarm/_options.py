@@ -27,6 +27,9 @@ class LeaseOptions(TypedDict, total=False):
     step_timeout: float | None
     reset_timeout: float | None
     construct_timeout: float | None
+    on_fault: Literal["truncate", "raise", "replay"]
+    replay_limit: int | str | None
+    checkpoint_steps: int | None
     fault_on: FaultType | Iterable[FaultType] | None
     recycle_episodes: int | None
     recycle_steps: int | None
@@ -47,7 +50,6 @@ class VectorOptions(LeaseOptions, total=False):
     key_file: Path | None
     acquire_timeout: float | None
     envs_per_worker: int | Literal["auto"]
-    on_fault: Literal["truncate", "raise"]
     spares: int
 
 

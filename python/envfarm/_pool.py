@@ -8,7 +8,8 @@ import gymnasium
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 from gymnasium.vector.utils import concatenate, create_empty_array
 
-from envfarm import _client, _options, _private, _shipping, _spaces
+from envfarm import _client, _options, _private, _shipping
+from envfarm._env import space_of
 from envfarm._farmer import Farmer
 from envfarm.errors import FarmTimeout, UsageError
 
@@ -76,7 +77,7 @@ class Pool:
     def spaces(self, role: str) -> list[gymnasium.Space[Any]]:
         """Each env's "observation" or "action" space."""
         distinct = [
-            _spaces.rebuild_space(self.batch.description(index)[f"{role}_space"])
+            space_of(self.batch.description(index), role)
             for index in range(1 if self._alike else self.count)
         ]
         return distinct * self.count if self._alike else distinct

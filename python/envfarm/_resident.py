@@ -73,10 +73,16 @@ class Resident:
         optional = {
             "episode_key": self._episode_key,
             "uncarried": self._record.uncarried,
+            "saves_mid_episode": self._saves_mid_episode(),
             "observation_generators": _spaces.generators_of(_spaces.walk(env.observation_space)),
             "action_generators": _spaces.generators_of(_spaces.walk(env.action_space)),
         }
         return description | {key: value for key, value in optional.items() if value}
+
+    def _saves_mid_episode(self) -> bool:
+        core = type(self._layers[-1])
+        offered = getattr(core, "envfarm_saves_mid_episode", False)
+        return bool(offered) and hasattr(core, "envfarm_save") and not self._record.uncarried
 
     def call(self, request: object) -> Any:
         verb, name, args, kwargs = _calls.read_request(request, self._pickles)
@@ -88,6 +94,9 @@ class Resident:
         while self._logs:
             self._logs.pop().begin()
         return self._record.save()
+
+    def checkpoint(self) -> bytes:
+        return self._record.save(mid_episode=True)
 
     def restore(self, state: object, diverge: bool) -> None:
         self._record.restore(state, diverge)

@@ -163,8 +163,8 @@ class StartRecord:
             return _host.pack(vars(owner)[name])
         return as_set
 
-    def save(self) -> bytes:
-        record = self._gather()
+    def save(self, mid_episode: bool = False) -> bytes:
+        record = self._gather(mid_episode)
         try:
             return _host.pack(record)
         except (TypeError, ValueError):
@@ -173,9 +173,10 @@ class StartRecord:
             }
             return _host.pack(record)
 
-    def _gather(self) -> dict[str, Any]:
+    def _gather(self, mid_episode: bool) -> dict[str, Any]:
         # After a lost life the reset stops at EpisodicLifeEnv, and the game goes on below it.
-        mid_game = not all(getattr(each, "was_real_done", True) for each in self._life_keepers)
+        lives_on = not all(getattr(each, "was_real_done", True) for each in self._life_keepers)
+        mid_game = mid_episode or lives_on
         plans = self._plans if mid_game else self._lasting
         # Asking creates the generator, so even an unseeded first episode can be played again.
         generator = getattr(self._core, "np_random", None)

@@ -15,6 +15,7 @@ from stable_baselines3.common.vec_env.base_vec_env import (
 )
 
 from envfarm import _client, _pool
+from envfarm._env import fault_counts
 from envfarm._options import FOREVER, VectorOptions, class_name
 
 __all__ = ["FarmVecEnv"]
@@ -46,6 +47,11 @@ class FarmVecEnv(VecEnv):
         except BaseException:
             self.close()
             raise
+
+    @property
+    def fault_counts(self) -> dict[str, int]:
+        """The "faults", "replays", "fallbacks" and "moves" so far."""
+        return fault_counts(self._pool.batch)
 
     @property
     def farms(self) -> tuple[str, ...]:

@@ -104,8 +104,8 @@ class Farm:
         return [pid for pid in marked_processes(self._mark) if pid != self.pid]
 
     def stop(self):
-        """Send SIGTERM, wait, and return the exit status."""
-        self.process.terminate()
+        """Stop it without draining, wait, and return the exit status."""
+        self.process.send_signal(signal.SIGINT)
         self.process.send_signal(signal.SIGCONT)
         return self.process.wait(30)
 

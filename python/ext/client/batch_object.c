@@ -273,6 +273,12 @@ static PyObject *description(struct batch_object *self, PyObject *number)
     return codec_unpack(batch_description(self->batch, index), self->pickles);
 }
 
+static PyObject *counter(struct batch_object *self, PyObject *name)
+{
+    const char *text = PyUnicode_AsUTF8AndSize(name, NULL);
+    return text ? PyLong_FromUnsignedLongLong(farmer_batch_counter(self->batch, text)) : NULL;
+}
+
 static PyObject *farm(struct batch_object *self, PyObject *number)
 {
     size_t index;
@@ -303,6 +309,7 @@ static PyObject *method_close(struct batch_object *self, PyObject *unused)
     X(drain, METH_NOARGS)                                                                          \
     X(settle, METH_O)                                                                              \
     X(description, METH_O)                                                                         \
+    X(counter, METH_O)                                                                             \
     X(farm, METH_O)
 
 #define DEFINE_METHOD(name, flags)                                                                 \

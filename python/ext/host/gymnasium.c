@@ -247,13 +247,14 @@ static enum farm_status host_call(void *env, struct span request, struct buffer 
     return status;
 }
 
-static enum farm_status host_save(void *env, struct buffer *out, struct host_failure *failure)
+static enum farm_status save_by(const char *method, void *env, struct buffer *out,
+                                struct host_failure *failure)
 {
     struct instance *instance = env;
     enum farm_status status = FARM_OK;
 
     enter(instance->host);
-    PyObject *state = PyObject_CallMethod(instance->resident, "save", NULL);
+    PyObject *state = PyObject_CallMethod(instance->resident, method, NULL);
     const char *packed = state ? PyBytes_AsString(state) : NULL;
     if (packed)
         buffer_append(out, packed, (size_t)PyBytes_Size(state));
@@ -262,6 +263,16 @@ static enum farm_status host_save(void *env, struct buffer *out, struct host_fai
     Py_XDECREF(state);
     leave(instance->host);
     return status;
+}
+
+static enum farm_status host_save(void *env, struct buffer *out, struct host_failure *failure)
+{
+    return save_by("save", env, out, failure);
+}
+
+static enum farm_status host_checkpoint(void *env, struct buffer *out, struct host_failure *failure)
+{
+    return save_by("checkpoint", env, out, failure);
 }
 
 static enum farm_status host_restore(void *env, struct span packed, bool diverge,
@@ -281,6 +292,12 @@ static enum farm_status host_restore(void *env, struct span packed, bool diverge
     Py_XDECREF(state);
     leave(instance->host);
     return status;
+}
+
+static enum farm_status host_return_to(void *env, struct span checkpoint,
+                                       struct host_failure *failure)
+{
+    return host_restore(env, checkpoint, false, failure);
 }
 
 static void host_close(void *env)
@@ -305,6 +322,8 @@ PyObject *gymnasium_serve(PyObject *source, bool pickles)
                               .call = host_call,
                               .save = host_save,
                               .restore = host_restore,
+                              .checkpoint = host_checkpoint,
+                              .return_to = host_return_to,
                               .close = host_close};
 
     if (!context.step_name)

@@ -133,7 +133,7 @@ static int end_farm(struct test_farm *farm, int signal_number)
 
 int test_farm_stop(struct test_farm *farm)
 {
-    return end_farm(farm, SIGTERM);
+    return end_farm(farm, SIGINT);
 }
 
 void test_farm_kill(struct test_farm *farm)

@@ -1,0 +1,76 @@
+#include "farmer/moving.h"
+
+#include "farmer/state.h"
+#include "farmer/supply.h"
+
+static bool must_move(const struct farmer_batch *batch, const struct member *member)
+{
+    return member->tenancy.route && member->tenancy.site->draining &&
+           order_keeps_records(&batch->order);
+}
+
+static bool make_understudies(struct farmer_batch *batch)
+{
+    batch->understudies = calloc(batch->order.count, sizeof *batch->understudies);
+    for (size_t i = 0; batch->understudies && i < batch->order.count; i++)
+        member_init(&batch->understudies[i], i, true);
+    return batch->understudies != NULL;
+}
+
+size_t moving_review(struct farmer_batch *batch, struct member **wanting, size_t most)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < batch->order.count; i++) {
+        const struct member *member = &batch->members[i];
+        bool moves = must_move(batch, member);
+        if (!batch->understudies && !(moves && make_understudies(batch)))
+            continue;
+
+        struct member *understudy = &batch->understudies[i];
+        if (member->phase == PHASE_WORKING && member->errand == ERRAND_MOVE)
+            continue; /* The understudy is minding the old lease. */
+        if (member->tenancy.route && (!moves || !member_is_ready_standby(understudy)))
+            member_dismiss_standby(batch, understudy);
+        if (moves && !understudy->tenancy.route && count < most)
+            wanting[count++] = understudy;
+    }
+    return count;
+}
+
+struct member *moving_understudy(const struct farmer_batch *batch, const struct member *member)
+{
+    struct member *understudy = batch->understudies ? &batch->understudies[member->index] : NULL;
+    return understudy && member_is_ready_standby(understudy) ? understudy : NULL;
+}
+
+void moving_swap(struct member *member, struct member *understudy)
+{
+    struct tenancy kept = {0};
+
+    courier_move(&member->tenancy, &kept);
+    courier_move(&understudy->tenancy, &member->tenancy);
+    courier_move(&kept, &understudy->tenancy);
+}
+
+void moving_conclude(struct farmer_batch *batch, struct member *member, const char *obstacle,
+                     mono_ms now)
+{
+    struct member *understudy = &batch->understudies[member->index];
+
+    if (obstacle) {
+        moving_swap(member, understudy);
+        member->stays_for_episode = true;
+        farmer_log(batch->farmer, FARMER_LOG_WARNING,
+                   "env %zu will leave %s at its episode's end, and not by replay: %s",
+                   member->index, member->tenancy.site->name, obstacle);
+    } else {
+        batch->counts[COUNT_MOVES]++;
+        member->stays_for_episode = false;
+        farmer_log(batch->farmer, FARMER_LOG_INFO, "env %zu has moved from %s to %s", member->index,
+                   understudy->tenancy.site->name, member->tenancy.site->name);
+    }
+    member_dismiss_standby(batch, understudy);
+    supply_review_standbys(batch);
+    member_proceed(batch, member, now);
+}

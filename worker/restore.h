@@ -1,0 +1,12 @@
+/* Bringing a new env to where another was: to the start of an episode, or, by replay, into one. */
+#ifndef WORKER_RESTORE_H
+#define WORKER_RESTORE_H
+
+#include "worker/seat.h"
+
+/* `argument` is {state, diverge, mid_episode, calls, replay}: see docs/protocol.md. Appends the
+ * digest of what the replay gave, or nil without one. */
+enum farm_status restore_run(struct bench *bench, struct seat *seat, struct span argument,
+                             struct buffer *out);
+
+#endif

@@ -126,8 +126,8 @@ static int end_farm(struct test_farm *farm, int signal_number)
     pid_t pid = farm->pid;
     ck_assert_msg(pid > 0, "this farm has been stopped already");
     farm->pid = 0;
+    kill(pid, SIGCONT); /* Any later, it could hang a leak check. */
     kill(pid, signal_number);
-    kill(pid, SIGCONT);
     return reap(pid);
 }
 

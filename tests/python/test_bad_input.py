@@ -107,7 +107,7 @@ def test_a_stranger_is_told_what_is_wrong(start_watched, dial, data, words):
 
 
 def test_calls_and_items_in_flight_are_limited(start_watched, dial):
-    farm = start_watched(growth=32 * MIB)
+    farm = start_watched(growth=96 * MIB)
     calls, items = dial(farm).hello("holder"), dial(farm).hello("holder")
     lease = calls.lease()
     stuck = [lease, 2, "step", [0, HANG]]

@@ -1,7 +1,7 @@
 #!/bin/sh
 # system-packages.sh check|install GROUP...
 #
-# Looks for what the groups (make, build, test, chaos, lint) need from the system. `check` names what is
+# Looks for what the groups (make, build, test, chaos, lint, fuzz) need from the system. `check` names what is
 # missing and fails. `install` installs it where there is apt-get, and is `check` elsewhere.
 set -eu
 
@@ -69,6 +69,15 @@ survey_lint() {
     need clang-format clang-format command -v clang-format
     need clang-tidy clang-tidy command -v clang-tidy
     need ShellCheck shellcheck command -v shellcheck
+}
+
+has_libfuzzer() {
+    test -n "$(find "$(clang -print-resource-dir)/" -name 'libclang_rt.fuzzer*')"
+}
+
+survey_fuzz() {
+    need clang clang command -v clang
+    need libFuzzer libclang-rt-dev has_libfuzzer
 }
 
 survey() {

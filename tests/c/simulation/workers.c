@@ -1,0 +1,342 @@
+#include "common/channel.h"
+#include "common/pack.h"
+#include "tests/c/simulation/world.h"
+
+#define NOTHING ((struct span){NULL, 0})
+#define FIRST_START_DELAY_MS 100
+#define LONGEST_START_DELAY_MS 10000
+
+static bool is_leaving(const struct process *process)
+{
+    return process->finished || process->killed;
+}
+
+static bool owes(const struct process *process, size_t seat, bool only_construction)
+{
+    for (size_t i = 0; i < process->queued; i++) {
+        const struct task *task = &process->queue[i];
+        if ((seat == SIZE_MAX || task->seat == seat) && (!only_construction || task->op == OP_MAKE))
+            return true;
+    }
+    return false;
+}
+
+/* The live lease whose env sits there, or NULL. */
+static struct tenure *occupant(const struct process *process, size_t seat)
+{
+    struct tenure *tenure = tenure_by_serial(process->envs[seat].tenure);
+    return tenure && tenure->home == process ? tenure : NULL;
+}
+
+static void check_pace(const struct tenant *tenant)
+{
+    if (!tenant->start_failures)
+        return;
+    mono_ms delay = (mono_ms)FIRST_START_DELAY_MS << size_min(tenant->start_failures - 1, 20);
+    PROMISE(world.now >= tenant->start_failed_at + clock_min(delay, LONGEST_START_DELAY_MS),
+            "starts that fail are tried again at a slowing pace");
+    sightings[SAW_paced]++;
+}
+
+static void start(void *context, struct worker *worker)
+{
+    struct process *fresh = NULL;
+    size_t building = 0;
+    (void)context;
+
+    EACH (process, process, world.processes) {
+        if (!process->worker)
+            fresh = fresh ? fresh : process;
+        else if (!is_leaving(process))
+            building += owes(process, SIZE_MAX, true);
+        else
+            PROMISE(process->worker->crew != worker->crew,
+                    "a successor starts when the worker before it is gone");
+    }
+    PROMISE(!world.settings.max_starts || building < world.settings.max_starts,
+            "no more workers start at once than the limit");
+    PROMISE(fresh, "workers do not pile up");
+    check_pace(tenant_of(worker->holder));
+    *fresh = (struct process){.worker = worker, .started_at = world.now};
+    worker->process = fresh;
+}
+
+static void place_env(struct process *process, size_t seat, size_t slot)
+{
+    const struct lease *lease = process->worker->seats[seat].lease;
+
+    PROMISE(slot < world.settings.capacity, "an env has a slot");
+    EACH (process, other, world.processes) {
+        for (size_t i = 0; other->worker && i < MOST_SLOTS; i++)
+            PROMISE(!other->envs[i].live || other->envs[i].slot != slot,
+                    "a slot has at most one live env");
+    }
+    EACH (tenure, tenure, world.tenures) {
+        if (!tenure->tenant || strcmp(tenure->id.text, lease->id.text) != 0)
+            continue;
+        PROMISE(!tenure->home && !process->envs[seat].live, "a lease has one env");
+        tenure->home = process;
+        process->kind = tenure->kind;
+        process->envs[seat] = (struct env){true, slot, tenure->serial, tenure->tenant->serial};
+    }
+    PROMISE(process->envs[seat].live, "an env is built only for a lease");
+}
+
+static void mark(struct process *process, enum op op, size_t seat, bool idle)
+{
+    process->began_at = process->marked_at = world.now;
+    process->activity =
+        (struct activity){world.now - (mono_ms)roll(CLOCK_COARSE_LAG + 1), op, seat, idle};
+}
+
+static void begin_task(struct process *process)
+{
+    const struct task *task = process->queue;
+    struct tenure *tenure = occupant(process, task->seat);
+
+    process->begun = true;
+    mark(process, task->op, task->seat, false);
+    if (!tenure || task->op == OP_MAKE || task->op == OP_CLOSE)
+        return;
+    PROMISE(!tenure->begun || tenure->handed_over, "an item runs at most once");
+    PROMISE(tenure->running && task->tag == tenure->tag, "an item runs on its own lease's env");
+    PROMISE(task->op == (tenure->handed_over ? OP_RESUME : tenure->op), "an item keeps its kind");
+    tenure->begun = true;
+    tenure->handed_over = false;
+}
+
+static void send_task(void *context, struct worker *worker, size_t seat, enum op op,
+                      struct span argument)
+{
+    struct process *process = worker->process;
+    (void)context;
+
+    PROMISE(!is_leaving(process), "a worker that is leaving is given nothing");
+    PROMISE(process->queued < QUEUE_SIZE, "a lease has one item in flight");
+    if (op == OP_MAKE)
+        place_env(process, seat, wire_uint(wire_at(argument, MAKE_SLOT), NO_SLOT));
+    PROMISE((op == OP_CLOSE) == !occupant(process, seat), "only an env without a lease is closed");
+    process->queue[process->queued++] = (struct task){seat, op, wire_uint(argument, 0)};
+    if (process->queued > 1)
+        return;
+    process->began_at = world.now;
+    if (!process->hung)
+        begin_task(process);
+}
+
+static void finish(void *context, struct worker *worker)
+{
+    struct process *process = worker->process;
+    (void)context;
+
+    EACH (tenure, tenure, world.tenures)
+        PROMISE(tenure->home != process, "a worker with a lease is not sent away");
+    process->finished = true;
+    process->finished_at = world.now;
+}
+
+/* `lag` is how much later than the truth the core may think that an item began. */
+static bool is_overdue(const struct process *process, mono_ms lag)
+{
+    if (!process->finished)
+        return process->queued &&
+               world.now > process->began_at + lag + limit_of(process->kind, process->queue->op);
+
+    mono_ms since = process->finished_at;
+    bool closing = process->activity.op == OP_CLOSE || process->activity.idle;
+    if (closing && process->marked_at + lag > since)
+        since = process->marked_at + lag;
+    return world.now > since + limit_of(process->kind, OP_CLOSE);
+}
+
+static void kill_process(void *context, struct worker *worker)
+{
+    struct process *process = worker->process;
+    (void)context;
+
+    PROMISE(process->guilty || (world.ticking && is_overdue(process, 0)),
+            "a worker is killed only for a fault, or after its deadline");
+    sightings[SAW_deadline] += !process->guilty;
+    process->killed = true;
+    process->killed_at = world.now;
+    process->hung = roll(8) == 0; /* Stuck in the kernel. */
+}
+
+static struct activity read_activity(void *context, const struct worker *worker)
+{
+    (void)context;
+    return ((const struct process *)worker->process)->activity;
+}
+
+void workers_provide(struct pool_effects *effects)
+{
+    effects->start = start;
+    effects->send = send_task;
+    effects->finish = finish;
+    effects->kill = kill_process;
+    effects->activity = read_activity;
+}
+
+static void fail_occupants(const struct process *process)
+{
+    for (size_t seat = 0; seat < MOST_SLOTS; seat++) {
+        struct tenure *tenure = occupant(process, seat);
+        if (tenure && owes(process, seat, true))
+            tenant_note_start_failure(tenure->tenant, process);
+        if (tenure)
+            tenure_fail(tenure, FARM_EFAULT);
+    }
+}
+
+void process_end(struct process *process)
+{
+    sightings[SAW_crash] += !is_leaving(process);
+    process->guilty = true;
+    fail_occupants(process);
+    worker_gone(world.pool, process->worker, "ended", NOTHING, world.now);
+    *process = (struct process){0};
+}
+
+static void answer(const struct process *process, size_t seat, uint64_t status, uint64_t tag)
+{
+    struct buffer payload = {0};
+
+    if (status == FARM_OK || status == STATUS_HANDOVER)
+        pack_uint(&payload, tag);
+    else
+        rpc_pack_error(&payload, FARM_EENV, "on purpose", NOTHING);
+    worker_answered(world.pool, process->worker, seat, status, tag % 2, buffer_span(&payload),
+                    world.now);
+    buffer_free(&payload);
+}
+
+static void talk_nonsense(struct process *process)
+{
+    size_t seat = roll(MOST_SLOTS + 1);
+    size_t choice = roll(3);
+
+    if (!owes(process, seat, false))
+        answer(process, seat, FARM_OK, 0);
+    else if (choice == 0 && owes(process, seat, true))
+        answer(process, seat, STATUS_HANDOVER, 0);
+    else if (choice == 1)
+        answer(process, seat, STATUS_COUNT + roll(50), 0);
+    else
+        worker_answered(world.pool, process->worker, seat, FARM_EENV, false, NOTHING, world.now);
+    sightings[SAW_nonsense]++;
+}
+
+static void misbehave(struct process *process)
+{
+    size_t choice = roll(6);
+
+    if (choice == 0) {
+        process_end(process);
+    } else if (choice <= 2) {
+        process->hung = true;
+    } else if (choice == 3) {
+        process->retiring = true;
+    } else {
+        process->guilty = true;
+        if (choice == 4 && process->queued) {
+            answer(process, process->queue->seat, FARM_EFAULT, 0);
+            sightings[SAW_fault]++;
+        } else {
+            talk_nonsense(process);
+        }
+        PROMISE(is_leaving(process), "a worker that reports a fault or talks nonsense is stopped");
+    }
+}
+
+static uint64_t construct(struct process *process, size_t seat)
+{
+    struct tenure *tenure = occupant(process, seat);
+
+    if (roll(1000) >= 2 * world.trouble) {
+        if (!is_leaving(process))
+            tenant_of(process->worker->holder)->start_failures = 0;
+        return FARM_OK;
+    }
+    process->envs[seat].live = false;
+    if (tenure) {
+        tenant_note_start_failure(tenure->tenant, process);
+        tenure_fail(tenure, FARM_EBUILD);
+        sightings[SAW_build_failure]++;
+    }
+    return FARM_EBUILD;
+}
+
+static uint64_t run_item(struct process *process, const struct task *task)
+{
+    struct tenure *tenure = occupant(process, task->seat);
+    struct env *env = &process->envs[task->seat];
+
+    if (!env->live)
+        return FARM_EINVAL;
+    process->retiring |= world.trouble && roll(12) == 0;
+    if (process->retiring && task->op == OP_RESET) {
+        env->live = false;
+        if (tenure) {
+            tenure->home = NULL;
+            tenure->handed_over = true;
+            sightings[process->worker->crew->size > 1 ? SAW_packed_handover : SAW_handover]++;
+        }
+        return STATUS_HANDOVER;
+    }
+    enum farm_status status = roll(1000) < world.trouble ? FARM_EENV : FARM_OK;
+    if (tenure)
+        tenure_complete(tenure, status);
+    return status;
+}
+
+static void finish_task(struct process *process)
+{
+    struct task task = process->queue[0];
+    uint64_t status = FARM_OK;
+
+    if (task.op == OP_MAKE)
+        status = construct(process, task.seat);
+    else if (task.op == OP_CLOSE)
+        process->envs[task.seat].live = false;
+    else
+        status = run_item(process, &task);
+    memmove(process->queue, process->queue + 1, --process->queued * sizeof task);
+    process->begun = false;
+    if (process->queued)
+        begin_task(process);
+    else
+        mark(process, task.op, task.seat, true);
+    answer(process, task.seat, status, task.tag);
+}
+
+void process_work(struct process *process)
+{
+    if (process->hung)
+        process->hung = world.trouble && roll(100);
+    else if (process->killed || (process->finished && !process->queued))
+        process_end(process);
+    else if (roll(1000) < world.trouble)
+        misbehave(process);
+    else if (process->begun)
+        finish_task(process);
+    else if (process->queued)
+        begin_task(process);
+}
+
+void processes_before_tick(void)
+{
+    EACH (process, process, world.processes) {
+        if (process->killed && world.now > process->killed_at + DYING_PATIENCE_MS) {
+            sightings[SAW_stuck]++;
+            fail_occupants(process);
+        }
+    }
+}
+
+void processes_after_tick(void)
+{
+    EACH (process, process, world.processes) {
+        PROMISE(!process->worker || process->killed || !is_overdue(process, CLOCK_COARSE_LAG),
+                "a worker that overruns its deadline is killed");
+    }
+}

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Trains CartPole on two local farms, and adds a third to the list while it trains.
+# Trains CartPole on two local farms, adds a third to the list while it trains, and kills the first.
 # BUILD is the folder that `make` built into.
 set -euo pipefail
 
@@ -53,21 +53,28 @@ add_farm
 
 echo "== Training. Each generation leases 32 envs from the listed farms."
 mkfifo "$folder/progress"
-"$build/examples/train_cartpole" "$list" 300 >"$folder/progress" &
+"$build/examples/train_cartpole" "$list" 400 >"$folder/progress" 2>"$folder/warnings" &
 trainer=$!
 
-lines=0
-third_farm_used=false
-while IFS= read -r line; do
-    echo "$line"
-    if ((++lines == 3)); then
+# A line's first 13 characters come while its episodes are under way, and the rest when they are over.
+while IFS= read -r -N 13 label; do
+    if [[ $label == "generation  4" ]]; then
         add_farm
-    elif ((lines > 3)) && [[ "$line " == *" ${addresses[2]} "* ]]; then
-        third_farm_used=true
+    elif [[ $label == "generation  8" ]]; then
+        { kill -KILL "${farms[0]}" && wait "${farms[0]}"; } 2>/dev/null || true
+        farms=("${farms[@]:1}")
+        echo "== Killed farm 1, ${addresses[0]}, in the middle of its episodes."
     fi
+    IFS= read -r rest || true
+    echo "$label$rest" | tee -a "$folder/disturbed"
 done <"$folder/progress"
 
-wait "$trainer" || fail "the trainer failed"
+wait "$trainer" || fail "the trainer failed: $(cat "$folder/warnings")"
 trainer=
-$third_farm_used || fail "the trainer never used the third farm"
-echo "== The third farm joined without a restart. Stopping the farms."
+grep -qF " on ${addresses[2]}" "$folder/disturbed" || fail "the trainer never used the third farm"
+grep -q "episodes replayed, 0 cut short" "$folder/disturbed" || fail "no episode was replayed"
+
+"$build/examples/train_cartpole" "$list" >"$folder/calm" || fail "the second run failed"
+diff <(cut -d'|' -f1 "$folder/disturbed") <(cut -d'|' -f1 "$folder/calm") ||
+    fail "an undisturbed run gave other results"
+echo "== Nothing was lost: an undisturbed run has just given the same returns and the same weights."

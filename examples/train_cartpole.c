@@ -5,7 +5,9 @@
  * A policy is four weights: push right if their product with the observation is positive. Each
  * generation draws policies from a Gaussian, plays an episode with each, and fits the Gaussian to
  * the best. It leases its envs anew each time, so a farm added to the list is put to work at once.
- * PAUSE_MS slows the generations down for a viewer. Exits with 0 only if the policy has learnt. */
+ * If a farm dies, its episodes are replayed on another. PAUSE_MS holds each generation in
+ * mid-episode, for a viewer. Exits with 0 only if the policy has learnt. */
+#include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -20,6 +22,9 @@
 #define GENERATIONS 12
 #define SOLVED 475.0 /* Gymnasium's threshold for CartPole-v1, whose best return is 500. */
 #define ACQUIRE_TIMEOUT 10.0
+#define PAUSE_AT_STEP 5
+
+static long pause_ms;
 
 struct candidate {
     double weights[WEIGHTS];
@@ -45,9 +50,16 @@ static int64_t choose_action(const double *weights, const float *observation)
     return sum > 0;
 }
 
+static void announce(const char *label)
+{
+    printf("%-13s", label);
+    (void)fflush(stdout);
+    nanosleep(&(struct timespec){pause_ms / 1000, pause_ms % 1000 * 1000000}, NULL);
+}
+
 /* Scores each candidate by one episode on its own env. */
-static enum farm_status play(struct farmer_batch *batch, struct candidate *candidates,
-                             struct farm_error *err)
+static enum farm_status play(struct farmer_batch *batch, const char *label,
+                             struct candidate *candidates, struct farm_error *err)
 {
     uint64_t seeds[POPULATION];
     int64_t actions[POPULATION];
@@ -59,7 +71,9 @@ static enum farm_status play(struct farmer_batch *batch, struct candidate *candi
         candidates[i].score = 0;
     }
     enum farm_status status = farmer_batch_reset(batch, seeds, NULL, NULL, err);
-    while (status == FARM_OK && playing > 0) {
+    for (int step = 0; status == FARM_OK && playing > 0; step++) {
+        if (step == PAUSE_AT_STEP)
+            announce(label);
         for (size_t i = 0; i < POPULATION; i++)
             actions[i] =
                 choose_action(candidates[i].weights, farmer_batch_result(batch, i)->observation);
@@ -91,19 +105,22 @@ static int by_text(const void *a, const void *b)
     return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
-static void print_progress(const char *label, double score, const struct farmer_batch *batch)
+static void print_progress(double score, const struct farmer_batch *batch)
 {
     const char *farms[POPULATION];
     for (size_t i = 0; i < POPULATION; i++)
         farms[i] = farmer_batch_farm(batch, i);
     qsort((void *)farms, POPULATION, sizeof *farms, by_text);
 
-    printf("%-13s  return %5.1f |%-10.*s|", label, score, (int)(score / 50), "##########");
+    printf("  return %5.1f |%-10.*s|", score, (int)(score / 50), "##########");
     for (size_t first = 0, next = 0; first < POPULATION; first = next) {
         while (next < POPULATION && strcmp(farms[next], farms[first]) == 0)
             next++;
         printf("  %zu on %s", next - first, farms[first]);
     }
+    if (farmer_batch_counter(batch, "faults"))
+        printf("  (%" PRIu64 " episodes replayed, %" PRIu64 " cut short)",
+               farmer_batch_counter(batch, "replays"), farmer_batch_counter(batch, "fallbacks"));
     printf("\n");
     (void)fflush(stdout);
 }
@@ -113,15 +130,16 @@ static enum farm_status evaluate(struct farmer *farmer, const char *label,
                                  struct candidate *candidates, struct farm_error *err)
 {
     /* A CartPole step is far cheaper than waking a process, so let envs share their workers. */
-    const struct farmer_option options[] = {{"envs_per_worker", "auto"}, {NULL, NULL}};
+    const struct farmer_option options[] = {
+        {"envs_per_worker", "auto"}, {"on_fault", "replay"}, {NULL, NULL}};
     struct farmer_batch *batch;
     enum farm_status status =
         farmer_batch_acquire(farmer, "cartpole", POPULATION, ACQUIRE_TIMEOUT, options, &batch, err);
     if (status != FARM_OK)
         return status;
-    status = play(batch, candidates, err);
+    status = play(batch, label, candidates, err);
     if (status == FARM_OK)
-        print_progress(label, mean_score(candidates), batch);
+        print_progress(mean_score(candidates), batch);
     farmer_batch_release(batch);
     return status;
 }
@@ -156,8 +174,7 @@ static void fit_to_elite(struct gaussian *gaussian, struct candidate *candidates
 }
 
 /* `*score` is the mean return of the final policy, on episodes that it was not trained on. */
-static enum farm_status train(struct farmer *farmer, long pause_ms, double *score,
-                              struct farm_error *err)
+static enum farm_status train(struct farmer *farmer, double *score, struct farm_error *err)
 {
     struct gaussian gaussian = {.deviation = {1, 1, 1, 1}};
     struct candidate candidates[POPULATION];
@@ -170,13 +187,14 @@ static enum farm_status train(struct farmer *farmer, long pause_ms, double *scor
         if (status != FARM_OK)
             return status;
         fit_to_elite(&gaussian, candidates, 0.3 / generation);
-        nanosleep(&(struct timespec){pause_ms / 1000, pause_ms % 1000 * 1000000}, NULL);
     }
 
     for (size_t i = 0; i < POPULATION; i++)
         memcpy(candidates[i].weights, gaussian.mean, sizeof gaussian.mean);
     enum farm_status status = evaluate(farmer, "final policy", candidates, err);
     *score = mean_score(candidates);
+    printf("Its weights: %.17g %.17g %.17g %.17g\n", gaussian.mean[0], gaussian.mean[1],
+           gaussian.mean[2], gaussian.mean[3]);
     return status;
 }
 
@@ -189,16 +207,17 @@ static void print_warning(void *context, enum farmer_log_level level, const char
 
 int main(int argc, char **argv)
 {
-    long pause_ms = argc > 2 ? strtol(argv[2], NULL, 10) : 0;
+
     struct farmer *farmer = NULL;
     struct farm_error err;
     double score = 0;
 
+    pause_ms = argc > 2 ? strtol(argv[2], NULL, 10) : 0;
     srand48(1); /* With seeded envs, every run is the same, wherever they are placed. */
     enum farm_status status = farmer_open(argc > 1 ? argv[1] : NULL, NULL, &farmer, &err);
     if (status == FARM_OK) {
         farmer_set_logger(farmer, FARMER_LOG_WARNING, print_warning, NULL);
-        status = train(farmer, pause_ms, &score, &err);
+        status = train(farmer, &score, &err);
     }
     farmer_close(farmer);
 

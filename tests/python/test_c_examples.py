@@ -38,14 +38,15 @@ def demo(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_the_demo_learns_cartpole_and_takes_on_a_third_farm(demo):
+def test_the_demo_learns_cartpole_takes_on_a_third_farm_and_loses_nothing_with_the_first(demo):
     out, _ = demo.communicate(timeout=120)
     assert demo.returncode == 0, out
     progress = re.findall(r"return +([\d.]+) \|.*\|(.*)", out)
-    (first_return, first_farms), (last_return, last_farms) = progress[0], progress[-1]
-    assert float(first_return) < 150
-    assert float(last_return) >= 475
-    assert (first_farms.count(" on "), last_farms.count(" on ")) == (2, 3)
+    assert float(progress[0][0]) < 150
+    assert float(progress[-1][0]) >= 475
+    assert [progress[line][1].count(" on ") for line in (0, 6, -1)] == [2, 3, 2]
+    assert "episodes replayed, 0 cut short" in progress[7][1]
+    assert "Nothing was lost" in out
 
 
 @pytest.mark.parametrize(

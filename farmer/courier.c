@@ -179,7 +179,7 @@ static struct tenancy *first_of(const struct list *items)
 static void pack_request(struct route *route)
 {
     struct buffer *out = &route->way->stream.out;
-    const struct tenancy *first = first_of(&route->queued);
+    struct tenancy *first = first_of(&route->queued);
     size_t limit = out->size + route->way->facts.max_message;
     uint32_t id = link_request(route->way, "run", 1);
     size_t mark = pack_array_open(out);
@@ -196,6 +196,7 @@ static void pack_request(struct route *route)
         list_append(&route->sent, list_shift(&route->queued));
     }
     pack_array_close(out, mark, count);
+    first->sent_us = route->site->farmer->log_level == FARMER_LOG_DEBUG ? clock_us() : 0;
     route->requests++;
 }
 
@@ -262,6 +263,14 @@ static bool read_outcome(struct reader *outcomes, uint64_t *status, struct span 
     return whole && !outcomes->failed;
 }
 
+static void log_call(const struct tenancy *first, size_t items)
+{
+    if (first->sent_us)
+        farmer_log(first->site->farmer, FARMER_LOG_DEBUG, "%s: %s, %zu env%s, %.3f ms",
+                   first->site->name, op_name(first->op), items, items == 1 ? "" : "s",
+                   (double)(clock_us() - first->sent_us) / 1000);
+}
+
 static enum farm_status take_reply(struct courier *courier, struct route *route,
                                    const struct rpc_message *reply, mono_ms now,
                                    struct farm_error *err)
@@ -278,7 +287,7 @@ static enum farm_status take_reply(struct courier *courier, struct route *route,
     route->failures = 0;
     route->answered_at = now;
 
-    read_array(&outcomes);
+    log_call(list_item(node, struct tenancy, link), read_array(&outcomes));
     for (bool first = true;
          node != &route->sent && list_item(node, struct tenancy, link)->request == reply->id;
          first = false) {

@@ -21,6 +21,7 @@ struct tenancy {
     bool apart;           /* It shares a request only with items for its own worker. */
     bool was_sent;
     uint32_t request;
+    uint64_t sent_us; /* Of the first item of a request, and only at debug level. */
 };
 
 /* `payload` is borrowed, and for a failure is as rpc_pack_error() makes it. It may send another

@@ -2,9 +2,10 @@
  * a version.
  *
  * A template is a host program that has loaded a source and made no env. It has CHANNEL_FD, a
- * packet socket, and LIFELINE_FD, a pipe whose closing kills it. It sends one byte when it is
- * ready. Each packet that it gets asks for a worker: a `struct spawn_request` with SPAWN_FD_COUNT
- * descriptors.
+ * packet socket, and LIFELINE_FD, a pipe whose closing kills it. When it is ready it
+ * sends a packet with the path of each file that holds the source's code, and then one of a NUL and
+ * that code's fingerprint. Each packet that it gets asks for a worker: a `struct spawn_request`
+ * with SPAWN_FD_COUNT descriptors.
  *
  * Each worker has a guardian as its parent. On the guard socket the guardian sends the worker's
  * pid, and later its wait status, each an int. When the worker ends, or the farm's end of that
@@ -25,6 +26,7 @@
 
 #define CHANNEL_SPLIT_SIZE ((size_t)1 << 20)
 #define MAX_SEATS 65536
+#define FINGERPRINT_SIZE 17 /* With its NUL. */
 
 #define CHANNEL_FD 3
 #define LIFELINE_FD 4 /* Of a template. */

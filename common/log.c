@@ -1,5 +1,6 @@
 #include "common/log.h"
 
+#include <jansson.h>
 #include <limits.h>
 #include <poll.h>
 #include <stdarg.h>
@@ -10,10 +11,16 @@
 #include "common/text.h"
 
 static enum farmer_log_level least_level = FARMER_LOG_INFO;
+static bool as_json;
 
 void log_set_level(enum farmer_log_level least)
 {
     least_level = least;
+}
+
+void log_set_json(bool json)
+{
+    as_json = json;
 }
 
 void log_copy(struct span bytes)
@@ -39,6 +46,25 @@ static void append_indented(struct buffer *line, const char *text)
     text_append_safe(line, span_of_text(text));
 }
 
+/* The message is cut until the line fits one write, so a full pipe cannot leave half an object. */
+static void append_json(struct buffer *line, const char *stamp, const char *level, struct span text)
+{
+    struct buffer safe = {0};
+    char room[PIPE_BUF - 1];
+    size_t size = SIZE_MAX;
+
+    for (; size > sizeof room; text.size -= (text.size + 7) / 8) {
+        buffer_clear(&safe);
+        text_append_safe(&safe, text);
+        json_t *entry =
+            json_pack("{ssssss}", "time", stamp, "level", level, "message", buffer_text(&safe));
+        size = entry ? json_dumpb(entry, room, sizeof room, 0) : 0;
+        json_decref(entry);
+    }
+    buffer_append(line, room, size);
+    buffer_free(&safe);
+}
+
 void log_line(enum farmer_log_level level, const char *format, ...)
 {
     static const char *const levels[] = {"debug", "info", "warning", "error"};
@@ -56,8 +82,12 @@ void log_line(enum farmer_log_level level, const char *format, ...)
 
     time_t now = time(NULL);
     (void)strftime(stamp, sizeof stamp, "%Y-%m-%dT%H:%M:%SZ", gmtime_r(&now, &parts));
-    buffer_printf(&line, "%s %s ", stamp, levels[level]);
-    append_indented(&line, text);
+    if (as_json) {
+        append_json(&line, stamp, levels[level], span_of_text(text));
+    } else {
+        buffer_printf(&line, "%s %s ", stamp, levels[level]);
+        append_indented(&line, text);
+    }
     buffer_append(&line, "\n", 1);
     log_copy(buffer_span(&line));
     buffer_free(&line);

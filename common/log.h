@@ -6,6 +6,8 @@
 #include "farmer.h"
 
 void log_set_level(enum farmer_log_level least);
+/* Each entry becomes one line: {"time": ..., "level": ..., "message": ...}. */
+void log_set_json(bool json);
 /* Control characters are escaped, so a peer's or an env's text stays text. A standard error that
  * nobody reads loses lines; it does not block. */
 void log_line(enum farmer_log_level level, const char *format, ...)

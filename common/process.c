@@ -89,16 +89,21 @@ void process_each_child(pid_t parent, process_visitor *visit, void *context)
     each_number_in(path, visit_children_of_thread, &search);
 }
 
-static void add_tree_memory(pid_t pid, void *total)
+uint64_t process_memory(pid_t pid)
 {
     struct buffer content = {0};
     char path[64];
 
     (void)snprintf(path, sizeof path, "/proc/%d/statm", pid);
     const char *resident = strchr(read_proc_file(&content, path), ' ');
-    if (resident)
-        *(uint64_t *)total += strtoull(resident, NULL, 10) * (uint64_t)sysconf(_SC_PAGESIZE);
+    uint64_t pages = resident ? strtoull(resident, NULL, 10) : 0;
     buffer_free(&content);
+    return pages * (uint64_t)sysconf(_SC_PAGESIZE);
+}
+
+static void add_tree_memory(pid_t pid, void *total)
+{
+    *(uint64_t *)total += process_memory(pid);
     process_each_child(pid, add_tree_memory, total);
 }
 

@@ -13,6 +13,8 @@ typedef void process_visitor(pid_t pid, void *context);
 
 /* Visits each child of `parent`, zombies included. */
 void process_each_child(pid_t parent, process_visitor *visit, void *context);
+/* Resident bytes. 0 for a process that has ended. */
+uint64_t process_memory(pid_t pid);
 /* Resident bytes of all the descendants of a process. Pages that they share count for each. */
 uint64_t process_descendant_memory(pid_t pid);
 size_t process_thread_count(void);

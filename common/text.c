@@ -1,26 +1,51 @@
 #include "common/text.h"
 
-/* The length of the harmless UTF-8 character at the start of `text`, or 0. */
-static size_t safe_length(const uint8_t *text, size_t size)
+/* The length of the UTF-8 character at the start of `text`, or 0 if there is none. */
+static size_t decode(const uint8_t *text, size_t size, uint32_t *code)
 {
-    static const uint32_t least[] = {[2] = 0xa0, [3] = 0x800, [4] = 0x10000};
+    static const uint32_t least[] = {[2] = 0x80, [3] = 0x800, [4] = 0x10000};
     uint8_t first = text[0];
 
+    *code = first;
     if (first < 0x80)
-        return (first >= ' ' && first != 0x7f) || first == '\n' || first == '\t';
+        return 1;
     size_t length = first >= 0xf0 ? 4 : 2 + (size_t)(first >= 0xe0);
     if (first < 0xc0 || first > 0xf4 || length > size)
         return 0;
 
-    uint32_t code = first & (0x7fU >> length);
+    *code = first & (0x7fU >> length);
     for (size_t i = 1; i < length; i++) {
         if ((text[i] & 0xc0) != 0x80)
             return 0;
-        code = code << 6 | (text[i] & 0x3f);
+        *code = *code << 6 | (text[i] & 0x3f);
     }
-    bool surrogate = code >= 0xd800 && code <= 0xdfff;
+    bool surrogate = *code >= 0xd800 && *code <= 0xdfff;
+    return *code >= least[length] && *code <= 0x10ffff && !surrogate ? length : 0;
+}
+
+/* The same, and 0 too for a character that could harm a terminal. */
+static size_t safe_length(const uint8_t *text, size_t size)
+{
+    uint32_t code;
+    size_t length = decode(text, size, &code);
+    bool controls = (code < ' ' && code != '\n' && code != '\t') || (code >= 0x7f && code < 0xa0);
     bool reorders = (code >= 0x202a && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
-    return code >= least[length] && code <= 0x10ffff && !surrogate && !reorders ? length : 0;
+
+    return controls || reorders ? 0 : length;
+}
+
+void text_append_valid(struct buffer *out, struct span text)
+{
+    uint32_t code;
+
+    for (size_t at = 0; at < text.size;) {
+        size_t length = decode(text.data + at, text.size - at, &code);
+        if (length)
+            buffer_append(out, text.data + at, length);
+        else
+            buffer_append(out, "\xef\xbf\xbd", 3);
+        at += length ? length : 1;
+    }
 }
 
 void text_append_safe(struct buffer *out, struct span text)

@@ -16,6 +16,8 @@ struct item {
     uint64_t sequence;
     struct outcome refusal;   /* Its payload is NULL if the lease took the item. */
     struct source *describes; /* The source whose spaces its outcome tells, if any. */
+    uint64_t edition;         /* Of that source. */
+    uint64_t trace_mark;      /* Of its answer, or 0. */
 };
 
 struct call {
@@ -60,6 +62,8 @@ static void call_free(struct call *call)
     for (size_t i = 0; i < call->count; i++) {
         list_remove(&call->items[i].waiter.link);
         blob_drop(call->items[i].refusal.payload);
+        if (call->items[i].trace_mark)
+            trace_replied(&connection->server->admin.trace, call->items[i].trace_mark);
     }
     struct lease *probe = lease_find(pool, connection->holder, span_of_text(call->probe.text));
     if (probe)
@@ -89,9 +93,10 @@ static void count_as_done(struct call *call)
 void call_deliver(void *server, struct waiter *waiter, const struct outcome *outcome)
 {
     struct item *item = list_item(waiter, struct item, waiter);
-    (void)server;
 
-    if (item->describes && outcome->status == FARM_OK)
+    item->trace_mark = ((const struct server *)server)->admin.trace.answering;
+    if (item->describes && item->describes->newest->number == item->edition &&
+        outcome->status == FARM_OK)
         blob_set(&item->describes->description, blob_span(outcome->payload));
     count_as_done(item->call);
 }
@@ -148,8 +153,10 @@ static void submit(const struct request *request, struct item *item, struct span
     }
     item->lease = lease->id;
     item->sequence = sequence ? sequence : lease->sequence + 1;
-    if (op == OP_INSPECT && lease->worker && lease->worker->crew->terms.plain)
+    if (op == OP_INSPECT && lease->worker && lease->worker->crew->terms.plain) {
         item->describes = &server->sources[lease->worker->crew->terms.source];
+        item->edition = lease->worker->crew->terms.edition;
+    }
     if (lease_submit(server->pool, lease, sequence, op, argument, &item->waiter, request->now,
                      &err) != FARM_OK)
         refuse_item(item, &err);

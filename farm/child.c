@@ -50,12 +50,13 @@ bool child_spawn(struct child *child, event_callback_fn on_channel, event_callba
     fds[SPAWN_CHANNEL] = open_pair(child, &child->readable, on_channel);
     fds[SPAWN_GUARD] = open_pair(child, &child->guard, on_guard);
     fds[SPAWN_PROGRESS] = open_progress(child);
-    fds[SPAWN_OUTPUT] = output_open(&child->output, child->server);
+    fds[SPAWN_OUTPUT] =
+        output_open(&child->output, child->server, observer_printed, &child->observer);
     for (int i = 0; i < SPAWN_FD_COUNT; i++)
         made &= fds[i] >= 0;
     if (child->gpu != NO_GPU)
         (void)snprintf(request.gpu, sizeof request.gpu, "%s", config->gpus.items[child->gpu]);
-    made = made && source_request(child->source, &request, fds);
+    made = made && edition_request(child->edition, &request, fds);
 
     int cause = errno;
     for (int i = 0; i < SPAWN_FD_COUNT; i++) {

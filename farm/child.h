@@ -3,16 +3,17 @@
 #define FARM_CHILD_H
 
 #include "common/stream.h"
+#include "farm/admin/observer.h"
 #include "farm/source.h"
 
 #define NO_GPU SIZE_MAX
 
 struct child {
     struct list link;         /* Among all of them. */
-    struct list waiting_link; /* Among its source's, until it is requested. */
+    struct list waiting_link; /* Among its edition's, until it is requested. */
     struct list dirty_link;
     struct server *server;
-    struct source *source;
+    struct edition *edition;
     struct worker *worker;
     size_t gpu;
 
@@ -26,6 +27,7 @@ struct child {
     size_t reported; /* Bytes. */
     struct output output;
     const struct progress *progress;
+    struct observer observer;
 
     bool gone;
     struct buffer fate; /* Completes "its worker ...". Empty if the wait status says it. */

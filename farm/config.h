@@ -38,6 +38,7 @@ struct config {
     struct key_config *keys; /* --key-file [NAME=]FILE, or "keys" in the file. Names differ. */
     size_t key_count;
     struct address listen;
+    struct address metrics; /* Its host is empty if they are off. */
     bool insecure;
     bool allow_code;
     size_t cpus;     /* Not a setting: what affinity and the cgroup quota allow. */
@@ -63,6 +64,7 @@ struct config {
     struct text_list gpus;       /* --gpus 0,1 */
     struct text_list worker_env; /* NAME=VALUE */
     enum farmer_log_level log_level;
+    bool log_json;
 
     bool private_farm; /* --private, which only libfarmer passes: see common/private.h. */
     bool help;         /* --help was given. Nothing else has been checked. */

@@ -71,12 +71,18 @@ static int serve(int argc, char *const *argv)
         config_print_help();
     } else {
         log_set_level(config->log_level);
+        log_set_json(config->log_json);
         prepare_process(config);
         status = server_run(config, argc, argv, &err);
     }
+    bool json = config->log_json;
     config_free(config);
     if (status == FARM_OK)
         return EXIT_SUCCESS;
+    if (json) {
+        log_error("%s", err.message);
+        return EXIT_FAILURE;
+    }
     return private_farm ? tell_trainer(&err) : complain(&err, EXIT_FAILURE);
 }
 

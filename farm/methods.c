@@ -6,6 +6,7 @@
 #include "common/pack.h"
 #include "common/random.h"
 #include "common/suggest.h"
+#include "farm/admin/methods.h"
 #include "farm/call.h"
 #include "farm/drain.h"
 #include "farm/peers.h"
@@ -62,6 +63,7 @@ static enum farm_status welcome(struct connection *connection, struct span greet
     connection->takes_notices = wire_is_true(wire_get(greeting, "notices"));
     connection->may_compress = wire_is_true(wire_get(greeting, "lz4")) && !connection->is_local;
     label_holder(connection, greeting);
+    admin_note_holder(connection->holder, greeting, connection->peer);
     return FARM_OK;
 }
 
@@ -122,20 +124,15 @@ static enum farm_status describe(const struct request *request, struct farm_erro
     const struct config *config = server->config;
     struct pool_counts counts = pool_count(server->pool);
     struct buffer *out = connection_reply(request->connection, request->id);
-    size_t waiting = 0;
     (void)err;
 
-    list_each (node, &server->pool->claims) {
-        const struct claim *claim = list_item(node, struct claim, link);
-        waiting += claim->granted < claim->want;
-    }
     pack_map(out, 8);
-    pack_field_uint(out, "capacity", config->capacity);
+    pack_field_uint(out, "capacity", server->pool->settings.capacity);
     pack_field_uint(out, "free", counts.free);
     pack_field_uint(out, "leased", counts.leased);
     pack_field_uint(out, "recovering", counts.recovering);
     pack_field_uint(out, "held", request->connection->holder->leased);
-    pack_field_uint(out, "waiting", waiting);
+    pack_field_uint(out, "waiting", pool_count_waiting(server->pool));
     pack_field_uint(out, "cpus", config->cpus);
     pack_text(out, "envs");
     pack_array(out, config->source_count);
@@ -208,6 +205,12 @@ static const struct {
     {"drain", drain_request},
     {"release", release},
     {"release_batch", release_batch},
+    {"status", admin_status},
+    {"leases", admin_leases},
+    {"logs", admin_logs},
+    {"errors", admin_errors},
+    {"trace", admin_trace},
+    {"restart", admin_restart},
 };
 #define METHOD_COUNT (sizeof methods / sizeof *methods)
 

@@ -41,6 +41,7 @@ static void read_output(struct output *output)
         server_watch(output->readable, got < 0 && errno == EAGAIN);
         return;
     }
+    output->sink(output->context, (struct span){bytes, (size_t)got});
     if (output->forwarded)
         forward((struct span){bytes, (size_t)got});
     size_t fresh = size_min((size_t)got, KEPT_SIZE);
@@ -55,13 +56,15 @@ static void on_readable(evutil_socket_t fd, short what, void *output)
     read_output(output);
 }
 
-int output_open(struct output *output, struct server *server)
+int output_open(struct output *output, struct server *server, output_sink *sink, void *context)
 {
     int ends[2];
 
     if (pipe2(ends, O_CLOEXEC) != 0)
         return -1;
     fcntl(ends[0], F_SETFL, O_NONBLOCK);
+    output->sink = sink;
+    output->context = context;
     output->forwarded = server->config->private_farm;
     output->readable = server_event(server, ends[0], EV_READ, on_readable, output);
     server_watch(output->readable, true);
@@ -77,6 +80,8 @@ struct span output_tail(struct output *output, size_t lines)
 
 void output_close(struct output *output)
 {
+    if (output->readable)
+        output->sink(output->context, (struct span){NULL, 0});
     server_forget_and_close(&output->readable);
     buffer_free(&output->kept);
 }

@@ -5,15 +5,20 @@
 
 #include "farm/server.h"
 
+/* Gets all that is printed, and no bytes at the end. */
+typedef void output_sink(void *context, struct span bytes);
+
 /* All zeroes is an output that is not open. */
 struct output {
     struct event *readable;
     struct buffer kept;
+    output_sink *sink;
+    void *context;
     bool forwarded; /* Also copied to standard error, at a bounded rate. */
 };
 
 /* Returns the end to print to, or -1 with errno. */
-int output_open(struct output *output, struct server *server);
+int output_open(struct output *output, struct server *server, output_sink *sink, void *context);
 /* Reads what is waiting, and gives the last lines. */
 struct span output_tail(struct output *output, size_t lines);
 void output_close(struct output *output);

@@ -67,7 +67,8 @@ static enum farm_status reservation_new(struct connection *connection, const str
 /* The most that this connection's holder could ever have. */
 static size_t most_for(const struct connection *connection)
 {
-    return size_min(connection->server->config->capacity, connection->holder->account->quota);
+    return size_min(connection->server->pool->settings.capacity,
+                    connection->holder->account->quota);
 }
 
 static size_t unleased_for(const struct connection *connection)
@@ -89,7 +90,7 @@ static void report_grant(struct reservation *reservation, mono_ms now)
     pack_field_uint(out, "granted", reservation->claim.granted);
     pack_field_uint(out, "unleased", unleased_for(connection));
     pack_field_uint(out, "held", connection->holder->leased);
-    pack_field_uint(out, "capacity", config->capacity);
+    pack_field_uint(out, "capacity", connection->server->pool->settings.capacity);
     pack_field_uint(out, "most", most_for(connection));
     pack_field_uint(out, "cpus", config->cpus);
     reservation->owed = OWED_NOTHING;
@@ -98,7 +99,7 @@ static void report_grant(struct reservation *reservation, mono_ms now)
 
 static enum farm_status farm_is_full(const struct connection *connection, struct farm_error *err)
 {
-    size_t capacity = connection->server->config->capacity;
+    size_t capacity = connection->server->pool->settings.capacity;
     if (connection->server->pool->draining)
         return farm_fail(err, FARM_EFULL, "draining: it gives no new leases");
     if (most_for(connection) < capacity)
@@ -106,6 +107,12 @@ static enum farm_status farm_is_full(const struct connection *connection, struct
                          connection->holder->leased, most_for(connection));
     return farm_fail(err, FARM_EFULL, "full, and you hold %zu of its %zu",
                      connection->holder->leased, capacity);
+}
+
+static enum farm_status never_fits(const struct connection *connection, struct farm_error *err)
+{
+    return farm_fail(err, FARM_ENOFIT, "you can never hold more than %zu of this farm's slots",
+                     most_for(connection));
 }
 
 /* Code is taken only for the source that --allow-code adds. */
@@ -134,7 +141,7 @@ static struct lease **commit(struct reservation *reservation, size_t count, stru
 {
     struct connection *connection = reservation->connection;
     const struct config *config = connection->server->config;
-    const struct source_config *source = &config->sources[reservation->source];
+    struct source *source = &connection->server->sources[reservation->source];
     struct lease **leases = must_allocate(count, sizeof(struct lease *));
     struct buffer identity = {0};
     struct span *codes = NULL;
@@ -142,8 +149,10 @@ static struct lease **commit(struct reservation *reservation, size_t count, stru
 
     enum farm_status status =
         terms_read(config, reservation->source, count, options, &terms, &identity, err);
+    source_refresh(source);
+    terms.edition = source->newest->number;
     if (status == FARM_OK)
-        status = read_codes(source, packed_codes, count, &codes, err);
+        status = read_codes(source->config, packed_codes, count, &codes, err);
     if (status == FARM_OK && !claim_commit(connection->server->pool, &reservation->claim, count,
                                            &terms, codes, leases, clock_now()))
         status = farm_is_full(connection, err);
@@ -153,7 +162,8 @@ static struct lease **commit(struct reservation *reservation, size_t count, stru
         free((void *)leases);
         return NULL;
     }
-    log_debug("leased %zu of %s to %s", count, source->name, connection->holder->label);
+    admin_note_leases(&connection->server->admin, leases, count, clock_now());
+    log_debug("leased %zu of %s to %s", count, source->config->name, connection->holder->label);
     return leases;
 }
 
@@ -287,8 +297,7 @@ static enum farm_status check_acquire(const struct connection *connection, size_
     if (!count)
         return farm_fail(err, FARM_EINVAL, "the count must be a whole number above 0");
     if (count > most_for(connection))
-        return farm_fail(err, FARM_ENOFIT, "you can never hold more than %zu of this farm's slots",
-                         most_for(connection));
+        return never_fits(connection, err);
     if (options.size > MAX_WAITING_OPTIONS)
         return farm_fail(err, FARM_ELIMIT, "options above 1 MiB must go by reserve and commit");
     enum farm_status status =
@@ -353,6 +362,7 @@ enum farm_status reservation_spaces(const struct request *request, struct farm_e
         terms_find_source(server->config, wire_text(wire_at(request->params, 0)), &source, err);
     if (status != FARM_OK)
         return status;
+    source_refresh(&server->sources[source]);
     const struct blob *known = server->sources[source].description;
     if (!known || !wire_is_nil(wire_get(options, "env_kwargs")))
         return acquire(request, OWED_SPACES, 1, options, err);
@@ -399,6 +409,25 @@ void reservations_cancel(struct server *server, const struct holder *holder, str
             connection_refuse(reservation->connection, reservation->id, &err);
         }
         reservation_free(reservation);
+    }
+}
+
+void reservations_refit(struct server *server)
+{
+    struct farm_error err;
+
+    list_each (node, &server->reservations) {
+        struct reservation *reservation = list_item(node, struct reservation, link);
+        struct connection *connection = reservation->connection;
+        if (connection->state != CONNECTION_KNOWN ||
+            reservation->claim.want <= most_for(connection))
+            continue;
+        reservation->claim.want = most_for(connection);
+        if (reservation->owed > OWED_GRANT) {
+            never_fits(connection, &err);
+            connection_refuse(connection, reservation->id, &err);
+            reservation_free(reservation);
+        }
     }
 }
 

@@ -5,9 +5,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "common/http/http.h"
 #include "common/log.h"
 #include "common/private.h"
 #include "common/random.h"
+#include "farm/admin/metrics.h"
 #include "farm/call.h"
 #include "farm/drain.h"
 #include "farm/keyring.h"
@@ -79,6 +81,8 @@ void server_settle(struct server *server)
         busy |= peers_flush(server->peers);
     } while (busy || pool->claims_stale || pool->queue_stale);
 
+    if (server->admin.trace.settled < server->admin.trace.count)
+        trace_settle(&server->admin.trace);
     if (server->stopping && !has_workers(pool))
         event_base_loopbreak(server->base);
 }
@@ -103,7 +107,7 @@ void server_source_loaded(struct server *server, const struct farm_error *failur
     if (server->serving || server->stopping)
         return;
     for (size_t i = 0; !failure && i < server->config->source_count; i++) {
-        if (!server->sources[i].ready)
+        if (!server->sources[i].newest->ready)
             return;
     }
     if (failure)
@@ -128,6 +132,7 @@ static void sweep(struct server *server, mono_ms now)
     server->last_sweep = now;
     peers_sweep(server->peers, now);
     supervisor_sweep(server->supervisor);
+    trace_sweep(&server->admin.trace);
     for (size_t i = 0; i < server->config->source_count; i++)
         source_sweep(&server->sources[i], now);
 }
@@ -159,10 +164,9 @@ static void reap_children(struct server *server)
 {
     int status;
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
-        for (size_t i = 0; i < server->config->source_count; i++) {
-            if (server->sources[i].pid == pid)
-                source_exited(&server->sources[i], status);
-        }
+        struct edition *edition = sources_find_template(server, pid);
+        if (edition)
+            edition_exited(edition, status);
     }
 }
 
@@ -281,13 +285,17 @@ static enum farm_status start(struct server *server, struct farm_error *err)
     enum farm_status status = keyring_open(config, &server->keyring, err);
     if (status == FARM_OK)
         status = listener_open(server, &server->listener, err);
+    if (status == FARM_OK)
+        status = metrics_open(server, err);
     for (size_t i = 0; i < config->source_count && status == FARM_OK; i++)
-        status = source_launch(&server->sources[i], err);
+        status = edition_launch(server->sources[i].newest, err);
     return status;
 }
 
 static void finish(struct server *server)
 {
+    server->stopping = true;
+    http_free(server->metrics);
     for (size_t i = 0; server->sources && i < server->config->source_count; i++)
         source_free(&server->sources[i]);
     free(server->sources);
@@ -295,6 +303,7 @@ static void finish(struct server *server)
     peers_free(server->peers);
     supervisor_free(server->supervisor);
     pool_free(server->pool);
+    admin_free(&server->admin);
     keyring_free(server->keyring);
     for (int i = 0; i < SERVER_SIGNAL_COUNT; i++)
         server_forget(&server->signals[i]);
@@ -316,6 +325,7 @@ enum farm_status server_run(const struct config *config, int argc, char *const *
 
     random_id(&server.boot);
     list_init(&server.reservations);
+    admin_init(&server.admin);
     if (start(&server, &server.failure) == FARM_OK)
         event_base_dispatch(server.base);
     finish(&server);

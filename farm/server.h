@@ -6,6 +6,7 @@
 
 #include <event2/event.h>
 
+#include "farm/admin/admin.h"
 #include "farm/config.h"
 #include "farm/core/pool.h"
 
@@ -28,6 +29,8 @@ struct server {
     struct supervisor *supervisor;
     struct source *sources; /* As in `config`. */
     struct list reservations;
+    struct admin admin;
+    struct http *metrics;
 
     bool serving;
     bool stopping;

@@ -43,6 +43,21 @@ static enum farm_status read_listen(struct config *config, const struct setting 
     return address_parse(given.text, true, field_of(config, setting), err);
 }
 
+static enum farm_status read_metrics(struct config *config, const struct setting *setting,
+                                     struct given given, struct farm_error *err)
+{
+    char text[32];
+
+    if (*given.text && !given.text[strspn(given.text, "0123456789")]) {
+        (void)snprintf(text, sizeof text, "127.0.0.1:%.20s", given.text);
+        given.text = text;
+    }
+    if (!address_names_port(given.text))
+        return farm_fail(err, FARM_EINVAL, "%s should be a port, or HOST:PORT",
+                         quote(given.text).text);
+    return read_listen(config, setting, given, err);
+}
+
 static enum farm_status read_duration(struct config *config, const struct setting *setting,
                                       struct given given, struct farm_error *err)
 {
@@ -92,15 +107,29 @@ static enum farm_status read_long_size(struct config *config, const struct setti
     return units_parse_size(given.text, field_of(config, setting), err);
 }
 
+/* The field is true for the second name. */
+static enum farm_status read_either(bool *field, const char *text, const char *what,
+                                    const char *const names[2], struct farm_error *err)
+{
+    size_t index = 0;
+    enum farm_status status = suggest_choose(text, what, names, 2, &index, err);
+
+    *field = index == 1;
+    return status;
+}
+
 static enum farm_status read_start_method(struct config *config, const struct setting *setting,
                                           struct given given, struct farm_error *err)
 {
     static const char *const names[] = {"fork", "exec"};
-    size_t index;
-    enum farm_status status = suggest_choose(given.text, "method", names, 2, &index, err);
+    return read_either(field_of(config, setting), given.text, "method", names, err);
+}
 
-    *(bool *)field_of(config, setting) = index == 1;
-    return status;
+static enum farm_status read_log_format(struct config *config, const struct setting *setting,
+                                        struct given given, struct farm_error *err)
+{
+    static const char *const names[] = {"text", "json"};
+    return read_either(field_of(config, setting), given.text, "format", names, err);
 }
 
 static enum farm_status read_log_level(struct config *config, const struct setting *setting,
@@ -199,6 +228,10 @@ const struct setting settings[] = {
     {"config", "FILE", "read these settings from JSON; flags win", .read = NULL},
     {"log-level", "LEVEL", "debug, info, warning or error", "info",
      INTO(read_log_level, log_level)},
+    {"log-format", "text|json", "json is an object on each line", "text",
+     INTO(read_log_format, log_json)},
+    {"metrics", "[HOST:]PORT", "serve /metrics and /healthz; a bare port is on loopback",
+     INTO(read_metrics, metrics)},
     {"private", NULL, NULL, INTO(read_switch, private_farm)},
 
     {"lease-ttl", "TIME", "a lease's life without a heartbeat", "30s",

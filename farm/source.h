@@ -1,39 +1,44 @@
-/* An env that the farm offers, and the template from which its workers are forked. */
+/* An env that the farm offers. When its files change it gets a new edition, for new leases. An old
+ * one stays for as long as any worker comes from it. */
 #ifndef FARM_SOURCE_H
 #define FARM_SOURCE_H
 
-#include "common/channel.h"
-#include "farm/output.h"
+#include "farm/admin/meter.h"
+#include "farm/edition.h"
 
 struct source {
     struct server *server;
     const struct source_config *config;
+    struct list editions;
+    struct edition *newest;
     struct blob *description; /* Of an env made without arguments, once one has been. */
+    char fingerprint[FINGERPRINT_SIZE];
+    struct buffer problem; /* Why the newest edition does not load. Or empty. */
+    struct meter meter;
 
-    pid_t pid; /* Of the template. 0 while there is none. */
-    bool ready;
-    int channel;
-    int lifeline;
-    struct event *readable;
-    struct output output;
-    size_t requests; /* For workers that have not been heard of yet. */
-    mono_ms deadline;
-    bool overdue;
-    struct list waiting; /* The supervisor's: workers that are still to be requested. */
+    struct buffer files; /* As for stamp_files(). */
+    uint64_t stamp;
+    bool doubted;      /* A file changed while the newest edition was loading. */
+    uint64_t quiet_us; /* The files are not looked at again before this. */
 };
 
 void source_init(struct source *source, struct server *server, const struct source_config *config);
 void source_free(struct source *source);
-/* Starts its template. When that has loaded or failed, the server and the supervisor are told. */
-FARM_MUST_CHECK enum farm_status source_launch(struct source *source, struct farm_error *err);
-void source_exited(struct source *source, int status);
-/* Kills a template that takes too long to load or to fork. */
+/* Reloads it if its files have changed. A private farm keeps the code that its trainer began with.
+ */
+void source_refresh(struct source *source);
+/* Starts a new edition. */
+void source_reload(struct source *source);
+/* Enforces templates' deadlines, closes warm envs of old editions, and retires those unused. */
 void source_sweep(struct source *source, mono_ms now);
 
-bool source_takes_request(const struct source *source);
-/* False with errno. Otherwise call source_request_done() when the guard socket has spoken. */
-bool source_request(struct source *source, const struct spawn_request *request,
-                    const int fds[SPAWN_FD_COUNT]);
-void source_request_done(struct source *source);
+/* The edition's template has loaded, and told its files. */
+void source_loaded(struct edition *edition, struct span fingerprint);
+void source_failed(struct edition *edition, const struct farm_error *cause);
+
+/* The edition that a worker on these terms comes from. */
+struct edition *sources_edition_for(const struct server *server, const struct terms *terms);
+/* NULL unless that process is a template. */
+struct edition *sources_find_template(const struct server *server, pid_t pid);
 
 #endif

@@ -29,10 +29,8 @@ static void kill_if_stray(pid_t pid, void *context)
 {
     const struct search *search = context;
 
-    for (size_t i = 0; i < search->server->config->source_count; i++) {
-        if (search->server->sources[i].pid == pid)
-            return;
-    }
+    if (sources_find_template(search->server, pid))
+        return;
     if (getsid(pid) != getsid(0) && !process_is_named(pid, GUARDIAN_NAME) &&
         process_birth(pid) >= search->born_after)
         kill(pid, SIGKILL);

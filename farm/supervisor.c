@@ -59,15 +59,16 @@ static void take_answers(struct child *child, struct span message, mono_ms now)
         uint64_t status = read_uint(&answers);
         bool ended = read_bool(&answers);
         struct span payload = read_value(&answers);
-        worker_answered(child->server->pool, child->worker,
-                        whole && !answers.failed ? seat : SIZE_MAX, status, ended, payload, now);
+        seat = whole && !answers.failed ? seat : SIZE_MAX;
+        observer_answer(&child->observer, seat, status, ended, payload);
+        worker_answered(child->server->pool, child->worker, seat, status, ended, payload, now);
     }
 }
 
 static void read_channel(struct child *child)
 {
     struct worker *worker = child->worker;
-    mono_ms now = clock_now();
+    mono_ms now = observer_reading(&child->observer);
     struct farm_error err;
     struct span message;
 
@@ -75,6 +76,7 @@ static void read_channel(struct child *child)
     while (status == FARM_OK &&
            (status = stream_next(&child->channel, &message, &err)) == FARM_OK && message.size)
         take_answers(child, message, now);
+    observer_read(&child->observer);
     if (status == FARM_OK)
         return;
 
@@ -111,26 +113,27 @@ static void on_guard(evutil_socket_t fd, short what, void *context)
     if (got < 0 && errno == EAGAIN)
         return;
     child->reported += got > 0 ? (size_t)got : 0;
+    child->observer.author->pid = child->reports[0];
     if (got <= 0 || child->reported == sizeof child->reports) {
         read_channel(child); /* What it answered before it died still counts. */
         count_as_gone(child);
     }
     if (first) {
-        source_request_done(child->source);
-        supervisor_source_changed(child->source, NULL);
+        edition_request_done(child->edition);
+        supervisor_edition_changed(child->edition, NULL);
     }
     server_settle(child->server);
 }
 
-void supervisor_source_changed(struct source *source, const struct farm_error *failure)
+void supervisor_edition_changed(struct edition *edition, const struct farm_error *failure)
 {
     struct farm_error err;
 
-    if (!failure && !source->pid && !list_is_empty(&source->waiting) &&
-        source_launch(source, &err) != FARM_OK)
+    if (!failure && !edition->pid && !list_is_empty(&edition->waiting) &&
+        edition_launch(edition, &err) != FARM_OK)
         failure = &err;
-    while (!list_is_empty(&source->waiting) && (failure || source_takes_request(source))) {
-        struct child *child = list_item(list_shift(&source->waiting), struct child, waiting_link);
+    while (!list_is_empty(&edition->waiting) && (failure || edition_takes_request(edition))) {
+        struct child *child = list_item(list_shift(&edition->waiting), struct child, waiting_link);
         touch(child);
         if (!failure && child_spawn(child, on_channel, on_guard))
             continue;
@@ -161,13 +164,15 @@ static void start_worker(void *context, struct worker *worker)
     worker->process = child;
     child->worker = worker;
     child->server = server;
-    child->source = &server->sources[worker->crew->terms.source];
+    child->edition = sources_edition_for(server, &worker->crew->terms);
+    observer_open(&child->observer, &server->admin, &child->edition->source->meter, worker,
+                  child->edition->source->config->name);
     child->gpu = take_gpu(server->supervisor, worker->crew->size);
     stream_init(&child->channel, -1, server->config->max_message + 2 * CHANNEL_SPLIT_SIZE);
     list_init(&child->dirty_link);
     list_append(&server->supervisor->children, &child->link);
-    list_append(&child->source->waiting, &child->waiting_link);
-    supervisor_source_changed(child->source, NULL);
+    list_append(&child->edition->waiting, &child->waiting_link);
+    supervisor_edition_changed(child->edition, NULL);
 }
 
 static void send_item(void *context, struct worker *worker, size_t seat, enum op op,
@@ -177,8 +182,10 @@ static void send_item(void *context, struct worker *worker, size_t seat, enum op
     struct buffer *out = &child->channel.out;
     (void)context;
 
-    if (child->unsealed++ == 0)
+    if (child->unsealed++ == 0) {
         child->mark = pack_array_open(out);
+        observer_queued(&child->observer);
+    }
     pack_array(out, 3);
     pack_uint(out, seat);
     pack_uint(out, op);
@@ -202,6 +209,7 @@ static void kill_worker(void *context, struct worker *worker)
     struct child *child = worker->process;
     (void)context;
 
+    child->observer.had_leases = worker->leases > 0;
     if (child->guard)
         shutdown(event_get_fd(child->guard), SHUT_WR);
     else
@@ -238,8 +246,10 @@ static void write_channel(struct child *child)
 {
     struct stream *channel = &child->channel;
 
-    if (child->unsealed)
+    if (child->unsealed) {
         pack_array_close(&channel->out, child->mark, child->unsealed);
+        observer_sent(&child->observer, child->unsealed);
+    }
     child->unsealed = 0;
     if (channel->fd < 0)
         return;
@@ -270,18 +280,20 @@ static void bury(struct child *child)
     const char *fate = fate_of(child);
 
     if (worker->leases || worker->verdict[0])
-        log_warning("a worker of %s (pid %d) %s%s%.*s", child->source->config->name,
+        log_warning("a worker of %s (pid %d) %s%s%.*s", child->observer.author->env,
                     child->reports[0], worker->verdict[0] ? worker->verdict : fate,
                     printed.size ? "\n" : "", (int)printed.size, (const char *)printed.data);
     if (child->reported && child->reported < sizeof child->reports)
         strays_expect(&server->supervisor->strays, worker->started_at, clock_now());
     if (child->gpu != NO_GPU)
         server->supervisor->gpu_loads[child->gpu] -= worker->crew->size;
+    observer_ended(&child->observer, fate, printed);
     worker_gone(server->pool, worker, fate, printed, clock_now());
 
     list_remove(&child->link);
     list_remove(&child->dirty_link);
     child_close(child);
+    observer_close(&child->observer);
     stream_free(&child->channel);
     buffer_free(&child->fate);
     free(child);

@@ -12,8 +12,8 @@ void supervisor_provide(struct pool_effects *effects);
 /* True if it did anything. */
 bool supervisor_flush(struct supervisor *supervisor);
 void supervisor_sweep(struct supervisor *supervisor);
-/* The source's template has come or gone. With `failure`, the workers that wait for it fail. */
-void supervisor_source_changed(struct source *source, const struct farm_error *failure);
+/* The edition's template has come or gone. With `failure`, the workers that wait for it fail. */
+void supervisor_edition_changed(struct edition *edition, const struct farm_error *failure);
 /* Counts every worker as gone, without waiting for its guardian. */
 void supervisor_abandon_all(struct supervisor *supervisor);
 

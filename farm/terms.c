@@ -1,7 +1,7 @@
 #include "farm/terms.h"
 
 #include "common/pack.h"
-#include "common/suggest.h"
+#include "farm/options.h"
 
 enum option {
     /* These shape the env, so `reuse` needs them to be equal. */
@@ -35,11 +35,6 @@ static bool is_mode(struct span value)
     return autoreset_from_name(wire_text(value), &mode);
 }
 
-static bool is_bool(struct span value)
-{
-    return wire_type_of(value) == WIRE_BOOL;
-}
-
 static bool is_array(struct span value)
 {
     return wire_type_of(value) == WIRE_ARRAY;
@@ -55,11 +50,6 @@ static bool is_not_negative(struct span value)
     return wire_real(value, -1) >= 0;
 }
 
-static bool is_count(struct span value)
-{
-    return wire_type_of(value) == WIRE_UINT;
-}
-
 static bool is_packing(struct span value)
 {
     return wire_uint(value, 0) > 0 || span_is(wire_text(value), "auto");
@@ -70,66 +60,23 @@ static bool is_text(struct span value)
     return wire_text(value).size > 0;
 }
 
-static const struct {
-    const char *name;
-    bool (*accepts)(struct span value);
-    const char *takes;
-} rules[OPTION_COUNT] = {
+static const struct option_rule rules[OPTION_COUNT] = {
     [ENV_KWARGS] = {"env_kwargs", is_map, "a map"},
     [AUTORESET] = {"autoreset", is_mode, "\"next_step\", \"same_step\" or \"disabled\""},
-    [START_RECORDS] = {"start_records", is_bool, "true or false"},
-    [CHECKPOINT_STEPS] = {"checkpoint_steps", is_count, "a whole number"},
+    [START_RECORDS] = {"start_records", option_is_bool, "true or false"},
+    [CHECKPOINT_STEPS] = {"checkpoint_steps", option_is_count, "a whole number"},
     [FAULT_ON] = {"fault_on", is_array, "an array of class names"},
     [CONSTRUCT_TIMEOUT] = {"construct_timeout", is_positive, "seconds, above 0"},
     [RESET_TIMEOUT] = {"reset_timeout", is_positive, "seconds, above 0"},
     [STEP_TIMEOUT] = {"step_timeout", is_positive, "seconds, above 0"},
-    [RECYCLE_EPISODES] = {"recycle_episodes", is_count, "a whole number"},
-    [RECYCLE_STEPS] = {"recycle_steps", is_count, "a whole number"},
-    [RECYCLE_MEMORY] = {"recycle_memory", is_count, "a whole number of bytes"},
+    [RECYCLE_EPISODES] = {"recycle_episodes", option_is_count, "a whole number"},
+    [RECYCLE_STEPS] = {"recycle_steps", option_is_count, "a whole number"},
+    [RECYCLE_MEMORY] = {"recycle_memory", option_is_count, "a whole number of bytes"},
     [ENVS_PER_WORKER] = {"envs_per_worker", is_packing, "a whole number above 0, or \"auto\""},
-    [REUSE] = {"reuse", is_bool, "true or false"},
+    [REUSE] = {"reuse", option_is_bool, "true or false"},
     [WAIT] = {"wait", is_not_negative, "seconds"},
     [TOKEN] = {"token", is_text, "text"},
 };
-
-static enum farm_status unknown_option(struct span name, struct farm_error *err)
-{
-    const char *names[OPTION_COUNT];
-    char typed[64];
-
-    for (int i = 0; i < OPTION_COUNT; i++)
-        names[i] = rules[i].name;
-    span_copy_text(name, typed, sizeof typed);
-    const char *nearest = suggest_nearest(typed, names, OPTION_COUNT);
-    return farm_fail(err, FARM_EINVAL, "there is no option \"%s\"%s%s", typed,
-                     nearest ? "; the nearest is " : "", nearest ? nearest : "");
-}
-
-static enum farm_status sort_options(struct span options, struct span values[OPTION_COUNT],
-                                     struct farm_error *err)
-{
-    struct reader reader = reader_of(options);
-    size_t pairs = read_map(&reader);
-
-    if (reader.failed && !wire_is_nil(options))
-        return farm_fail(err, FARM_EINVAL, "the options must be a map");
-    while (pairs--) {
-        struct span name = wire_text(read_value(&reader));
-        struct span value = read_value(&reader);
-        int option = 0;
-        while (option < OPTION_COUNT && !span_is(name, rules[option].name))
-            option++;
-        if (option == OPTION_COUNT)
-            return unknown_option(name, err);
-        if (values[option].size)
-            return farm_fail(err, FARM_EINVAL, "%s is given twice", rules[option].name);
-        if (!wire_is_nil(value) && !rules[option].accepts(value))
-            return farm_fail(err, FARM_EINVAL, "%s takes %s", rules[option].name,
-                             rules[option].takes);
-        values[option] = value;
-    }
-    return FARM_OK;
-}
 
 static mono_ms shorter(mono_ms operators, struct span holders)
 {
@@ -160,7 +107,7 @@ enum farm_status terms_read(const struct config *config, size_t source, size_t c
                             struct farm_error *err)
 {
     struct span values[OPTION_COUNT] = {0};
-    enum farm_status status = sort_options(options, values, err);
+    enum farm_status status = options_sort(options, rules, OPTION_COUNT, values, err);
     if (status != FARM_OK)
         return status;
 

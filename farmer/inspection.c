@@ -54,6 +54,33 @@ static void warn_of_uncarried(struct farmer_batch *batch, struct span descriptio
     buffer_free(&text);
 }
 
+static void read_fingerprint(struct span description, char *out, size_t size)
+{
+    struct buffer safe = {0};
+
+    text_append_safe(&safe, wire_text(wire_get(description, "fingerprint")));
+    span_copy_text(buffer_span(&safe), out, size);
+    buffer_free(&safe);
+}
+
+/* A trainer's own code is the same everywhere, as the trainer sends it. */
+static void warn_of_other_code(struct farmer_batch *batch, const struct member *member,
+                               struct span description)
+{
+    char code[sizeof batch->model_code];
+
+    read_fingerprint(description, code, sizeof code);
+    if (batch->order.codes || !code[0] || !batch->model_code[0] ||
+        strcmp(code, batch->model_code) == 0)
+        return;
+    farmer_log(batch->farmer, FARMER_LOG_WARNING,
+               "the envs of this batch run different code for %s: its fingerprint is %s on %s, and "
+               "%s on %s",
+               batch->order.env, batch->model_code, batch->model_farm, code,
+               member->tenancy.site->name);
+    batch->model_code[0] = '\0';
+}
+
 static enum farm_status take_as_model(struct farmer_batch *batch, const struct member *member,
                                       struct span description, struct farm_error *err)
 {
@@ -74,6 +101,7 @@ static enum farm_status take_as_model(struct farmer_batch *batch, const struct m
     if (status != FARM_OK)
         return status;
     batch->model = member;
+    read_fingerprint(description, batch->model_code, sizeof batch->model_code);
     (void)snprintf(batch->model_farm, sizeof batch->model_farm, "%s", member->tenancy.site->name);
     warn_of_uncarried(batch, description);
     return FARM_OK;
@@ -109,6 +137,7 @@ enum farm_status inspection_take(struct farmer_batch *batch, struct member *memb
     } else if (batch->open && !member->standby) {
         warn_of_uncarried(batch, description);
     }
+    warn_of_other_code(batch, member, description);
     member->spaces_hash = hash;
     buffer_assign(&member->description, description);
     member->inspected = !member->description.failed;

@@ -72,6 +72,7 @@ struct farmer_batch {
     struct farmer_space *observation_space, *action_space;
     const struct member *model; /* The first to be built. */
     char model_farm[ADDRESS_TEXT_SIZE];
+    char model_code[32]; /* Its fingerprint. Empty once another has been warned of. */
 
     struct member *members; /* The envs, then the spares. */
     size_t member_count;

@@ -40,6 +40,7 @@ pytest = ENVFARM_BUILD=$(abspath $(BUILD)) \
          $(RUN_PYTHON) "$(PYTHON)" -m pytest $(PYTEST_FLAGS)
 
 test: setup
+	@scripts/unpack-prometheus.sh build/prometheus
 	@$(MAKE) $(PARALLEL) test-build $(OLDEST_DIR)
 	@status=0; \
 	$(MAKE) $(PARALLEL) --keep-going --output-sync test-c || status=1; \

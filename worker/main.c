@@ -10,6 +10,18 @@ static int give_up(const char *cause)
     return 1;
 }
 
+/* A built-in env's code is that of the release. */
+static void note_code(const char *source)
+{
+    char name[64];
+
+    (void)snprintf(name, sizeof name, "%s " FARMER_VERSION, source);
+    if (plugin_built_in(source))
+        worker_note_code(name, NULL, 0);
+    else
+        worker_note_code("", &source, 1);
+}
+
 int main(int argc, char **argv)
 {
     struct farm_env_type type;
@@ -22,6 +34,7 @@ int main(int argc, char **argv)
     if (plugin_load(argv[1], &type, &err) != FARM_OK)
         return give_up(err.message);
 
+    note_code(argv[1]);
     worker_become(&(struct fork_hooks){0}, argv);
     struct host host = plugin_host(&type);
     return worker_serve(&host);

@@ -52,16 +52,17 @@ static enum farm_status adopt(const struct farm_env_type *found, struct farm_env
     return FARM_OK;
 }
 
+const struct farm_env_type *plugin_built_in(const char *source)
+{
+    if (strcmp(source, "cartpole") == 0)
+        return &builtin_cartpole;
+    return strcmp(source, "pendulum") == 0 ? &builtin_pendulum : NULL;
+}
+
 enum farm_status plugin_load(const char *source, struct farm_env_type *type, struct farm_error *err)
 {
-    const struct farm_env_type *found = NULL;
-    enum farm_status status = FARM_OK;
-    if (strcmp(source, "cartpole") == 0)
-        found = &builtin_cartpole;
-    else if (strcmp(source, "pendulum") == 0)
-        found = &builtin_pendulum;
-    else
-        status = open_library(source, &found, err);
+    const struct farm_env_type *found = plugin_built_in(source);
+    enum farm_status status = found ? FARM_OK : open_library(source, &found, err);
     if (status != FARM_OK)
         return status;
 

@@ -5,6 +5,7 @@
 #include "common/pack.h"
 #include "common/process.h"
 #include "common/transition.h"
+#include "worker/code.h"
 #include "worker/restore.h"
 
 /* The fields of a handover's payload. */
@@ -294,8 +295,9 @@ static void describe(const struct seat *seat, struct buffer *out)
 {
     struct reader pairs = reader_of(buffer_span(&seat->description));
 
-    pack_map(out, read_map(&pairs) + 1);
+    pack_map(out, read_map(&pairs) + 2);
     buffer_append(out, pairs.at, (size_t)(pairs.end - pairs.at));
+    pack_field_text(out, "fingerprint", code_fingerprint());
     pack_field_bool(out, "recycled",
                     seat->recycle_episodes || seat->recycle_steps || seat->recycle_memory);
 }

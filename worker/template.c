@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "common/process.h"
+#include "worker/code.h"
 #include "worker/guardian.h"
 #include "worker/worker.h"
 
@@ -117,7 +118,7 @@ void worker_become(const struct fork_hooks *hooks, char *const *argv)
         return;
     is_template = false;
     (void)signal(SIGCHLD, SIG_IGN); /* Guardians report to the farm, so nobody waits for them. */
-    (void)send(CHANNEL_FD, "", 1, MSG_NOSIGNAL);
+    code_report();
     while (receive_request(&request, fds)) {
         if (fork_worker(hooks ? hooks : &no_hooks, argv, &request, fds))
             return;

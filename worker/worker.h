@@ -2,6 +2,7 @@
  *
  *     worker_begin();
  *     load the source, or print the cause on standard error and exit with status 1;
+ *     worker_note_code(name, files, count);
  *     worker_become(&hooks, argv);
  *     seed the global generators, apart from the C library's;
  *     return worker_serve(&host);
@@ -15,6 +16,10 @@
 
 /* Keeps the farm's descriptors from programs that the env runs. False if no farm started us. */
 bool worker_begin(void);
+
+/* Says which files hold the code that was loaded, for the farm to watch. The fingerprint is of
+ * `name` and of their contents, in this order, and not of their paths. */
+void worker_note_code(const char *name, const char *const *files, size_t count);
 
 /* What an interpreter needs round a fork. Any may be NULL. */
 struct fork_hooks {

@@ -72,6 +72,7 @@ static struct worker *find_warm(struct pool *pool, const struct holder *holder,
         struct worker *worker = list_item(node, struct worker, link);
         const struct crew *crew = worker->crew;
         if (worker->holder == holder && crew->terms.source == terms->source &&
+            crew->terms.edition == terms->edition &&
             span_equal(crew->terms.identity, terms->identity) &&
             span_equal(blob_span(crew->codes[0]), code))
             return worker;

@@ -19,6 +19,8 @@ struct crew *crew_new(const struct terms *terms, size_t size, const struct span 
                       const struct crew *sibling);
 void crew_drop(struct crew *crew);
 
+/* Sizes the table in which leases are found. */
+void leases_make_room(struct pool *pool, size_t capacity);
 /* The lease has no worker yet. */
 struct lease *lease_new(struct pool *pool, struct holder *holder, const struct id *token);
 void lease_complete(struct pool *pool, struct lease *lease, enum farm_status status, bool ended,

@@ -12,6 +12,32 @@ static struct lease **bucket_of(const struct pool *pool, const void *id)
     return &pool->buckets[(start * 0x9e3779b97f4a7c15U >> 32) & pool->bucket_mask];
 }
 
+static void put_in_bucket(struct pool *pool, struct lease *lease)
+{
+    struct lease **bucket = bucket_of(pool, lease->id.text);
+    lease->next_in_bucket = *bucket;
+    *bucket = lease;
+}
+
+void leases_make_room(struct pool *pool, size_t capacity)
+{
+    struct lease **old = pool->buckets;
+    size_t old_count = old ? pool->bucket_mask + 1 : 0;
+    size_t count = 64;
+
+    while (count < 2 * capacity)
+        count *= 2;
+    pool->buckets = must_allocate(count, sizeof(struct lease *));
+    pool->bucket_mask = count - 1;
+    for (size_t i = 0; i < old_count; i++) {
+        for (struct lease *lease; (lease = old[i]);) {
+            old[i] = lease->next_in_bucket;
+            put_in_bucket(pool, lease);
+        }
+    }
+    free((void *)old);
+}
+
 struct lease *lease_find(const struct pool *pool, const struct holder *holder, struct span id)
 {
     if (id.size != ID_LENGTH)
@@ -32,9 +58,7 @@ struct lease *lease_new(struct pool *pool, struct holder *holder, const struct i
     lease->holder = holder;
     list_init(&lease->waiters);
     list_append(&holder->leases, &lease->link);
-    struct lease **bucket = bucket_of(pool, lease->id.text);
-    lease->next_in_bucket = *bucket;
-    *bucket = lease;
+    put_in_bucket(pool, lease);
 
     INVARIANT(pool->leased < pool->settings.capacity);
     pool->leased++;

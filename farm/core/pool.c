@@ -4,7 +4,6 @@
 struct pool *pool_new(const struct pool_settings *settings, const struct pool_effects *effects)
 {
     struct pool *pool = must_allocate(1, sizeof *pool);
-    size_t buckets = 64;
 
     pool->settings = *settings;
     pool->effects = *effects;
@@ -13,10 +12,8 @@ struct pool *pool_new(const struct pool_settings *settings, const struct pool_ef
     for (int state = 0; state < WORKER_STATE_COUNT; state++)
         list_init(&pool->workers[state]);
     pool->slot_taken = must_allocate(settings->capacity, sizeof *pool->slot_taken);
-    while (buckets < 2 * settings->capacity)
-        buckets *= 2;
-    pool->buckets = must_allocate(buckets, sizeof(struct lease *));
-    pool->bucket_mask = buckets - 1;
+    pool->slot_count = settings->capacity;
+    leases_make_room(pool, settings->capacity);
     return pool;
 }
 
@@ -89,4 +86,14 @@ struct pool_counts pool_count(const struct pool *pool)
                    slots_without_lease(&pool->workers[WORKER_DYING]);
     size_t recovering = dirty < unleased ? dirty : unleased;
     return (struct pool_counts){unleased - recovering, pool->leased, recovering};
+}
+
+size_t pool_count_waiting(const struct pool *pool)
+{
+    size_t waiting = 0;
+    list_each (node, &pool->claims) {
+        const struct claim *claim = list_item(node, struct claim, link);
+        waiting += claim->granted < claim->want;
+    }
+    return waiting;
 }

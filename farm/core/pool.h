@@ -30,7 +30,8 @@ struct holder {
     struct list link;
     struct id token;
     struct account *account;
-    char label[160]; /* The shell's: who it says it is. */
+    char label[160];   /* The shell's: who it says it is. */
+    struct blob *card; /* The same, as a packed map. The core frees it. */
     mono_ms last_heard;
     size_t connections;
     mono_ms disconnected_at;
@@ -61,6 +62,7 @@ struct claim {
 /* What a holder asked to be built, and how it is to be run. */
 struct terms {
     size_t source;
+    uint64_t edition;     /* Of the source's code. */
     struct span options;  /* For the worker. */
     struct span identity; /* Equal for envs that `reuse` may exchange. */
     bool plain;           /* Nothing in it changes the env's spaces. */
@@ -93,6 +95,13 @@ struct waiter {
     struct list link;
 };
 
+/* What a lease has done. The shell's. */
+struct usage {
+    uint64_t serial;
+    mono_ms born, last;
+    uint64_t steps, episodes;
+};
+
 struct lease {
     struct id id;
     struct lease *next_in_bucket;
@@ -111,6 +120,7 @@ struct lease {
     struct outcome outcome; /* Of the item numbered `sequence`, unless that is running. */
     struct outcome failure; /* Why it is over. */
     struct list waiters;
+    struct usage usage;
 };
 
 struct seat {
@@ -140,6 +150,7 @@ struct worker {
     bool retiring;
     mono_ms starved_since; /* QUEUED for want of slots. */
     char verdict[1024];    /* Why the farm is killing it. Empty if it went by itself. */
+    bool overdue;          /* The verdict is an overrun deadline. */
     struct blob *details;  /* From the env that reported a fault. */
     size_t culprit;        /* The seat that was running, or SIZE_MAX. */
     struct seat seats[];
@@ -187,6 +198,7 @@ struct pool {
     bool queue_stale;
 
     bool *slot_taken;
+    size_t slot_count; /* The largest capacity so far. */
     size_t slots_taken;
     size_t lowest_free_slot; /* No slot below it is free. */
     struct lease **buckets;
@@ -207,6 +219,10 @@ bool pool_settle(struct pool *pool, mono_ms now);
 /* Enforces every deadline. Each is late by at most the time between calls, and never early. */
 void pool_tick(struct pool *pool, mono_ms now);
 struct pool_counts pool_count(const struct pool *pool);
+/* Claims that have less than they want. */
+size_t pool_count_waiting(const struct pool *pool);
+/* Fails every lease, ends every worker and sets the capacity. `fate` completes "its worker ...". */
+void pool_restart(struct pool *pool, size_t capacity, const char *fate, mono_ms now);
 
 static inline void pool_set_draining(struct pool *pool, bool draining)
 {
@@ -270,6 +286,8 @@ void worker_answered(struct pool *pool, struct worker *worker, size_t seat, uint
                      bool ended, struct span payload, mono_ms now);
 /* Kills it. `verdict` completes "its worker ...", or is empty if it seems to be dying anyway. */
 void worker_condemn(struct pool *pool, struct worker *worker, const char *verdict, mono_ms now);
+/* Nobody will want this WARM worker again. */
+void worker_close_warm(struct pool *pool, struct worker *worker, mono_ms now);
 /* It and all its descendants have ended. `fate` completes "its worker ...", and `output` is the
  * last that it printed. Fails its leases and frees it. */
 void worker_gone(struct pool *pool, struct worker *worker, const char *fate, struct span output,

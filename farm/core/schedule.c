@@ -6,6 +6,12 @@
 /* A killed process can be stuck in the kernel. Its holder is not made to wait for it. */
 #define DYING_PATIENCE 2000
 
+/* After a restart, more can be taken than the new capacity. */
+static size_t slots_open(const struct pool *pool)
+{
+    return pool->settings.capacity - size_min(pool->slots_taken, pool->settings.capacity);
+}
+
 static size_t slots_wanted(const struct worker *worker)
 {
     size_t count = 0;
@@ -35,7 +41,7 @@ static void make_room(struct pool *pool, size_t wanted, mono_ms now)
     if (!wanted || list_is_empty(warm))
         return;
 
-    size_t room = pool->settings.capacity - pool->slots_taken + slots_coming_back(pool, now);
+    size_t room = slots_open(pool) + slots_coming_back(pool, now);
     for (; room < wanted && !list_is_empty(warm); room++)
         worker_enter(pool, list_item(warm->next, struct worker, link), WORKER_CLOSING, now);
 }
@@ -44,8 +50,7 @@ static void make_room(struct pool *pool, size_t wanted, mono_ms now)
 static bool has_room(const struct pool *pool, const struct worker *worker, size_t promised)
 {
     size_t wanted = slots_wanted(worker);
-    return !worker->crew->leaving &&
-           (!wanted || promised + wanted <= pool->settings.capacity - pool->slots_taken);
+    return !worker->crew->leaving && (!wanted || promised + wanted <= slots_open(pool));
 }
 
 void schedule_starts(struct pool *pool, mono_ms now)
@@ -73,6 +78,7 @@ static void condemn_late(struct pool *pool, struct worker *worker, enum op op, m
     char verdict[128];
     (void)snprintf(verdict, sizeof verdict, "was killed, as it overran the %s deadline of %g s",
                    op_name(op), clock_to_seconds(worker->crew->terms.limits[op]));
+    worker->overdue = true;
     worker_condemn(pool, worker, verdict, now);
 }
 

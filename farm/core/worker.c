@@ -93,6 +93,12 @@ void worker_condemn(struct pool *pool, struct worker *worker, const char *verdic
     worker_enter(pool, worker, WORKER_DYING, now);
 }
 
+void worker_close_warm(struct pool *pool, struct worker *worker, mono_ms now)
+{
+    INVARIANT(worker->state == WORKER_WARM);
+    worker_enter(pool, worker, WORKER_CLOSING, now);
+}
+
 void worker_seat(struct worker *worker, size_t seat, struct lease *lease)
 {
     INVARIANT(!worker->seats[seat].lease && !lease->worker);

@@ -12,6 +12,9 @@ FAULT: int
 def begin() -> bool:
     """False if no farm started this process."""
 
+def note_code(name: bytes, /, *files: bytes) -> None:
+    """Gives the farm these files to watch, and makes the code's fingerprint."""
+
 def become(*argv: bytes) -> None:
     """Returns only in a worker: one forked from this template, or executed with `argv`."""
 

@@ -12,7 +12,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from envfarm import _host, _process, _source
+from envfarm import _code, _host, _process, _source
 
 _USAGE = "usage: python -m envfarm._worker gymnasium|factory|code SOURCE [MODULE]..."
 
@@ -55,6 +55,7 @@ def main() -> NoReturn:
     _, kind, name, *modules = sys.argv
     del sys.argv[1:]  # Some envs parse the command line.
     source = _load(kind, name, modules)
+    _host.note_code(os.fsencode(name), *_code.loaded_files())
 
     _process.flush()
     gc.freeze()  # Or each worker's collector would copy the template's pages by writing to them.

@@ -28,7 +28,7 @@ struct actor {
 
 static struct server server;
 static struct source sources[2];
-static int template_end;
+static int farm_end, template_end;
 static struct actor peers[PLAYERS], workers[PLAYERS];
 static mono_ms now;
 static unsigned ids, connections;
@@ -40,6 +40,11 @@ mono_ms __wrap_clock_now(void)
     return now;
 }
 
+uint64_t __wrap_clock_us(void)
+{
+    return (uint64_t)now * 1000;
+}
+
 uint64_t __wrap_clock_wall_us(void)
 {
     return (uint64_t)now;
@@ -48,6 +53,24 @@ uint64_t __wrap_clock_wall_us(void)
 void __wrap_random_id(struct id *id)
 {
     snprintf(id->text, sizeof id->text, "%032u", ++ids);
+}
+
+/* Every template is running at once, and is no process. */
+enum farm_status __wrap_edition_launch(struct edition *edition, struct farm_error *err)
+{
+    (void)err;
+    edition->pid = -1;
+    edition->ready = true;
+    edition->channel = dup(farm_end);
+    return FARM_OK;
+}
+
+__typeof__(pool_restart) __real_pool_restart;
+
+/* Thousands of workers would only make an input slow. */
+void __wrap_pool_restart(struct pool *pool, size_t capacity, const char *fate, mono_ms at)
+{
+    __real_pool_restart(pool, size_min(capacity, 40), fate, at);
 }
 
 static void forget_holder(void *context, struct holder *holder, bool expired)
@@ -77,12 +100,7 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
     INVARIANT(keyring_open(config, &server.keyring, NULL) == FARM_OK);
     INVARIANT(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, ends) == 0);
     template_end = ends[1];
-    for (size_t i = 0; i < 2; i++) {
-        source_init(&sources[i], &server, &config->sources[i]);
-        sources[i].pid = -1; /* It is running, but is no process. */
-        sources[i].ready = true;
-        sources[i].channel = ends[0];
-    }
+    farm_end = ends[0];
     for (size_t i = 0; i < PLAYERS; i++)
         peers[i].channel.fd = workers[i].channel.fd = -1;
     return 0;
@@ -149,7 +167,9 @@ static void let_the_farm_run(void)
         event_base_loop(server.base, EVLOOP_NONBLOCK);
     while (fork_worker());
     struct pool_counts counts = pool_count(server.pool);
-    INVARIANT(counts.free <= 4 && counts.free + counts.leased + counts.recovering == 4);
+    size_t capacity = server.pool->settings.capacity;
+    INVARIANT(counts.free <= capacity &&
+              counts.free + counts.leased + counts.recovering == capacity);
 }
 
 static void say(const struct stream *stream, struct span bytes)
@@ -207,6 +227,8 @@ static void pass_time(mono_ms length)
 {
     now += length;
     peers_sweep(server.peers, now);
+    for (size_t i = 0; i < 2; i++)
+        source_sweep(&sources[i], now);
     pool_tick(server.pool, now);
     reservations_serve(&server, now);
     server_settle(&server);
@@ -254,6 +276,11 @@ static void begin(void)
     server.pool = pool_new(&settings, &effects);
     server.supervisor = supervisor_new(&server);
     server.peers = peers_new(&server);
+    admin_init(&server.admin);
+    for (size_t i = 0; i < 2; i++) {
+        source_init(&sources[i], &server, &server.config->sources[i]);
+        INVARIANT(__wrap_edition_launch(sources[i].newest, NULL) == FARM_OK);
+    }
 }
 
 /* Everyone leaves. Freeing the parts then asserts that every slot and connection has come back. */
@@ -274,10 +301,9 @@ static void end(void)
     peers_free(server.peers);
     supervisor_free(server.supervisor);
     pool_free(server.pool);
-    for (size_t i = 0; i < 2; i++) {
-        blob_drop(sources[i].description);
-        sources[i].description = NULL;
-    }
+    for (size_t i = 0; i < 2; i++)
+        source_free(&sources[i]);
+    admin_free(&server.admin);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

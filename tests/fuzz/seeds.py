@@ -130,6 +130,10 @@ def farm():
         + call("acquire", "cartpole", {"wait": 9, "env_kwargs": {"a": 1}})
         + run
         + answer(17, ["build", "no"]),
+        leased + step + answer(16, ["env_error", "no", {}]) + DIE + call("errors", {"lease": 1}),
+        leased + call("trace", {"seconds": 9}) + step + WORK + call("trace", {"trace": 1}),
+        leased + step + call("status") + call("leases") + call("logs", {"after": 0, "limit": 5}),
+        leased + step + call("restart", {"force": True, "capacity": 1}) + leased + DIE + WAIT,
         call("hello", {"version": 1}) + call("spaces", "cartpole") + WORK + call("heartbeat"),
     ]
 

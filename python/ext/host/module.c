@@ -10,20 +10,48 @@ static PyObject *module_begin(PyObject *module, PyObject *unused)
     return PyBool_FromLong(worker_begin());
 }
 
+/* At least one bytes object, as C strings with a NULL after them. The caller frees the array. */
+static char **borrow_words(PyObject *words)
+{
+    Py_ssize_t count = PyTuple_Size(words);
+
+    if (count < 1) {
+        PyErr_SetString(PyExc_TypeError, "at least one argument is needed");
+        return NULL;
+    }
+    char **texts = (char **)must_allocate((size_t)count + 1, sizeof *texts);
+    for (Py_ssize_t i = 0; i < count; i++) {
+        texts[i] = PyBytes_AsString(PyTuple_GetItem(words, i));
+        if (!texts[i]) {
+            free((void *)texts);
+            return NULL;
+        }
+    }
+    return texts;
+}
+
+static PyObject *module_note_code(PyObject *module, PyObject *words)
+{
+    char **texts = borrow_words(words);
+
+    (void)module;
+    if (!texts)
+        return NULL;
+    worker_note_code(texts[0], (const char *const *)texts + 1, (size_t)PyTuple_Size(words) - 1);
+    free((void *)texts);
+    return Py_NewRef(Py_None);
+}
+
 static PyObject *module_become(PyObject *module, PyObject *words)
 {
     static const struct fork_hooks hooks = {PyOS_BeforeFork, PyOS_AfterFork_Parent,
                                             PyOS_AfterFork_Child};
-    Py_ssize_t count = PyTuple_Size(words);
+    char **argv = borrow_words(words);
 
     (void)module;
-    if (count < 1)
-        return PyErr_Format(PyExc_TypeError, "become() needs a command");
-    char **argv = (char **)must_allocate((size_t)count + 1, sizeof *argv);
-    for (Py_ssize_t i = 0; i < count && !PyErr_Occurred(); i++)
-        argv[i] = PyBytes_AsString(PyTuple_GetItem(words, i));
-    if (!PyErr_Occurred())
-        worker_become(&hooks, argv);
+    if (!argv)
+        return NULL;
+    worker_become(&hooks, argv);
     free((void *)argv);
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
@@ -60,9 +88,13 @@ static PyObject *module_ports(PyObject *module, PyObject *unused)
 }
 
 static PyMethodDef functions[] = {
-    {"begin", module_begin, METH_NOARGS, NULL},  {"become", module_become, METH_VARARGS, NULL},
-    {"serve", module_serve, METH_VARARGS, NULL}, {"slot", module_slot, METH_NOARGS, NULL},
-    {"ports", module_ports, METH_NOARGS, NULL},  {NULL, NULL, 0, NULL},
+    {"begin", module_begin, METH_NOARGS, NULL},
+    {"become", module_become, METH_VARARGS, NULL},
+    {"serve", module_serve, METH_VARARGS, NULL},
+    {"slot", module_slot, METH_NOARGS, NULL},
+    {"ports", module_ports, METH_NOARGS, NULL},
+    {"note_code", module_note_code, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
 };
 
 static PyModuleDef definition = {

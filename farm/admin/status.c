@@ -1,0 +1,176 @@
+#include "farm/admin/status.h"
+
+#include <math.h>
+#include <unistd.h>
+
+#include "common/pack.h"
+#include "farm/admin/fields.h"
+#include "farm/admin/survey.h"
+#include "farm/child.h"
+
+#define BUSY_MS 1000
+
+static bool is_starting(const struct lease *lease)
+{
+    return lease->worker->state == WORKER_QUEUED || lease->worker->seats[lease->seat].making;
+}
+
+static uint8_t mark_of(const struct worker *worker, const struct lease *lease, mono_ms now)
+{
+    if (!lease)
+        return worker->state == WORKER_WARM ? 'w' : 'r';
+    if (is_starting(lease))
+        return 's';
+    return lease->running || (lease->usage.steps && now < lease->usage.last + BUSY_MS) ? 'b' : 'i';
+}
+
+/* Returns how many of its leases have no slot yet. */
+static size_t mark_slots(struct buffer *grid, const struct worker *worker, mono_ms now)
+{
+    size_t unplaced = 0;
+
+    for (const struct seat *seat = worker->seats; seat < worker->seats + worker->crew->size;
+         seat++) {
+        if (seat->slot < grid->size)
+            grid->data[seat->slot] = mark_of(worker, seat->lease, now);
+        else
+            unplaced += seat->lease != NULL;
+    }
+    return unplaced;
+}
+
+static void pack_grid(struct buffer *out, const struct pool *pool)
+{
+    struct buffer grid = {0};
+    mono_ms now = clock_now();
+    size_t unplaced = 0;
+
+    if (buffer_extend(&grid, pool->settings.capacity))
+        memset(grid.data, '.', grid.size);
+    for (int state = 0; state < WORKER_STATE_COUNT; state++) {
+        list_each (node, &pool->workers[state])
+            unplaced += mark_slots(&grid, list_item(node, struct worker, link), now);
+    }
+    for (const char *taken = ".rw"; *taken; taken++) {
+        for (size_t i = 0; unplaced && i < grid.size; i++) {
+            if (grid.data[i] == (uint8_t)*taken) {
+                grid.data[i] = 's';
+                unplaced--;
+            }
+        }
+    }
+    field_text(out, "slots", buffer_span(&grid));
+    buffer_free(&grid);
+}
+
+#define READING_PAIRS 4
+
+static void pack_reading(struct buffer *out, const struct reading *reading)
+{
+    pack_text(out, "counters");
+    pack_map(out, COUNTER_COUNT);
+    for (enum counter counter = 0; counter < COUNTER_COUNT; counter++)
+        pack_field_uint(out, counter_name(counter), reading->counters[counter]);
+    pack_field_real(out, "steps_per_second", reading->steps_per_second);
+    field_seconds(out, "step_p50", reading_quantile(reading, 0.5));
+    field_seconds(out, "step_p99", reading_quantile(reading, 0.99));
+}
+
+static void pack_env(struct buffer *out, const struct source *source, const struct env_survey *env)
+{
+    pack_map(out, 5 + READING_PAIRS);
+    field_text(out, "name", span_of_text(source->config->name));
+    field_text(out, "source", span_of_text(source->config->source));
+    field_text(out, "fingerprint", span_of_text(source->fingerprint));
+    if (source->problem.size)
+        field_text(out, "problem", buffer_span(&source->problem));
+    else
+        pack_field_raw(out, "problem", (struct span){NULL, 0});
+    pack_field_uint(out, "leased", env->leased);
+    pack_reading(out, &env->reading);
+}
+
+void status_pack(struct buffer *out, struct server *server, const struct account *viewer)
+{
+    struct survey *survey = survey_take(server);
+
+    pack_map(out, 16 + READING_PAIRS);
+    pack_field_text(out, "state", survey_state(server));
+    pack_field_text(out, "release", FARMER_VERSION);
+    pack_field_text(out, "boot", server->boot.text);
+    pack_field_uint(out, "pid", (uint64_t)getpid());
+    pack_field_uint(out, "cpus", server->config->cpus);
+    pack_field_real(out, "uptime", survey->uptime);
+    pack_field_bool(out, "admin", viewer->admin);
+    pack_field_uint(out, "capacity", server->pool->settings.capacity);
+    pack_field_uint(out, "free", survey->slots.free);
+    pack_field_uint(out, "leased", survey->slots.leased);
+    pack_field_uint(out, "recovering", survey->slots.recovering);
+    pack_field_uint(out, "waiting", survey->waiting);
+    pack_field_uint(out, "workers", survey->workers);
+    pack_grid(out, server->pool);
+    pack_field_uint(out, "memory", survey->memory);
+    pack_reading(out, &survey->reading);
+    pack_text(out, "envs");
+    pack_array(out, server->config->source_count);
+    for (size_t i = 0; i < server->config->source_count; i++)
+        pack_env(out, &server->sources[i], &survey->envs[i]);
+    free(survey);
+}
+
+static const char *state_of(const struct lease *lease)
+{
+    if (is_starting(lease))
+        return "starting";
+    return lease->running ? "running" : "idle";
+}
+
+static void pack_process(struct buffer *out, const struct lease *lease)
+{
+    const struct child *child = lease->worker->process;
+    bool timed = child && lease->usage.steps && child->observer.step_seconds > 0;
+
+    field_seconds(out, "step_time", timed ? child->observer.step_seconds : NAN);
+    field_uint_unless(out, "pid", child ? (uint64_t)child->observer.author->pid : 0, 0);
+    field_uint_unless(out, "memory", child ? child->observer.memory : 0, 0);
+}
+
+static void pack_lease(struct buffer *out, const struct config *config, const struct lease *lease,
+                       mono_ms now)
+{
+    const struct worker *worker = lease->worker;
+
+    pack_map(out, 12);
+    pack_field_uint(out, "lease", lease->usage.serial);
+    pack_field_raw(out, "holder", blob_span(lease->holder->card));
+    field_text(out, "env", span_of_text(config->sources[worker->crew->terms.source].name));
+    field_uint_unless(out, "slot", worker->seats[lease->seat].slot, NO_SLOT);
+    pack_field_text(out, "state", state_of(lease));
+    pack_field_real(out, "age", clock_to_seconds(now - lease->usage.born));
+    pack_field_real(out, "idle", lease->running ? 0 : clock_to_seconds(now - lease->usage.last));
+    pack_field_uint(out, "steps", lease->usage.steps);
+    pack_field_uint(out, "episodes", lease->usage.episodes);
+    pack_process(out, lease);
+}
+
+void status_pack_leases(struct buffer *out, struct server *server, const struct account *viewer)
+{
+    mono_ms now = clock_now();
+    size_t shown = 0;
+    size_t workers;
+
+    observers_measure(&server->admin, &workers);
+    pack_map(out, 2);
+    pack_text(out, "leases");
+    size_t mark = pack_array_open(out);
+    list_each (node, &server->pool->holders) {
+        const struct holder *holder = list_item(node, struct holder, link);
+        if (!account_may_see(viewer, holder->account))
+            continue;
+        shown += holder->leased;
+        list_each (held, &holder->leases)
+            pack_lease(out, server->config, list_item(held, struct lease, link), now);
+    }
+    pack_array_close(out, mark, shown);
+    pack_field_uint(out, "hidden", server->pool->leased - shown);
+}

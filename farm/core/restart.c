@@ -1,0 +1,42 @@
+/* Starting afresh, perhaps with another capacity, while the holders stay. */
+#include "farm/core/internal.h"
+
+static void end_worker(struct pool *pool, struct worker *worker, const char *fate, mono_ms now)
+{
+    if (worker->state != WORKER_DYING)
+        worker->culprit = SIZE_MAX;
+    worker_fail_leases(pool, worker, fate, (struct span){NULL, 0}, now);
+    if (worker->state == WORKER_QUEUED)
+        worker_free(pool, worker);
+    else if (worker->owed || worker->state == WORKER_CLOSING) /* It may be what hangs. */
+        worker_condemn(pool, worker, "", now);
+    else if (worker->state != WORKER_DYING)
+        worker_enter(pool, worker, WORKER_CLOSING, now);
+}
+
+/* Slots beyond a smaller capacity stay taken until their workers are gone. */
+static void make_room_for(struct pool *pool, size_t capacity)
+{
+    if (capacity <= pool->slot_count)
+        return;
+    bool *taken = must_allocate(capacity, sizeof *taken);
+    memcpy(taken, pool->slot_taken, pool->slot_count * sizeof *taken);
+    free(pool->slot_taken);
+    pool->slot_taken = taken;
+    pool->slot_count = capacity;
+    leases_make_room(pool, capacity);
+}
+
+void pool_restart(struct pool *pool, size_t capacity, const char *fate, mono_ms now)
+{
+    /* Backwards, since a worker only moves on to a later state. */
+    for (int state = WORKER_STATE_COUNT - 1; state >= 0; state--) {
+        list_each (node, &pool->workers[state])
+            end_worker(pool, list_item(node, struct worker, link), fate, now);
+    }
+    list_each (node, &pool->holders)
+        list_item(node, struct holder, link)->start_failures = 0;
+    make_room_for(pool, capacity);
+    pool->settings.capacity = capacity;
+    pool->claims_stale = pool->queue_stale = true;
+}

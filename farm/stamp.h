@@ -1,0 +1,15 @@
+/* Telling whether any of some files has changed, without reading them. */
+#ifndef FARM_STAMP_H
+#define FARM_STAMP_H
+
+#include "common/buffer.h"
+
+struct stamp {
+    uint64_t hash;       /* Of each file's identity, size and times. */
+    uint64_t changed_us; /* The latest change to any, since 1970. */
+};
+
+/* Each of the paths ends in a NUL. A file may be missing. */
+struct stamp stamp_files(struct span paths);
+
+#endif

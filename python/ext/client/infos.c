@@ -129,12 +129,15 @@ static int assign(PyObject *column, size_t row, PyObject *value)
     return result;
 }
 
-/* True if the column's rows have the value's very dtype and shape, and it was copied in. */
+/* True if the column's rows have the value's very dtype and shape, and it was copied in. The column
+ * may be any value of an env's: one that meets another env's dict is stored in it, under its row.
+ */
 static bool copy_into(PyObject *column, size_t row, const struct typed_array *value)
 {
     PyArrayObject *array = (PyArrayObject *)column;
     if (!PyArray_CheckExact(column) || PyArray_DESCR(array) != codec_descr(value->dtype) ||
-        (size_t)PyArray_NDIM(array) != value->rank + 1)
+        (size_t)PyArray_NDIM(array) != value->rank + 1 || (size_t)PyArray_DIM(array, 0) <= row ||
+        !PyArray_ISCARRAY(array))
         return false;
     for (size_t i = 0; i < value->rank; i++)
         if ((size_t)PyArray_DIM(array, (int)i + 1) != value->dims[i])

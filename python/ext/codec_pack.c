@@ -317,10 +317,13 @@ static bool is_native(PyObject *value)
 
 static int put_value(struct packing *packing, const struct farmer_space *space, PyObject *value)
 {
-    if (!space || space->kind == FARMER_SPACE_OTHER || is_native(value))
+    bool array_for_tuple = space && space->kind == FARMER_SPACE_TUPLE && PyArray_Check(value) &&
+                           PyArray_NDIM((PyArrayObject *)value) > 0;
+    if (!space || space->kind == FARMER_SPACE_OTHER || (is_native(value) && !array_for_tuple))
         return put_exact(packing, space, value);
 
-    PyObject *native = codec_delegate("as_native", value, NULL);
+    PyObject *native =
+        array_for_tuple ? PySequence_Tuple(value) : codec_delegate("as_native", value, NULL);
     int result = native ? put_exact(packing, space, native) : refuse(packing, value);
     Py_XDECREF(native);
     return result;

@@ -7,6 +7,7 @@
 struct cursors {
     uint8_t **at;
     size_t leaf;
+    bool pickles;
 };
 
 static size_t count_leaves(const struct farmer_space *space)
@@ -68,6 +69,47 @@ static PyObject *allocate(const struct farmer_space *space, size_t rows, struct 
     return whole;
 }
 
+/* Axes of length 1 do not count, since they cannot change the order of the elements. */
+static bool has_shape_of(PyArrayObject *array, const struct farmer_space *leaf)
+{
+    size_t axis = 0;
+    for (int i = 0; i < PyArray_NDIM(array); i++) {
+        size_t length = (size_t)PyArray_DIM(array, i);
+        if (length == 1)
+            continue;
+        while (axis < leaf->rank && leaf->dims[axis] == 1)
+            axis++;
+        if (axis == leaf->rank || leaf->dims[axis++] != length)
+            return false;
+    }
+    return (size_t)PyArray_SIZE(array) == leaf->count;
+}
+
+/* What AsyncVectorEnv and DummyVecEnv let pass: reals for integers, a number for a row of one, or
+ * any sequence of numbers. A failure leaves an exception only if it is one such as Ctrl-C's. */
+static bool store_by_numpy(const struct farmer_space *leaf, struct span packed, uint8_t *row,
+                           bool pickles)
+{
+    PyObject *value = codec_unpack(packed, pickles);
+    PyArrayObject *given = value ? (PyArrayObject *)PyArray_FROM_O(value) : NULL;
+    PyArrayObject *cast = NULL;
+    if (given && PyArray_ISNUMBER(given) && !PyArray_ISCOMPLEX(given) &&
+        has_shape_of(given, leaf)) {
+        PyArray_Descr *descr = codec_descr(leaf->dtype);
+        Py_INCREF((PyObject *)descr);
+        cast = (PyArrayObject *)PyArray_CastToType(given, descr, 0);
+    }
+    bool stored = cast != NULL;
+    if (stored)
+        memcpy(row, PyArray_DATA(cast), leaf->size);
+    else if (PyErr_Occurred() && PyErr_ExceptionMatches(PyExc_Exception))
+        PyErr_Clear();
+    Py_XDECREF((PyObject *)cast);
+    Py_XDECREF((PyObject *)given);
+    Py_XDECREF(value);
+    return stored;
+}
+
 static enum farm_status store_leaf(void *context, const struct farmer_space *leaf, size_t offset,
                                    struct span value, struct farm_error *err)
 {
@@ -75,7 +117,9 @@ static enum farm_status store_leaf(void *context, const struct farmer_space *lea
     struct cursors *cursors = context;
     uint8_t *row = cursors->at[cursors->leaf];
     cursors->at[cursors->leaf++] += leaf->size;
-    return space_store(leaf, value, row, err);
+    enum farm_status status = space_store(leaf, value, row, err);
+    return status == FARM_OK || store_by_numpy(leaf, value, row, cursors->pickles) ? FARM_OK
+                                                                                   : status;
 }
 
 static int store_rows(const struct batch_object *self, struct rows rows, struct cursors *cursors)
@@ -86,7 +130,8 @@ static int store_rows(const struct batch_object *self, struct rows rows, struct 
         cursors->leaf = 0;
         if (space_walk(self->observation_space, value, store_leaf, cursors, &err) != FARM_OK) {
             error_prefix(&err, "env %zu: its observation does not fit its space", rows.envs[row]);
-            raise_error(&err);
+            if (!PyErr_Occurred())
+                raise_error(&err);
             return -1;
         }
     }
@@ -97,7 +142,7 @@ static PyObject *stack_fixed(const struct batch_object *self, struct rows rows)
 {
     uint8_t *few[FEW_LEAVES];
     size_t leaves = count_leaves(self->observation_space);
-    struct cursors cursors = {few, 0};
+    struct cursors cursors = {few, 0, self->pickles};
     if (leaves > FEW_LEAVES)
         cursors.at = (uint8_t **)PyMem_Calloc(leaves, sizeof *cursors.at);
     if (!cursors.at)

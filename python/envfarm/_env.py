@@ -25,10 +25,6 @@ def metadata_of(description: Mapping[str, Any]) -> dict[str, Any]:
     return {"render_modes": [], **(description.get("metadata") or {})}
 
 
-def fault_counts(batch: _client.Batch) -> dict[str, int]:
-    return {name: batch.counter(name) for name in ("faults", "replays", "fallbacks", "moves")}
-
-
 def space_of(description: dict[str, Any], role: str) -> gymnasium.Space[Any]:
     """The "observation" or "action" space, which samples on from where the env seeded it."""
     space = _spaces.rebuild_space(description[f"{role}_space"])
@@ -57,7 +53,7 @@ class FarmEnv(gymnasium.Env[Any, Any]):
     @property
     def fault_counts(self) -> dict[str, int]:
         """The "faults", "replays", "fallbacks" and "moves" so far."""
-        return fault_counts(self._batch)
+        return self._batch.fault_counts()
 
     @property
     def farm(self) -> str:

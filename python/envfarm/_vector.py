@@ -15,7 +15,7 @@ from gymnasium.vector.utils import batch_differing_spaces, batch_space, iterate
 from numpy.typing import ArrayLike, NDArray
 
 from envfarm import _client, _pool, _private, _shipped
-from envfarm._env import fault_counts, local_spec, metadata_of
+from envfarm._env import local_spec, metadata_of
 from envfarm._options import VectorOptions, seconds
 from envfarm.errors import UsageError
 
@@ -121,7 +121,7 @@ class FarmVectorEnv(VectorEnv[Any, Any, Any]):
     @property
     def fault_counts(self) -> dict[str, int]:
         """The "faults", "replays", "fallbacks" and "moves" so far."""
-        return fault_counts(self._batch)
+        return self._batch.fault_counts()
 
     @property
     def farms(self) -> tuple[str, ...]:

@@ -15,7 +15,6 @@ from stable_baselines3.common.vec_env.base_vec_env import (
 )
 
 from envfarm import _client, _pool
-from envfarm._env import fault_counts
 from envfarm._options import FOREVER, VectorOptions, class_name
 
 __all__ = ["FarmVecEnv"]
@@ -51,7 +50,7 @@ class FarmVecEnv(VecEnv):
     @property
     def fault_counts(self) -> dict[str, int]:
         """The "faults", "replays", "fallbacks" and "moves" so far."""
-        return fault_counts(self._pool.batch)
+        return self._batch.fault_counts()
 
     @property
     def farms(self) -> tuple[str, ...]:

@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import re
 import signal
+import threading
 import traceback
 
 import gymnasium
@@ -218,6 +219,27 @@ def test_a_fault_truncates_one_episode_and_is_logged(puppets, caplog, order, cau
     assert re.search(cause, step[4]["fault"][1])
     assert re.search(cause, caplog.text)
     assert counts(envs.step([GO] * 3)) == [3, 0, 3]
+
+
+def test_fault_counts_can_be_read_during_a_step_and_after_closing(puppets, gate):
+    envs = puppets()
+    envs.step([GO, DIE, GO])
+    envs.step([GO] * 3)
+
+    def is_stepping():
+        try:
+            return not envs.farms
+        except envfarm.UsageError:
+            return True
+
+    stepper = threading.Thread(target=envs.step, args=([WAIT, GO, GO],))
+    stepper.start()
+    wait_until(is_stepping)
+    assert envs.fault_counts["faults"] == 1
+    gate.touch()
+    stepper.join()
+    envs.close()
+    assert envs.fault_counts["faults"] == 1
 
 
 def test_with_on_fault_raise_a_reset_makes_the_vector_env_whole(puppets):

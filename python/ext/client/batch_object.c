@@ -8,8 +8,17 @@ static const char *const pending_names[] = {
     [PENDING_CALL] = "call", [PENDING_SEND] = "send",
 };
 
+static const char *const count_names[FAULT_COUNTS] = {"faults", "replays", "fallbacks", "moves"};
+
+static void note_counts(struct batch_object *self)
+{
+    for (size_t i = 0; self->batch && i < FAULT_COUNTS; i++)
+        self->counts[i] = farmer_batch_counter(self->batch, count_names[i]);
+}
+
 static void release(struct batch_object *self)
 {
+    note_counts(self);
     farmer_batch_release(self->batch);
     self->batch = NULL;
     self->pending = PENDING_NONE;
@@ -102,6 +111,7 @@ static int conclude(struct batch_object *self, struct wait *wait, enum farm_stat
 {
     if (wait_end(wait) < 0)
         return -1;
+    note_counts(self);
     if (status != FARM_ETIMEOUT && batch_pending(self->batch) == 0)
         self->pending = PENDING_NONE;
     if (status == FARM_OK)
@@ -273,18 +283,28 @@ static PyObject *description(struct batch_object *self, PyObject *number)
     return codec_unpack(batch_description(self->batch, index), self->pickles);
 }
 
-static PyObject *counter(struct batch_object *self, PyObject *name)
-{
-    const char *text = PyUnicode_AsUTF8AndSize(name, NULL);
-    return text ? PyLong_FromUnsignedLongLong(farmer_batch_counter(self->batch, text)) : NULL;
-}
-
 static PyObject *farm(struct batch_object *self, PyObject *number)
 {
     size_t index;
     if (read_index(self, number, &index) < 0)
         return NULL;
     return PyUnicode_DecodeFSDefault(farmer_batch_farm(self->batch, index));
+}
+
+/* Trainers log these from other threads and after closing, so it refuses nobody. */
+static PyObject *method_fault_counts(struct batch_object *self, PyObject *unused)
+{
+    (void)unused;
+    if (!self->in_use)
+        note_counts(self);
+    PyObject *counts = PyDict_New();
+    for (size_t i = 0; counts && i < FAULT_COUNTS; i++) {
+        PyObject *count = PyLong_FromUnsignedLongLong(self->counts[i]);
+        if (!count || PyDict_SetItemString(counts, count_names[i], count) < 0)
+            Py_CLEAR(counts);
+        Py_XDECREF(count);
+    }
+    return counts;
 }
 
 static PyObject *method_close(struct batch_object *self, PyObject *unused)
@@ -309,7 +329,6 @@ static PyObject *method_close(struct batch_object *self, PyObject *unused)
     X(drain, METH_NOARGS)                                                                          \
     X(settle, METH_O)                                                                              \
     X(description, METH_O)                                                                         \
-    X(counter, METH_O)                                                                             \
     X(farm, METH_O)
 
 #define DEFINE_METHOD(name, flags)                                                                 \
@@ -322,6 +341,7 @@ EXCLUSIVE_METHODS(DEFINE_METHOD)
 #define LIST_METHOD(name, flags) {#name, method_##name, flags, NULL},
 static PyMethodDef methods[] = {
     {"close", (PyCFunction)method_close, METH_NOARGS, NULL},
+    {"fault_counts", (PyCFunction)method_fault_counts, METH_NOARGS, NULL},
     EXCLUSIVE_METHODS(LIST_METHOD){0},
 };
 

@@ -25,6 +25,8 @@ enum front { FRONT_SINGLE, FRONT_GYMNASIUM, FRONT_SB3 };
 /* What has been started and not yet waited for. */
 enum pending { PENDING_NONE, PENDING_STEP, PENDING_RESET, PENDING_CALL, PENDING_SEND };
 
+#define FAULT_COUNTS 4
+
 struct batch_object {
     PyObject ob_base;
     struct farmer_batch *batch; /* NULL once closed. */
@@ -39,6 +41,7 @@ struct batch_object {
     size_t *everyone; /* 0 to count - 1. */
     size_t *chosen;   /* The envs of the latest reset, call, send or recv. */
     size_t chosen_count;
+    uint64_t counts[FAULT_COUNTS]; /* A copy, for when `batch` is in use or gone. */
 };
 
 /* Some of a batch's envs, in the order in which they become rows. */

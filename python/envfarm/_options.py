@@ -53,13 +53,22 @@ class VectorOptions(LeaseOptions, total=False):
     spares: int
 
 
+_OWN_ARGUMENT = "the env's own go in env_kwargs, or in its factory"
+_HINTS = {
+    "vectorization_mode": "envs always run in worker processes, so leave it out",
+    "vector_kwargs": "give autoreset_mode as a keyword of its own",
+    "batch_size": "give it to recv",
+    "seed": "give it to reset",
+}
+
+
 def check_names(given: Iterable[str], known: Iterable[str]) -> None:
     """Refuse a keyword as Python would, had it been in the signature."""
     known = list(known)
     for name in given:
         if name not in known:
-            close = difflib.get_close_matches(name, known, n=1)
-            hint = f"did you mean {close[0]!r}?" if close else "the env's own go in env_kwargs"
+            close = [] if name in _HINTS else difflib.get_close_matches(name, known, n=1)
+            hint = f"did you mean {close[0]!r}?" if close else _HINTS.get(name, _OWN_ARGUMENT)
             raise TypeError(f"unexpected keyword argument {name!r}: {hint}")
 
 

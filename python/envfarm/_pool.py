@@ -43,6 +43,8 @@ class Pool:
             raise UsageError(f"the start method {start_method!r} is not fork, forkserver or spawn")
         settings: dict[str, Any] = {**options, "autoreset": autoreset}
         farms, key_file = settings.pop("farms", None), settings.pop("key_file", None)
+        if key_file is not None and farms is None:
+            raise UsageError("key_file needs farms: without them, the envs run on a private farm")
         timeout = _options.seconds(settings.pop("acquire_timeout", _options.ACQUIRE_TIMEOUT))
         text = _options.as_text(settings)
 

@@ -115,6 +115,8 @@ def _pack_factory(index: int, factory: object) -> _Packed:
 
 def ship(factories: Iterable[Callable[[], Any]]) -> Shipment:
     """Pickle each factory. Equal factories give equal codes."""
+    if isinstance(factories, str) or not isinstance(factories, Iterable):
+        raise TypeError(f"env_fns must be a list with a function for each env, not {factories!r}")
     specs = {env_id: _pack_spec(spec) for env_id, spec in list(gymnasium.registry.items())}
     table = zlib.compress(pickle.dumps({env_id: spec.parcel for env_id, spec in specs.items()}), 1)
 

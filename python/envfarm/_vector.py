@@ -43,6 +43,14 @@ def _observation_spaces(spaces: list[Space], mode: object) -> tuple[Space, Space
     return mode
 
 
+def _autoreset_mode(mode: str | AutoresetMode) -> AutoresetMode:
+    try:
+        return AutoresetMode(mode)
+    except ValueError:
+        names = ", ".join(repr(each.value) for each in AutoresetMode)
+        raise UsageError(f"autoreset_mode must be one of {names}, not {mode!r}") from None
+
+
 def _spread_seeds(seed: Seeds, count: int) -> Sequence[int | None]:
     if seed is None:
         return [None] * count
@@ -94,7 +102,7 @@ class FarmVectorEnv(VectorEnv[Any, Any, Any]):
         if worker is not None:
             raise UsageError("a custom `worker` cannot run on a farm: use an env wrapper")
         self.observation_mode = observation_mode
-        self.autoreset_mode = AutoresetMode(autoreset_mode)
+        self.autoreset_mode = _autoreset_mode(autoreset_mode)
         autoreset = self.autoreset_mode.name.lower()
         self._pool = _pool.Pool(env_fns, _client.FRONT_GYMNASIUM, autoreset, options, context)
         self._batch = self._pool.batch
@@ -178,6 +186,8 @@ class FarmVectorEnv(VectorEnv[Any, Any, Any]):
     def send(self, actions: Any, env_ids: ArrayLike | None = None) -> None:
         """Start a step on each of `env_ids`, or on all envs. `actions` has a row for each."""
         envs = None if env_ids is None else np.atleast_1d(env_ids).tolist()
+        if envs and isinstance(envs[0], bool):
+            raise TypeError("env_ids takes indices, not a mask: use np.flatnonzero(mask)")
         count = self.num_envs if envs is None else len(envs)
         self._batch.send_steps(envs, self._split(actions, count))
 

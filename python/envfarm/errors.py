@@ -14,7 +14,10 @@ class FarmError(Exception):
 
 
 class UsageError(FarmError, ValueError):
-    """An argument or value was refused. Nothing ran, and the lease is still good."""
+    """A value was refused, and the lease is still good.
+
+    If it was an argument, nothing ran. If it was a result, the env has run and the result is lost.
+    """
 
 
 class ConfigError(FarmError, ValueError):

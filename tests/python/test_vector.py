@@ -119,6 +119,32 @@ def test_wrong_options_are_named(farmer):
         envfarm.FarmVectorEnv([Puppet()])
 
 
+@pytest.mark.parametrize(
+    ("options", "kind", "message"),
+    [
+        ({"key_file": "lab.key"}, envfarm.UsageError, "key_file needs farms"),
+        ({"autoreset_mode": "same_step"}, envfarm.UsageError, "'SameStep'"),
+        ({"vectorization_mode": "async"}, TypeError, "leave it out"),
+        ({"vector_kwargs": {}}, TypeError, "keyword of its own"),
+        ({"batch_size": 1}, TypeError, "recv"),
+    ],
+)
+def test_a_habit_from_another_pool_is_told_its_remedy(options, kind, message):
+    with pytest.raises(kind, match=message):
+        envfarm.make_vec("cartpole", 1, **options)
+
+
+@pytest.mark.parametrize("env_fns", [Puppet, "CartPole-v1"])
+def test_factories_must_come_in_a_list(env_fns):
+    with pytest.raises(TypeError, match="a list with a function for each env"):
+        envfarm.FarmVectorEnv(env_fns)
+
+
+def test_a_mask_is_not_taken_for_env_ids(puppets):
+    with pytest.raises(TypeError, match="not a mask"):
+        puppets().send([GO, GO], np.array([True, False]))
+
+
 def test_async_calls_must_come_in_pairs(puppets):
     envs = puppets()
     for wait in envs.step_wait, envs.reset_wait, envs.call_wait, envs.recv:

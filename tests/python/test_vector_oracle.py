@@ -159,3 +159,20 @@ def test_differing_observation_spaces_need_their_mode():
         oracle = SyncVectorEnv(factories, observation_mode="different")
         assert envs.observation_space == oracle.observation_space
         assert_same(envs.reset(seed=0), oracle.reset(seed=0))
+
+
+def test_spaces_that_a_factory_seeded_sample_as_under_sync():
+    def make(seed):
+        env = Shapeshifter()
+        env.action_space = spaces.Dict(turn=spaces.Discrete(99), push=spaces.Box(0, 1, (2,)))
+        env.observation_space = spaces.Box(0, 1, (3,))
+        env.action_space.seed(seed)
+        env.observation_space.seed(seed + 10)
+        return env
+
+    factories = [functools.partial(make, seed) for seed in (3, 4)]
+    oracle = SyncVectorEnv(factories)
+    with envfarm.FarmVectorEnv(factories, envs_per_worker=2) as envs:
+        for role in ["action", "observation"] * 2:
+            for name in f"{role}_space", f"single_{role}_space":
+                assert_same(getattr(envs, name).sample(), getattr(oracle, name).sample(), name)

@@ -89,16 +89,17 @@ void logbook_free(struct logbook *logbook)
         forget(logbook, list_item(node, struct entry, link));
 }
 
-static struct entry *least_missed(const struct logbook *logbook)
+/* Takes the entry that will be missed least off one of its lists. */
+static struct entry *least_missed(struct logbook *logbook)
 {
-    const struct share *largest = NULL;
+    struct share *largest = NULL;
 
     list_each (node, &logbook->large_shares) {
-        const struct share *share = list_item(node, struct share, link);
+        struct share *share = list_item(node, struct share, link);
         largest = largest && largest->size >= share->size ? largest : share;
     }
-    return largest ? list_item(largest->entries.next, struct entry, share_link)
-                   : list_item(logbook->entries.next, struct entry, link);
+    return largest ? list_item(list_shift(&largest->entries), struct entry, share_link)
+                   : list_item(list_shift(&logbook->entries), struct entry, link);
 }
 
 static void add(struct logbook *logbook, struct author *author, struct subject subject,
@@ -114,7 +115,7 @@ static void add(struct logbook *logbook, struct author *author, struct subject s
                             .first_lease = author->first_lease,
                             .leases = (uint32_t)author->seats,
                             .size = (uint32_t)content.size};
-    if (content.size)
+    if (content.data)
         memcpy(entry->data, content.data, content.size);
     author->owners++;
     size_t weight = weight_of(entry, share);
@@ -124,7 +125,7 @@ static void add(struct logbook *logbook, struct author *author, struct subject s
     list_append(&share->entries, &entry->share_link);
     if (share->size > MODEST_SHARE && list_is_empty(&share->link))
         list_append(&logbook->large_shares, &share->link);
-    while (logbook->size > logbook->room)
+    while (logbook->size > logbook->room && !list_is_empty(&logbook->entries))
         forget(logbook, least_missed(logbook));
 }
 
@@ -142,7 +143,7 @@ static void add_line(struct logbook *logs, struct author *author, size_t size)
 static struct span head_of(struct span text, size_t most)
 {
     size_t size = size_min(text.size, most);
-    while (size < text.size && size > most - 3 && (text.data[size] & 0xc0) == 0x80)
+    while (text.data && size < text.size && size > most - 3 && (text.data[size] & 0xc0) == 0x80)
         size--;
     return (struct span){text.data, size};
 }
@@ -153,8 +154,10 @@ void logbook_print(struct logbook *logs, struct author *author, struct span byte
 
     if (!bytes.size && line->size)
         add_line(logs, author, line->size);
-    if (!bytes.size)
+    if (!bytes.size || !buffer_reserve(line, LONGEST_LINE + 1 - line->size) || !line->data) {
         buffer_free(line);
+        return;
+    }
     for (size_t at = 0; at < bytes.size;) {
         size_t most = size_min(bytes.size - at, LONGEST_LINE + 1 - line->size);
         const uint8_t *newline = memchr(bytes.data + at, '\n', most);

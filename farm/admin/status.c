@@ -45,8 +45,11 @@ static void pack_grid(struct buffer *out, const struct pool *pool)
     mono_ms now = clock_now();
     size_t unplaced = 0;
 
-    if (buffer_extend(&grid, pool->settings.capacity))
-        memset(grid.data, '.', grid.size);
+    if (!buffer_extend(&grid, pool->settings.capacity)) {
+        out->failed = true;
+        return;
+    }
+    memset(grid.data, '.', grid.size);
     for (int state = 0; state < WORKER_STATE_COUNT; state++) {
         list_each (node, &pool->workers[state])
             unplaced += mark_slots(&grid, list_item(node, struct worker, link), now);

@@ -247,6 +247,32 @@ def test_a_fault_truncates_one_episode_and_is_logged(puppets, caplog, order, cau
     assert counts(envs.step([GO] * 3)) == [3, 0, 3]
 
 
+def test_a_call_that_meets_a_fault_runs_again_and_the_next_step_truncates(puppets):
+    envs = puppets()
+    envs.step([GO] * 3)
+    before = envs.get_attr("pid")
+    os.kill(before[1], signal.SIGKILL)
+    wait_until(lambda: not is_alive(before[1]))
+    assert envs.get_attr("pid")[1] not in before
+    step = envs.step([GO] * 3)
+    assert (counts(step), step[3].tolist()) == ([2, 1, 2], [False, True, False])
+
+
+def test_a_crash_inside_a_same_step_autoreset_is_a_truncation_by_fault():
+    class DiesAtAutoreset(Puppet):
+        def reset(self, **kwargs):
+            if self.observation[0]:
+                os.kill(os.getpid(), signal.SIGKILL)
+            return super().reset(**kwargs)
+
+    with envfarm.FarmVectorEnv([lambda: DiesAtAutoreset(2)], autoreset_mode="SameStep") as envs:
+        envs.reset()
+        envs.step([GO])
+        _, rewards, terminated, truncated, infos = envs.step([GO])
+    assert (rewards[0], terminated[0], truncated[0], infos["_fault"][0]) == (0, False, True, True)
+    assert infos["final_obs"][0] == [1]
+
+
 def test_fault_counts_can_be_read_during_a_step_and_after_closing(puppets, gate):
     envs = puppets()
     envs.step([GO, DIE, GO])

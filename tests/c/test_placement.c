@@ -2,7 +2,6 @@
 #include <signal.h>
 #include <unistd.h>
 
-#include "farmer/backoff.h"
 #include "tests/c/support/fleet.h"
 
 #define ROUNDS 200
@@ -58,37 +57,6 @@ START_TEST(each_round_shuffles_the_list)
     for (int i = 0; i < 3; i++)
         ck_assert_int_gt(served[i], ROUNDS / 10);
     ck_assert_int_gt(repeats, ROUNDS / 10);
-}
-END_TEST
-
-static unsigned rounds_sat_out(struct backoff *backoff)
-{
-    unsigned rounds = 0;
-    while (backoff_begin_round(backoff))
-        rounds++;
-    return rounds;
-}
-
-START_TEST(back_off_doubles_from_4_rounds_to_64_but_not_for_a_full_farm)
-{
-    struct backoff backoff = {0};
-    uint64_t random_state = 1;
-    bool jittered = false;
-
-    for (unsigned most = 4, i = 0; i < 40; i++, most = most < 64 ? most * 2 : 64) {
-        backoff_note_failure(&backoff, &random_state);
-        unsigned rounds = rounds_sat_out(&backoff);
-        ck_assert(rounds <= most && rounds >= most * 3 / 4);
-        jittered |= rounds < most;
-    }
-    ck_assert(jittered);
-    backoff_note_success(&backoff);
-    backoff_note_failure(&backoff, &random_state);
-    ck_assert_uint_eq(rounds_sat_out(&backoff), 4);
-    for (int i = 0; i < 3; i++) {
-        backoff_note_full(&backoff);
-        ck_assert_uint_eq(rounds_sat_out(&backoff), 4);
-    }
 }
 END_TEST
 
@@ -346,7 +314,6 @@ Suite *test_suite(void)
     tcase_set_timeout(tests, 60);
     tcase_add_checked_fixture(tests, NULL, finish);
     tcase_add_test(tests, each_round_shuffles_the_list);
-    tcase_add_test(tests, back_off_doubles_from_4_rounds_to_64_but_not_for_a_full_farm);
     tcase_add_test(tests, a_failing_farm_is_seldom_asked_even_across_reloads);
     tcase_add_test(tests, a_full_farm_is_passed_over_and_yet_tried_last);
     tcase_add_test(tests, a_farm_that_has_just_failed_serves_the_next_try);

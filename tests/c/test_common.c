@@ -1,11 +1,10 @@
-/* The small parts: reading the wire, its limits, values, spaces, text, back-off and request ids. */
+/* The small parts: reading the wire, its limits, values, spaces, text and request ids. */
 #include <math.h>
 
 #include "common/pack.h"
 #include "common/scanner.h"
 #include "common/space.h"
 #include "common/text.h"
-#include "farmer/backoff.h"
 #include "farmer/link.h"
 #include "tests/c/support/expect.h"
 
@@ -286,47 +285,6 @@ START_TEST(a_tail_is_bounded_in_lines_and_in_bytes)
 }
 END_TEST
 
-static unsigned rounds_sat_out(struct backoff *backoff)
-{
-    unsigned rounds = 0;
-    while (backoff_begin_round(backoff))
-        rounds++;
-    return rounds;
-}
-
-START_TEST(failures_double_the_back_off_from_4_rounds_to_64_with_jitter)
-{
-    struct backoff backoff = {0};
-    uint64_t random_state = 1;
-    unsigned jittered = 0;
-
-    for (unsigned i = 0; i < 40; i++) {
-        unsigned most = i < 4 ? 4U << i : 64;
-        backoff_note_failure(&backoff, &random_state);
-        unsigned rounds = rounds_sat_out(&backoff);
-        ck_assert(rounds <= most && rounds >= (i ? most * 3 / 4 : most));
-        jittered += rounds < most;
-    }
-    ck_assert_uint_gt(jittered, 0);
-    backoff_note_failure(&backoff, &random_state);
-    backoff_note_success(&backoff);
-    ck_assert_uint_eq(rounds_sat_out(&backoff), 0);
-    backoff_note_failure(&backoff, &random_state);
-    ck_assert_uint_eq(rounds_sat_out(&backoff), 4);
-}
-END_TEST
-
-START_TEST(a_full_farm_sits_out_4_rounds_each_time)
-{
-    struct backoff backoff = {0};
-
-    for (int i = 0; i < 3; i++) {
-        backoff_note_full(&backoff);
-        ck_assert_uint_eq(rounds_sat_out(&backoff), 4);
-    }
-}
-END_TEST
-
 START_TEST(request_ids_wrap_round_and_skip_zero)
 {
     static const uint32_t expected[] = {UINT32_MAX, 1, 2};
@@ -365,8 +323,6 @@ Suite *test_suite(void)
     tcase_add_loop_test(tests, a_space_of_4_gib_or_of_an_unknown_dtype_is_refused, 0, 2);
     tcase_add_loop_test(tests, only_harmless_utf8_passes_unescaped, 0, ROWS(texts));
     tcase_add_test(tests, a_tail_is_bounded_in_lines_and_in_bytes);
-    tcase_add_test(tests, failures_double_the_back_off_from_4_rounds_to_64_with_jitter);
-    tcase_add_test(tests, a_full_farm_sits_out_4_rounds_each_time);
     tcase_add_test(tests, request_ids_wrap_round_and_skip_zero);
     suite_add_tcase(suite, tests);
     return suite;

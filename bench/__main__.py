@@ -5,11 +5,14 @@ import contextlib
 import importlib
 import os
 import pkgutil
+import resource
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 
-from bench import sections
+from bench import network, sections
+from bench.isolated import measure_apart
 from bench.paired import Settings
 from bench.report import Report
 
@@ -72,15 +75,23 @@ def main() -> None:
     except ValueError as error:
         parser.error(str(error))
 
-    report = Report(settings, arguments.output)
+    network.isolate()
+    for variable in "ENVFARM_LIST", "ENVFARM_KEY_FILE":
+        os.environ.pop(variable, None)
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+
+    report = Report(settings, arguments.output, arguments.words)
     log = report.path.with_suffix(".log")
     print(f"standard error: {log}")
     with standard_error_in(log):
         for name, rows in chosen.items():
             report.begin_section(name, known[name].__doc__ or "")
-            for row in rows:
-                report.add_row(name, row, known[name].measure(row, settings))
-    print(f"\nSaved in {report.path}")
+            for row, outcome in measure_apart(known[name], rows, settings):
+                report.add_row(name, row, outcome)
+    print(f"\nSaved in {report.path}, after {report.seconds:.0f} s")
+    if report.failures:
+        sys.exit(f"These failed: {' '.join(report.failures)}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Envs that each isolate one cost. Their ids are `bench.envs:Image-v0` and `:Straggler-v0`."""
+"""Envs that each isolate one cost. Their ids are like `bench.envs:Image-v0`."""
 
 import math
 import time
@@ -15,15 +15,16 @@ Step = tuple[Array, float, bool, bool, dict[str, Any]]
 class Image(gym.Env[Array, Any]):
     """Frames of Atari's size at no cost to compute, so all that is left is moving them."""
 
-    def __init__(self) -> None:
-        self.observation_space = gym.spaces.Box(0, 255, (210, 160, 3), np.uint8)
+    def __init__(self, shape: tuple[int, ...] = (210, 160, 3)) -> None:
+        self._shape = shape
+        self.observation_space = gym.spaces.Box(0, 255, shape, np.uint8)
         self.action_space = gym.spaces.Discrete(4)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Array, dict[str, Any]]:
         super().reset(seed=seed)
-        self._frames = self.np_random.integers(256, size=(4, 210, 160, 3), dtype=np.uint8)
+        self._frames = self.np_random.integers(256, size=(4, *self._shape), dtype=np.uint8)
         return self._frames[0], {}
 
     def step(self, action: Any) -> Step:
@@ -55,4 +56,5 @@ class Straggler(gym.Env[Array, Any]):
 
 # The checker would object that frames are not copied, which is the point of this env.
 gym.register("Image-v0", entry_point=f"{__name__}:Image", disable_env_checker=True)
+gym.register("Pixel-v0", f"{__name__}:Image", disable_env_checker=True, kwargs={"shape": (3,)})
 gym.register("Straggler-v0", entry_point=f"{__name__}:Straggler")

@@ -4,7 +4,7 @@ import contextlib
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,10 +20,12 @@ class Farm:
 
 
 @contextlib.contextmanager
-def serve(env: str, capacity: int, *flags: str) -> Iterator[Farm]:
-    """Run a farm that offers `env`. Its log is shown only if something goes wrong."""
-    command = [program_path("farm"), "serve", "--env", env, "--capacity", str(capacity)]
-    command += ["--listen", "127.0.0.1:0", "--python", sys.executable, *flags]
+def serve(
+    env: str, capacity: int, *flags: str, host: str = "127.0.0.1", via: Sequence[str] = ()
+) -> Iterator[Farm]:
+    """Run a farm that offers `env`, through the command `via`. Its log is shown only on failure."""
+    command = [*via, program_path("farm"), "serve", "--env", env, "--capacity", str(capacity)]
+    command += ["--listen", f"{host}:0", "--python", sys.executable, *flags]
     with (
         tempfile.NamedTemporaryFile("r", errors="replace") as log,
         open(log.name, "ab") as sink,

@@ -4,10 +4,11 @@ A machine's speed drifts by more than the differences we look for. So all system
 process and take short turns in shuffled order, and ratios are taken within a round.
 """
 
+import functools
 import random
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,6 +17,8 @@ WARM_UP_ROUNDS = 2
 
 # Works for about that many seconds, and returns its rate.
 Runner = Callable[[float], float]
+# Takes one turn, and returns a measurement for each of the units.
+Trial = Callable[[], Sequence[float]]
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,11 @@ class Settings:
         if min(self.rounds, self.round_seconds, self.verified_steps) <= 0:
             raise ValueError("rounds, their length and verified steps must all be above 0")
 
+    def at_most(self, **limits: int) -> "Settings":
+        """For work of which each round or verified step is costly."""
+        lower = {name: min(limit, getattr(self, name)) for name, limit in limits.items()}
+        return replace(self, **lower)
+
 
 @dataclass(frozen=True)
 class Figure:
@@ -39,6 +47,9 @@ class Figure:
     def summary(self) -> dict[str, float]:
         p10, median, p90 = np.percentile(self.samples, [10, 50, 90])
         return {"median": float(median), "p10": float(p10), "p90": float(p90)}
+
+    def over(self, other: "Figure", unit: str = "x") -> "Figure":
+        return Figure(np.divide(self.samples, other.samples).tolist(), unit)
 
 
 # A row of the report: for each thing that was measured, what was found.
@@ -58,6 +69,29 @@ def repeat(work: Callable[[], int]) -> Runner:
     return run
 
 
+def take_turns(
+    trials: Mapping[str, Trial],
+    settings: Settings,
+    units: Sequence[str],
+    warm_up: int = WARM_UP_ROUNDS,
+) -> Row:
+    """Give each trial's measurements, each followed by its multiple of the first trial's."""
+    results: dict[str, list[Sequence[float]]] = {name: [] for name in trials}
+    shuffler = random.Random(SEED)
+    for number in range(-warm_up, settings.rounds):
+        for name in shuffler.sample(list(trials), len(trials)):
+            result = trials[name]()
+            if number >= 0:
+                results[name].append(result)
+
+    row: Row = {name: [] for name in trials}
+    for place, unit in enumerate(units):
+        figures = [Figure([result[place] for result in own], unit) for own in results.values()]
+        for name, figure in zip(trials, figures, strict=True):
+            row[name] += [figure, figure.over(figures[0])]
+    return row
+
+
 def compare(
     runners: Mapping[str, Runner], settings: Settings, unit: str = "steps/s", stretch: float = 1
 ) -> Row:
@@ -65,19 +99,12 @@ def compare(
 
     `stretch` lengthens the turns, for work that comes in pieces too big for an ordinary one.
     """
-    rates: dict[str, list[float]] = {name: [] for name in runners}
-    shuffler = random.Random(SEED)
-    for number in range(-WARM_UP_ROUNDS, settings.rounds):
-        for name in shuffler.sample(list(runners), len(runners)):
-            rate = runners[name](settings.round_seconds * stretch)
-            if number >= 0:
-                rates[name].append(rate)
 
-    baseline = next(iter(rates.values()))
-    return {
-        name: [Figure(own, unit), Figure(np.divide(own, baseline).tolist(), "x")]
-        for name, own in rates.items()
-    }
+    def turn(runner: Runner) -> list[float]:
+        return [runner(settings.round_seconds * stretch)]
+
+    trials = {name: functools.partial(turn, runner) for name, runner in runners.items()}
+    return take_turns(trials, settings, [unit])
 
 
 def latency(trial: Callable[[], float], settings: Settings) -> list[Figure]:

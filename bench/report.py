@@ -39,17 +39,31 @@ def describe_versions() -> dict[str, str]:
     return versions
 
 
+def describe_command(settings: Settings, words: list[str]) -> str:
+    flags = [
+        f"--{name.replace('_', '-')}={value}"
+        for name, value in dataclasses.asdict(settings).items()
+        if value != getattr(Settings, name)
+    ]
+    variables = {"BENCH": words, "BENCH_FLAGS": flags}
+    given = [f'{name}="{" ".join(value)}"' for name, value in variables.items() if value]
+    return " ".join(["make bench", *given])
+
+
+def format_number(number: float) -> str:
+    """Three significant digits, or all of those before the point."""
+    return format(number, ",.0f" if number >= 99.95 else "#.3g")
+
+
 def format_figure(figure: Figure) -> str:
-    summary = figure.summary()
-    spec = ",.0f" if summary["median"] >= 100 else ".2f"
-    median, p10, p90 = (format(summary[key], spec) for key in ("median", "p10", "p90"))
+    median, p10, p90 = map(format_number, figure.summary().values())
     return f"{median:>10} {figure.unit} ({p10} to {p90})".ljust(44)
 
 
 class Report:
     """The file is written after every row, so a run that is cut short keeps what it has."""
 
-    def __init__(self, settings: Settings, directory: Path) -> None:
+    def __init__(self, settings: Settings, directory: Path, words: list[str]) -> None:
         directory.mkdir(parents=True, exist_ok=True)
         self.path = directory / time.strftime("%Y%m%d-%H%M%S.json")
         self._conditions: dict[str, dict[str, Any]] = {
@@ -58,21 +72,34 @@ class Report:
             "settings": dataclasses.asdict(settings),
         }
         self._sections: dict[str, dict[str, Any]] = {}
+        self._command = describe_command(settings, words)
+        self.failures: dict[str, str] = {}
+        self._start = time.monotonic()
         for topic, facts in self._conditions.items():
             print(f"{topic}:", ", ".join(f"{key} {value}" for key, value in facts.items()))
         print("figures: median (p10 to p90) over the rounds")
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._start
 
     def begin_section(self, name: str, heading: str) -> None:
         self._sections[name] = {}
         print(f"\n== {name}: {heading.strip()}", flush=True)
 
-    def add_row(self, section: str, name: str, row: Row) -> None:
-        print(f"\n{name}")
-        for label, figures in row.items():
-            print(f"  {label:<28}{''.join(map(format_figure, figures))}".rstrip(), flush=True)
-
-        self._sections[section][name] = {
-            label: [figure.summary() | dataclasses.asdict(figure) for figure in figures]
-            for label, figures in row.items()
-        }
-        self.path.write_text(json.dumps({**self._conditions, "sections": self._sections}, indent=1))
+    def add_row(self, section: str, name: str, row: Row | str) -> None:
+        """`row` is text if it failed."""
+        print(f"\n{name} (at {self.seconds:.0f} s)")
+        if isinstance(row, str):
+            print(f"  FAILED: {row}", flush=True)
+            self.failures[f"{section}:{name}"] = row
+        else:
+            for label, figures in row.items():
+                print(f"  {label:<28}{''.join(map(format_figure, figures))}".rstrip(), flush=True)
+            self._sections[section][name] = {
+                label: [figure.summary() | dataclasses.asdict(figure) for figure in figures]
+                for label, figures in row.items()
+            }
+        run = {"command": self._command, "seconds": self.seconds, **self._conditions}
+        results = {"sections": self._sections, "failures": self.failures}
+        self.path.write_text(json.dumps(run | results, indent=1))

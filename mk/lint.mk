@@ -17,7 +17,7 @@ lint-format:
 
 lint-python:
 	"$(PYTHON)" -m ruff check --quiet .
-	"$(PYTHON)" -m mypy --strict python/envfarm bench
+	"$(PYTHON)" -m mypy --strict python/envfarm bench $(wildcard examples/*.py)
 
 lint-shell:
 	shellcheck .ci/run $(call code,*.sh)

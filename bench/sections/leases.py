@@ -65,4 +65,4 @@ def measure(row: str, settings: Settings) -> Row:
             farm = stack.enter_context(serve(workload.env, THREADS))
             farmer = stack.enter_context(envfarm.Farmer([farm.address]))
             runners[name] = runner(farmer, workload, reuse)
-        return compare(runners, settings, "episodes/s", stretch=5)
+        return compare(runners, settings, "episodes/s", stretch=3)

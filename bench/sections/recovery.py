@@ -1,30 +1,17 @@
 """From a worker's SIGKILL until the env that replaces it has been reset and has taken a step."""
 
-import contextlib
 import os
 import signal
 import time
-from pathlib import Path
 
 import numpy as np
 
 from bench.farms import serve
 from bench.paired import SEED, Row, Settings, latency
+from bench.processes import youngest_descendant
 from bench.workload import Workload
 
 ROWS = {"halfcheetah-8": Workload("HalfCheetah-v5", 8, envs_per_worker=1)}
-
-
-def youngest_descendant(pid: int) -> int:
-    """Follow the youngest child down to a process that has none."""
-    children = []
-    for path in Path("/proc").glob("[0-9]*/stat"):
-        with contextlib.suppress(OSError):
-            fields = path.read_bytes().rpartition(b")")[2].split()
-            state, parent, start_time = fields[0], int(fields[1]), int(fields[19])
-            if parent == pid and state != b"Z":
-                children.append((start_time, int(path.parent.name)))
-    return youngest_descendant(max(children)[1]) if children else pid
 
 
 def measure(row: str, settings: Settings) -> Row:

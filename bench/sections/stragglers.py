@@ -70,4 +70,4 @@ def measure(row: str, settings: Settings) -> Row:
             "envfarm, recv(1)": first_ready(envs, workload, 1),
             "envfarm, recv(4)": first_ready(envs, workload, 4),
         }
-        return compare(runners, settings, stretch=5)
+        return compare(runners, settings, stretch=3)

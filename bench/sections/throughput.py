@@ -2,15 +2,27 @@
 
 SubprocVecEnv resets an env within the step that ends its episode. For the others that reset takes
 the next step's place and counts as one, which is about 1 step in 23 on CartPole and Humanoid.
+
+Ray has an actor for each CPU, with a share of the envs each. EnvPool runs its own C++ ports in the
+trainer's process: they draw other random numbers and give other infos, so its results alone are not
+verified. Its Atari frames are of full size and in colour, but channels first, and each is the
+maximum of two.
 """
 
+import functools
+import importlib.util
 from contextlib import ExitStack, closing
+from typing import Any
 
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from bench.ceiling import ceiling
+from bench.envpool_ports import PORTS, envpool_port
 from bench.farms import serve
+from bench.isolated import section_scope
+from bench.network import is_isolated
 from bench.paired import Row, Settings, compare
+from bench.ray_actors import RayVectorEnv, local_ray
 from bench.subproc import subproc_vec_env
 from bench.workload import Envs, Workload
 
@@ -26,6 +38,23 @@ ROWS = {
 }
 
 
+@functools.cache
+def shared_ray() -> Any:
+    """Started once for all rows. None where Ray cannot run."""
+    if importlib.util.find_spec("ray") and is_isolated():
+        return section_scope.enter_context(local_ray())
+    print("\nRay is left out: it must be installed, and have a network namespace.", flush=True)
+    return None
+
+
+@functools.cache
+def has_envpool() -> bool:
+    if importlib.util.find_spec("envpool"):
+        return True
+    print("\nEnvPool is left out: it is not installed.", flush=True)
+    return False
+
+
 def measure(row: str, settings: Settings) -> Row:
     workload = ROWS[row]
     with ExitStack() as stack:
@@ -39,7 +68,19 @@ def measure(row: str, settings: Settings) -> Row:
             "AsyncVectorEnv": keep(closing(AsyncVectorEnv(workload.env_fns))),
             "SyncVectorEnv": keep(closing(SyncVectorEnv(workload.env_fns))),
         }
+        if workload.envs_per_worker == "auto":  # These two put many envs in a process.
+            if ray := shared_ray():
+                systems["Ray"] = keep(closing(RayVectorEnv(ray, workload)))
+            if workload.env in PORTS and has_envpool():
+                others["EnvPool"] = keep(envpool_port(workload))
         farm = keep(serve(workload.env, workload.count))
-        systems["envfarm over TCP"] = keep(workload.on_envfarm(farms=[farm.address]))
-        systems["envfarm, private farm"] = keep(workload.on_envfarm())
-        return compare(workload.verified_runners(systems, settings) | others, settings)
+        ours = {
+            "envfarm over TCP": keep(workload.on_envfarm(farms=[farm.address])),
+            "envfarm, private farm": keep(workload.on_envfarm()),
+        }
+        figures = compare(workload.verified_runners(systems | ours, settings) | others, settings)
+
+    if "Ray" in figures:
+        for name in ours:
+            figures[name].append(figures[name][0].over(figures["Ray"][0], "x Ray"))
+    return figures

@@ -1,0 +1,46 @@
+"""From the launch of a new Python process to its first step, and its whole tree's PSS after it.
+
+envfarm runs a private farm. Libraries that the benchmark has loaded too count only in part.
+"""
+
+import functools
+import subprocess
+import sys
+import time
+
+from bench.farms import ROOT
+from bench.paired import Row, Settings, take_turns
+from bench.processes import mebibytes, tree
+from bench.workload import Workload, require_equal
+
+ROWS = {"halfcheetah-8": Workload("HalfCheetah-v5", 8)}
+SYSTEMS = {"AsyncVectorEnv": "async", "envfarm, a process per env": "1", "envfarm, auto": "auto"}
+
+
+def launch(workload: Workload, system: str) -> tuple[bytes, float, list[float]]:
+    """Give the first step's digest, the seconds until it, and each process's PSS."""
+    command = [sys.executable, "-m", "bench.first_step", workload.env, str(workload.count), system]
+    start = time.perf_counter()
+    with subprocess.Popen(command, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as run:
+        digest = next((line for line in run.stdout or () if line.startswith(b"digest")), None)
+        seconds = time.perf_counter() - start
+        if digest is None:
+            raise RuntimeError(f"{' '.join(command)} took no step")
+        sizes = [mebibytes(pid, "Pss") for pid in tree(run.pid)]
+        run.communicate()
+    return digest, seconds, sizes
+
+
+def measure(row: str, settings: Settings) -> Row:
+    workload = ROWS[row]
+    expected = launch(workload, "sync")[0]
+
+    def trial(system: str) -> tuple[float, float]:
+        digest, seconds, sizes = launch(workload, system)
+        require_equal(digest, expected, f"the first step of {system}")
+        if len(sizes) <= (1 if system == "auto" else workload.count):
+            raise AssertionError(f"a tree of {len(sizes)} processes cannot hold all the workers")
+        return seconds, sum(sizes)
+
+    trials = {name: functools.partial(trial, system) for name, system in SYSTEMS.items()}
+    return take_turns(trials, settings.at_most(rounds=5), ["s", "MiB"], warm_up=1)

@@ -29,8 +29,12 @@ def draw_throughput(section: dict[str, Any], path: Path) -> None:
     panels = list(figure.subplots(lines, columns, sharey=True, squeeze=False).flat)
 
     for axes, (name, row) in zip(panels, section.items(), strict=False):
+        best = max(row[system][1]["p90"] for system in row if colour(system) != CEILING)
         for system, figures in row.items():
             place, multiple = systems.index(system), figures[1]
+            if multiple["median"] > 5 * best:  # A bar this long would flatten the others.
+                axes.text(0, place, f" {format_number(multiple['median'])}, off scale", va="center")
+                continue
             axes.barh(place, multiple["median"], color=colour(system))
             axes.hlines(place, multiple["p10"], multiple["p90"], color="black", linewidth=0.8)
             axes.text(multiple["p90"], place, f" {format_number(multiple['median'])}", va="center")

@@ -20,6 +20,7 @@ def local_ray() -> Iterator[Any]:
     """Start Ray, and give its module."""
     require_isolation("Ray")
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    os.environ.update(RAY_worker_niceness="0")  # Or its actors would give way to all other work.
     import ray
 
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as directory:

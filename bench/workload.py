@@ -42,11 +42,12 @@ class Workload:
         space.seed(SEED)
         return [space.sample() for _ in range(DRAWN_STEPS)]
 
-    def on_envfarm(self, **options: Any) -> envfarm.FarmVectorEnv:
+    def on_envfarm(self, **options: Any) -> closing[envfarm.FarmVectorEnv]:
         """Without `farms`, on a private farm."""
-        return envfarm.make_vec(
+        envs = envfarm.make_vec(
             self.offered, num_envs=self.count, envs_per_worker=self.envs_per_worker, **options
         )
+        return closing(envs)
 
     def runner(self, step: Callable[[Any], object]) -> Runner:
         actions = itertools.cycle(self.actions)

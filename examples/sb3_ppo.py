@@ -69,7 +69,7 @@ def save_curves(curves: dict[str, list[tuple[int, float]]], path: Path) -> None:
     for (name, curve), style in zip(curves.items(), ["-", ":"], strict=False):
         axes.plot(*np.transpose(curve), style, label=name, linewidth=2)
     axes.set(title="PPO on CartPole-v1", xlabel="env steps", ylabel=f"mean of {WINDOW} returns")
-    axes.legend()
+    axes.legend(loc="upper left")
     figure.savefig(path)
 
 
@@ -94,7 +94,7 @@ def main() -> None:
     print(f"The learning curve is in {arguments.curve}")
 
     if arguments.compare:
-        if not np.array_equal(*weights):
+        if not np.array_equal(weights[0], weights[1]):
             sys.exit(f"The weights differ, by up to {np.abs(weights[0] - weights[1]).max()}")
         print(f"All {weights[0].size} weights are identical")
 

@@ -7,6 +7,7 @@ episode, until the next step returns, beside the time that those steps take in a
 import os
 import signal
 import time
+from contextlib import closing
 
 import gymnasium as gym
 
@@ -33,7 +34,7 @@ def overhead(workload: Workload, settings: Settings) -> Row:
 def recovery(workload: Workload, settings: Settings) -> Row:
     *earlier, last = workload.actions[: STEPS_BEFORE_KILL + 1]
     with (
-        gym.make(workload.env) as env,
+        closing(gym.make(workload.env)) as env,
         serve(workload.env, workload.count) as farm,
         workload.on_envfarm(farms=[farm.address], on_fault="replay") as envs,
     ):

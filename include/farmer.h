@@ -253,6 +253,16 @@ FARMER_API uint64_t farmer_batch_counter(const struct farmer_batch *batch, const
 /* As farmer_release(). */
 FARMER_API void farmer_batch_release(struct farmer_batch *batch);
 
+/* ---- Watching and steering ---- */
+
+/* Asks all listed farms at once, or the one that the option "farm" names. `topic` is "status",
+ * "leases", "logs", "errors", "trace", "check", "drain" or "restart". On FARM_OK `*json` is a JSON
+ * object, for the caller to free(); docs/operations.md describes it. A farm that does not answer is
+ * one of its "problems", except in a drain or restart, which fails as its farm does. */
+FARMER_API FARM_MUST_CHECK enum farm_status farmer_ask(struct farmer *farmer, const char *topic,
+                                                       const struct farmer_option *options,
+                                                       char **json, struct farm_error *err);
+
 #ifdef __cplusplus
 }
 #endif

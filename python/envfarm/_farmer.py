@@ -4,13 +4,23 @@ import atexit
 import json
 import os
 from collections.abc import Mapping
-from typing import Any, Self, Unpack
+from typing import Any, Self, TypeAlias, TypedDict, Unpack
 
 from envfarm import _client, _options
 from envfarm._env import FarmEnv, local_spec
 from envfarm.errors import FarmsFull
 
 atexit.register(_client.close_all)
+
+Report: TypeAlias = dict[str, Any]
+"""Plain data, as `farmer COMMAND --json` prints it."""
+
+
+class JournalOptions(TypedDict, total=False):
+    lease: int | None
+    limit: int | None
+    after: str | None
+    timeout: float | None
 
 
 def _list_text(farms: _options.FarmList | None) -> bytes | None:
@@ -90,6 +100,53 @@ class Farmer:
     def reload(self) -> None:
         """Read the farm list now. If it is wrong, this raises and the old list stays in force."""
         self._farmer.reload()
+
+    def _ask(self, topic: str, **options: object) -> Report:
+        report: Report = json.loads(self._farmer.ask(topic, _options.as_text(options)))
+        return report
+
+    def status(self, farm: str | None = None, *, timeout: float | None = None) -> Report:
+        """Each farm's state, slots and speed under "farms", and the pool's "totals"."""
+        return self._ask("status", farm=farm, timeout=timeout)
+
+    def leases(self, farm: str | None = None, *, timeout: float | None = None) -> Report:
+        """Who holds what, under "leases"."""
+        return self._ask("leases", farm=farm, timeout=timeout)
+
+    def logs(self, farm: str | None = None, **options: Unpack[JournalOptions]) -> Report:
+        """Workers' output, under "entries". To follow, pass the last "cursor" as `after`."""
+        return self._ask("logs", farm=farm, **options)
+
+    def errors(self, farm: str | None = None, **options: Unpack[JournalOptions]) -> Report:
+        """Recent crashes, timeouts and exceptions, in the form that `logs` gives."""
+        return self._ask("errors", farm=farm, **options)
+
+    def trace(
+        self, seconds: float, farm: str | None = None, *, timeout: float | None = None
+    ) -> Report:
+        """Record every worker for `seconds`. Saved as JSON, the result opens in Perfetto."""
+        return self._ask("trace", seconds=seconds, farm=farm, timeout=timeout)
+
+    def check(
+        self, farm: str | None = None, *, env: str | None = None, timeout: float | None = None
+    ) -> Report:
+        """What is wrong with the farms and how to mend it, under "problems"."""
+        return self._ask("check", farm=farm, env=env, timeout=timeout)
+
+    def drain(self, farm: str, *, undo: bool = False, timeout: float | None = None) -> Report:
+        """Have `farm` grant no leases, and vector envs move off it as their episodes end."""
+        return self._ask("drain", farm=farm, undo=undo, timeout=timeout)
+
+    def restart(
+        self,
+        farm: str,
+        *,
+        capacity: int | None = None,
+        force: bool = False,
+        timeout: float | None = None,
+    ) -> Report:
+        """Replace all workers of `farm`. If leases are held, `force` ends them; else it raises."""
+        return self._ask("restart", farm=farm, capacity=capacity, force=force, timeout=timeout)
 
     def close(self) -> None:
         """Give back every slot. Envs that are still open raise `LeaseEnded` from then on."""

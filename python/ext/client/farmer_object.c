@@ -187,6 +187,36 @@ static PyObject *method_lease(struct farmer_object *self, PyObject *arguments)
     return result;
 }
 
+static PyObject *ask(struct farmer_object *self, const char *topic,
+                     const struct farmer_option *options)
+{
+    if (self->closing)
+        return raise_made_by("farmer_closed", "()");
+
+    char *json;
+    struct farm_error err;
+    struct wait wait;
+    wait_begin(&wait, self, NULL);
+    enum farm_status status = farmer_ask(self->farmer, topic, options, &json, &err);
+
+    PyObject *result = NULL;
+    if (wait_end(&wait) == 0)
+        result = status == FARM_OK ? PyUnicode_FromString(json) : raise_error(&err);
+    free(json);
+    return result;
+}
+
+static PyObject *method_ask(struct farmer_object *self, PyObject *arguments)
+{
+    const char *topic;
+    struct farmer_option *options = NULL;
+    PyObject *result = NULL;
+    if (PyArg_ParseTuple(arguments, "sO&", &topic, to_options, &options))
+        result = ask(self, topic, options);
+    PyMem_Free(options);
+    return result;
+}
+
 static void farmer_dealloc(struct farmer_object *self)
 {
     close_now(self);
@@ -275,6 +305,7 @@ static PyMethodDef functions[] = {
 
 static PyMethodDef methods[] = {
     {"lease", (PyCFunction)method_lease, METH_VARARGS, NULL},
+    {"ask", (PyCFunction)method_ask, METH_VARARGS, NULL},
     {"reload", (PyCFunction)method_reload, METH_NOARGS, NULL},
     {"close", (PyCFunction)method_close, METH_VARARGS, NULL},
     {0},

@@ -1,0 +1,239 @@
+#include "farmer/canvass.h"
+
+#include "common/quote.h"
+#include "common/suggest.h"
+#include "farmer/state.h"
+
+#define SLICE_MS 100
+#define LARGEST_ANSWER ((size_t)32 << 20)
+
+static bool gather_listed(struct canvass *canvass)
+{
+    struct farmer *farmer = canvass->farmer;
+    size_t count = 0;
+
+    farmer_lock(farmer);
+    struct inquiry *inquiries = calloc(farmer->site_count + 1, sizeof *inquiries);
+    for (size_t i = 0; inquiries && i < farmer->site_count; i++) {
+        if (farmer->sites[i]->listed)
+            inquiries[count++].site = farmer->sites[i];
+    }
+    farmer_unlock(farmer);
+    canvass->inquiries = inquiries;
+    canvass->count = count;
+    return inquiries != NULL;
+}
+
+static enum farm_status refuse_name(const struct canvass *canvass, const char *name,
+                                    struct farm_error *err)
+{
+    const char **names = (const char **)calloc(canvass->count, sizeof *names);
+
+    if (!names)
+        return farm_out_of_memory(err);
+    for (size_t i = 0; i < canvass->count; i++) {
+        const struct site *site = canvass->inquiries[i].site;
+        names[i] = address_names_port(name) ? site->name : site->address.host;
+    }
+    const char *nearest = suggest_nearest(name, names, canvass->count);
+    free((void *)names);
+    if (nearest)
+        return farm_fail(err, FARM_EINVAL, "the list has no farm %s; did you mean \"%s\"?",
+                         quote(name).text, nearest);
+    return farm_fail(err, FARM_EINVAL, "the list has no farm %s", quote(name).text);
+}
+
+/* A name without a port will do where only one farm is on that host. */
+static enum farm_status keep_only(struct canvass *canvass, const char *name, struct farm_error *err)
+{
+    struct address wanted;
+    struct site *found = NULL;
+
+    if (address_parse(name, false, &wanted, err) != FARM_OK)
+        return refuse_name(canvass, name, err);
+    for (size_t i = 0; i < canvass->count; i++) {
+        struct site *site = canvass->inquiries[i].site;
+        if (strcmp(site->address.host, wanted.host) != 0 ||
+            (address_names_port(name) && site->address.port != wanted.port))
+            continue;
+        if (found)
+            return farm_fail(err, FARM_EINVAL, "%s could be %s or %s: give its port",
+                             quote(name).text, found->name, site->name);
+        found = site;
+    }
+    if (!found)
+        return refuse_name(canvass, name, err);
+    canvass->inquiries[0].site = found;
+    canvass->count = 1;
+    return FARM_OK;
+}
+
+enum farm_status canvass_init(struct canvass *canvass, struct farmer *farmer, const char *name,
+                              struct farm_error *err)
+{
+    *canvass = (struct canvass){.farmer = farmer};
+    if (!gather_listed(canvass))
+        return farm_out_of_memory(err);
+    if (!canvass->count)
+        return farm_fail(err, FARM_ECONFIG, "the farm list is empty");
+
+    enum farm_status status = name ? keep_only(canvass, name, err) : FARM_OK;
+    for (size_t i = 0; status == FARM_OK && i < canvass->count; i++) {
+        struct inquiry *inquiry = &canvass->inquiries[i];
+        inquiry->row =
+            json_pack("{so sn}", "farm", document_text(span_of_text(inquiry->site->name)), "error");
+        inquiry->link = link_new(inquiry->site); /* An idle one may have died unnoticed. */
+        if (!inquiry->row || !inquiry->link)
+            status = farm_out_of_memory(err);
+    }
+    return status;
+}
+
+void canvass_free(struct canvass *canvass)
+{
+    for (size_t i = 0; i < canvass->count; i++) {
+        link_close(&canvass->inquiries[i].link);
+        json_decref(canvass->inquiries[i].row);
+    }
+    free(canvass->inquiries);
+}
+
+struct buffer *inquiry_ask(struct inquiry *inquiry, const char *method, size_t params)
+{
+    inquiry->request = link_request(inquiry->link, method, params);
+    inquiry->sent = false;
+    inquiry->send_at = 0;
+    return &inquiry->link->stream.out;
+}
+
+enum farm_status inquiry_check(struct inquiry *inquiry, const struct rpc_message *answer)
+{
+    if (!wire_is_nil(answer->error))
+        return rpc_read_error(answer->error, &inquiry->failure);
+    if (wire_type_of(answer->result) != WIRE_MAP || answer->result.size > LARGEST_ANSWER)
+        return farm_fail(&inquiry->failure, FARM_EPROTOCOL, "its answer makes no sense");
+    return FARM_OK;
+}
+
+enum farm_status inquiry_take(struct inquiry *inquiry, const struct rpc_message *answer)
+{
+    enum farm_status status = inquiry_check(inquiry, answer);
+
+    if (status != FARM_OK)
+        return status;
+    json_t *result = document_from_wire(answer->result);
+    json_object_update_missing(inquiry->row, result);
+    json_decref(result);
+    return FARM_OK;
+}
+
+static bool is_holding_back(const struct inquiry *inquiry)
+{
+    return inquiry->request && !inquiry->sent;
+}
+
+static enum farm_status listen_to(struct inquiry *inquiry, const struct watch *watch,
+                                  mono_ms patience, dialogue *converse, void *context)
+{
+    struct rpc_message answer = {0};
+    enum farm_status status = link_advance(inquiry->link, watch, clock_now(), &inquiry->failure);
+    bool begun = inquiry->request != 0;
+
+    if (status != FARM_OK || inquiry->link->state != LINK_READY)
+        return status;
+    while (begun && answer.id != inquiry->request) {
+        status = link_next_reply(inquiry->link, &answer, &inquiry->failure);
+        if (status != FARM_OK || !answer.id)
+            return status;
+    }
+    inquiry->turn += begun;
+    inquiry->request = 0;
+    inquiry->patience = patience;
+    return converse(context, inquiry, begun ? &answer : NULL);
+}
+
+static enum farm_status speak_to(struct inquiry *inquiry)
+{
+    mono_ms now = clock_now();
+
+    if (!is_holding_back(inquiry)) {
+        if (now < inquiry->asked_at + inquiry->patience)
+            return FARM_OK;
+        return farm_fail(&inquiry->failure, FARM_ETIMEOUT, "no answer within %g s",
+                         clock_to_seconds(inquiry->patience));
+    }
+    if (now < inquiry->send_at)
+        return FARM_OK;
+    inquiry->sent = true;
+    inquiry->asked_at = now;
+    inquiry->asked_us = clock_us();
+    return link_flush(inquiry->link, &inquiry->failure);
+}
+
+static void advance(struct inquiry *inquiry, const struct watch *watch, mono_ms patience,
+                    dialogue *converse, void *context)
+{
+    enum farm_status status =
+        is_holding_back(inquiry) ? FARM_OK : listen_to(inquiry, watch, patience, converse, context);
+    bool finished = inquiry->link->state == LINK_READY && !inquiry->request;
+
+    if (status == FARM_OK && !finished)
+        status = speak_to(inquiry);
+    inquiry->failure.status = status;
+    inquiry->reached = inquiry->link->state;
+    inquiry->was_refused = inquiry->link->was_refused;
+    if (status != FARM_OK || finished)
+        link_close(&inquiry->link);
+}
+
+/* False if every inquiry is over. */
+static bool watch_all(struct canvass *canvass, struct watch *watch)
+{
+    bool any = false;
+
+    for (size_t i = 0; i < canvass->count; i++) {
+        struct inquiry *inquiry = &canvass->inquiries[i];
+        if (!inquiry->link)
+            continue;
+        any = true;
+        if (is_holding_back(inquiry)) {
+            watch_until(watch, inquiry->send_at);
+        } else {
+            link_watch(inquiry->link, watch);
+            watch_until(watch, inquiry->asked_at + inquiry->patience);
+        }
+    }
+    return any;
+}
+
+enum farm_status canvass_run(struct canvass *canvass, mono_ms patience, dialogue *converse,
+                             void *context, struct farm_error *err)
+{
+    struct farmer *farmer = canvass->farmer;
+    struct watch watch = {0};
+    enum farm_status status = FARM_OK;
+    mono_ms look_up_at = clock_now() + SLICE_MS;
+
+    for (size_t i = 0; i < canvass->count; i++) {
+        canvass->inquiries[i].asked_at = clock_now();
+        canvass->inquiries[i].patience = patience;
+    }
+    while (status == FARM_OK) {
+        watch_begin(&watch, look_up_at);
+        if (!watch_all(canvass, &watch))
+            break;
+        bool signalled = !watch_wait(&watch);
+        for (size_t i = 0; i < canvass->count; i++) {
+            if (canvass->inquiries[i].link)
+                advance(&canvass->inquiries[i], &watch, patience, converse, context);
+        }
+        if (!signalled && clock_now() < look_up_at)
+            continue;
+        look_up_at = clock_now() + SLICE_MS;
+        status = farmer->interrupt && farmer->interrupt(farmer->interrupt_context)
+                     ? farm_fail(err, FARM_EINTERRUPTED, "the wait was interrupted")
+                     : farmer_check_usable(farmer, err);
+    }
+    watch_free(&watch);
+    return status;
+}

@@ -41,7 +41,10 @@ static enum farm_status find_flag(const struct command *command, const char *wor
     size_t count = command->flag_count + SHARED_COUNT;
     char typed[64];
     (void)snprintf(typed, sizeof typed, "%.*s", (int)strcspn(word, "="), word);
-    for (*index = 0; *index < count; ++*index) {
+    *index = 0;
+    if (command->short_flag && strcmp(command->short_flag, typed) == 0)
+        return FARM_OK;
+    for (; *index < count; ++*index) {
         names[*index] = flag_at(command, *index)->name;
         if (strcmp(names[*index], typed) == 0)
             return FARM_OK;
@@ -121,7 +124,9 @@ void command_print_help(const struct command *command)
     for (size_t i = 0; i < command->flag_count + SHARED_COUNT; i++) {
         const struct flag *flag = flag_at(command, i);
         char both[64];
-        (void)snprintf(both, sizeof both, "%s %s", flag->name, flag->value ? flag->value : "");
+        bool has_short = i == 0 && command->short_flag;
+        (void)snprintf(both, sizeof both, "%s%s%s %s", has_short ? command->short_flag : "",
+                       has_short ? ", " : "", flag->name, flag->value ? flag->value : "");
         printf("  %-25s %s\n", both, flag->help);
     }
     printf("\nExample:\n  %s\n", command->example);

@@ -30,11 +30,13 @@ struct command {
     const char *example;
     const struct flag *flags;
     size_t flag_count;
+    const char *short_flag; /* Stands for the first flag, as "-f" does. Or NULL. */
     /* FARM_EINVAL stands for a wrong command line, and FARM_EINTERRUPTED for Ctrl-C. */
     enum farm_status (*run)(const struct invocation *invocation, struct farm_error *err);
 };
 
-extern const struct command run_command;
+extern const struct command run_command, status_command, leases_command, logs_command,
+    errors_command, trace_command, check_command, drain_command, restart_command, dashboard_command;
 
 /* `argv` holds the words after the command's name, and must outlive the invocation. */
 FARM_MUST_CHECK enum farm_status command_parse(const struct command *command, int argc,

@@ -6,13 +6,15 @@
 #define EXIT_USAGE 2
 #define EXIT_SIGNAL_BASE 128
 
-static const struct command *const commands[] = {&run_command};
+static const struct command *const commands[] = {
+    &run_command,    &check_command, &status_command, &leases_command,  &logs_command,
+    &errors_command, &trace_command, &drain_command,  &restart_command, &dashboard_command};
 #define COMMAND_COUNT (sizeof commands / sizeof commands[0])
 
 static void print_help(FILE *stream)
 {
     (void)fputs("Usage: farmer COMMAND [FLAG]...\n"
-                "Use the farms of a farm list.\n\nCommands:\n",
+                "Use, watch and steer the farms of a farm list.\n\nCommands:\n",
                 stream);
     for (size_t i = 0; i < COMMAND_COUNT; i++)
         (void)fprintf(stream, "  %-10s %s\n", commands[i]->name, commands[i]->summary);

@@ -1,11 +1,10 @@
 #include "farmer/cli/report.h"
 
 #include <inttypes.h>
-#include <jansson.h>
 #include <math.h>
 
-#include "common/text.h"
 #include "farmer/cli/terminal.h"
+#include "farmer/document.h"
 
 /* Of the episodes that no fault cut short. */
 struct statistics {
@@ -92,47 +91,33 @@ void report_print_summary(const struct report *report)
            report->seconds, steps_per_second(report));
 }
 
-/* JSON has no spelling for NaN or infinity. */
-static json_t *json_number(double number)
-{
-    return isfinite(number) ? json_real(number) : json_null();
-}
-
-static json_t *json_safe_text(const char *text)
-{
-    struct buffer safe = {0};
-    text_append_safe(&safe, span_of_text(text));
-    json_t *string = json_string(buffer_text(&safe));
-    buffer_free(&safe);
-    return string;
-}
-
 void report_print_json(const struct report *report)
 {
     struct statistics statistics = statistics_of(report);
     json_t *farms = json_array();
     json_t *episodes = json_array();
     for (size_t i = 0; i < report->share_count; i++)
-        json_array_append_new(farms,
-                              json_pack("{so sI}", "farm", json_safe_text(report->shares[i].farm),
-                                        "envs", (json_int_t)report->shares[i].envs));
+        json_array_append_new(farms, json_pack("{so sI}", "farm",
+                                               document_text(span_of_text(report->shares[i].farm)),
+                                               "envs", (json_int_t)report->shares[i].envs));
     for (size_t i = 0; i < report->episode_count; i++) {
         const struct episode *episode = &report->episodes[i];
         json_array_append_new(episodes,
                               json_pack("{sI so sI sb}", "env", (json_int_t)episode->env, "return",
-                                        json_number(episode->total), "length",
+                                        document_real(episode->total), "length",
                                         (json_int_t)episode->length, "fault", episode->faulted));
     }
 
     json_t *root = json_object();
-    json_object_set_new(root, "env", json_safe_text(report->env));
+    json_object_set_new(root, "env", document_text(span_of_text(report->env)));
     json_object_set_new(root, "seed", json_integer((json_int_t)report->seed));
     json_object_set_new(root, "farms", farms);
     json_object_set_new(root, "episodes", episodes);
-    json_object_set_new(root, "mean_return", json_number(statistics.count ? statistics.mean : NAN));
+    json_object_set_new(root, "mean_return",
+                        document_real(statistics.count ? statistics.mean : NAN));
     json_object_set_new(root, "steps", json_integer((json_int_t)report->steps));
-    json_object_set_new(root, "seconds", json_number(report->seconds));
-    json_object_set_new(root, "steps_per_second", json_number(steps_per_second(report)));
+    json_object_set_new(root, "seconds", document_real(report->seconds));
+    json_object_set_new(root, "steps_per_second", document_real(steps_per_second(report)));
     json_object_set_new(root, "interrupted", json_boolean(report->interrupted));
     json_dumpf(root, stdout, 0);
     putchar('\n');

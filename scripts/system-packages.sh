@@ -56,6 +56,7 @@ survey_test() {
     need "Python's headers" python3-dev has_python_headers
     need "a C++ compiler" g++ command -v c++
     need "the openssl command" openssl command -v openssl
+    need Chromium chromium command -v chromium
     need unshare util-linux command -v unshare
     need ip iproute2 env PATH="$PATH:/usr/sbin:/sbin" ip -V
 }

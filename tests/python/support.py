@@ -17,6 +17,10 @@ BUILD = Path(os.environ.get("ENVFARM_BUILD", ROOT / "build"))
 # A farm's descendants inherit this variable, so they are found even when they are orphans.
 MARK = "ENVFARM_TEST_MARK"
 
+# A network of its own, with nothing but loopback. While that is down, any address can be bound.
+WITH_LOOPBACK = 'PATH="$PATH:/usr/sbin:/sbin" ip link set lo up && exec "$@"'
+ISOLATED = "unshare", "--map-root-user", "--net", "sh", "-c", WITH_LOOPBACK, "sh"
+
 
 def built_path(relative):
     path = BUILD / relative

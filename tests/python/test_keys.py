@@ -16,6 +16,7 @@ import msgpack
 import pytest
 import support
 from dialogue import ALL_STEPS, CRASH, IDLE, MIB, PRINT, make_key, probe, refused, run_farm
+from support import ISOLATED
 
 import envfarm
 
@@ -264,11 +265,6 @@ def test_no_key_shows_in_logs_replies_or_processes(start_farm, dial, lease, tmp_
         [log, peer.received, str(caught.value).encode(), shown_by(farm.pid), *children]
     )
     assert not any(spelling in shown for spelling in spellings(key) + spellings(wrong))
-
-
-# A network of its own, with nothing but loopback. While that is down, any address can be bound.
-WITH_LOOPBACK = 'PATH="$PATH:/usr/sbin:/sbin" ip link set lo up && exec "$@"'
-ISOLATED = "unshare", "--map-root-user", "--net", "sh", "-c", WITH_LOOPBACK, "sh"
 
 
 @pytest.mark.parametrize("host", ["0.0.0.0", "[::]", "192.0.2.1"])

@@ -206,7 +206,6 @@ int worker_serve(const struct host *host)
     stream_free(&loop.channel);
     buffer_free(&loop.bench.failure.details);
     buffer_free(&loop.bench.start);
-    buffer_free(&loop.bench.finished);
     buffer_free(&loop.bench.checkpoint);
     return 0;
 }

@@ -9,7 +9,14 @@
 #include "worker/restore.h"
 
 /* The fields of a handover's payload. */
-enum { HANDOVER_STATE, HANDOVER_SEED, HANDOVER_OPTIONS, HANDOVER_FINISHED, HANDOVER_FIELD_COUNT };
+enum {
+    HANDOVER_STATE,
+    HANDOVER_SEED,
+    HANDOVER_OPTIONS,
+    HANDOVER_FINISHED,
+    HANDOVER_ENDED,
+    HANDOVER_FIELD_COUNT
+};
 
 /* How an episode begins. */
 struct beginning {
@@ -34,6 +41,7 @@ void seat_close(struct bench *bench, struct seat *seat)
     }
     ports_give_back(&seat->ports);
     buffer_free(&seat->description);
+    buffer_free(&seat->finished);
     space_free(seat->action_space);
     *seat = (struct seat){0};
 }
@@ -115,6 +123,7 @@ static int hand_over(struct bench *bench, struct seat *seat, const struct beginn
     pack_raw(out, beginning->seed);
     pack_raw(out, beginning->options);
     pack_raw(out, beginning->finished);
+    pack_bool(out, seat->ended);
     if (bench->departing)
         return FARM_OK;
     if (!bench->alone) /* Its successor may be running already, and must find it closed. */
@@ -173,9 +182,10 @@ static int begin_episode(struct bench *bench, struct seat *seat, const struct be
         return (int)status;
     seat->ended = false;
     seat->unsaved_steps = 0;
-    if (!seat->sends_starts && wire_is_nil(beginning->finished))
-        return FARM_OK;
-    return (int)add_extras(bench, buffer_span(&bench->start), beginning->finished, out, mark);
+    if (seat->sends_starts || !wire_is_nil(beginning->finished))
+        status = add_extras(bench, buffer_span(&bench->start), beginning->finished, out, mark);
+    buffer_free(&seat->finished);
+    return (int)status;
 }
 
 static struct span nil_if_absent(struct span value)
@@ -184,11 +194,11 @@ static struct span nil_if_absent(struct span value)
     return value.size ? value : (struct span){&nil, 1};
 }
 
-static int autoreset(struct bench *bench, struct seat *seat, struct span finished,
-                     struct buffer *out)
+static int autoreset(struct bench *bench, struct seat *seat, struct buffer *out)
 {
     struct span nil = nil_if_absent((struct span){0});
-    return begin_episode(bench, seat, &(struct beginning){nil, nil, finished}, out);
+    return begin_episode(bench, seat, &(struct beginning){nil, nil, buffer_span(&seat->finished)},
+                         out);
 }
 
 static int reset(struct bench *bench, struct seat *seat, struct span argument, struct buffer *out)
@@ -246,7 +256,7 @@ static int step(struct bench *bench, struct seat *seat, struct span action, stru
         return (int)status;
     }
     if (seat->ended && seat->autoreset != AUTORESET_DISABLED)
-        return autoreset(bench, seat, (struct span){0}, out);
+        return autoreset(bench, seat, out);
 
     status = step_env(bench, seat, action, out, ended);
     if (status != FARM_OK)
@@ -254,9 +264,9 @@ static int step(struct bench *bench, struct seat *seat, struct span action, stru
     if (!*ended || seat->autoreset != AUTORESET_SAME_STEP || out->failed)
         return FARM_OK;
 
-    buffer_assign(&bench->finished, (struct span){out->data + mark, out->size - mark});
+    buffer_assign(&seat->finished, (struct span){out->data + mark, out->size - mark});
     out->size = mark;
-    return autoreset(bench, seat, buffer_span(&bench->finished), out);
+    return autoreset(bench, seat, out);
 }
 
 /* Finishes the item that another env began, and handed over at its reset. */
@@ -272,7 +282,11 @@ static int resume(struct bench *bench, struct seat *seat, struct span handover, 
         error_prefix(&bench->failure.error, "the new env could not take over the old one's state");
         return FARM_EFAULT;
     }
+    /* Should the reset raise, the next step tries it again, as on the old env. */
+    seat->ended = wire_is_true(wire_at(handover, HANDOVER_ENDED));
     *ended = !wire_is_nil(beginning.finished);
+    if (*ended)
+        buffer_assign(&seat->finished, beginning.finished);
     return begin_episode(bench, seat, &beginning, out);
 }
 

@@ -14,7 +14,6 @@ struct bench {
     struct progress *progress;
     struct host_failure failure; /* Of the operation that has just failed. */
     struct buffer start;
-    struct buffer finished;
     struct buffer checkpoint;
     size_t max_message;
     bool alone;     /* It has one seat. */
@@ -39,6 +38,7 @@ struct seat {
     uint64_t recycle_episodes, recycle_steps, recycle_memory;
 
     bool ended;             /* The last step ended the episode. */
+    struct buffer finished; /* With "same_step": that step's result, until a reset succeeds. */
     bool in_episode;        /* There has been a step since the last reset. */
     uint64_t unsaved_steps; /* Since the last reset or checkpoint. */
     uint64_t episodes, steps;

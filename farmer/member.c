@@ -145,13 +145,14 @@ static bool truncate_episode(struct farmer_batch *batch, struct member *member, 
     return true;
 }
 
+/* Without autoreset, a step past the end of a lost episode is told of the fault again. */
 static void proceed_with_step(struct farmer_batch *batch, struct member *member, mono_ms now)
 {
     struct farm_error err;
 
     if (!member->owes_truncation && !member->needs_restart) {
         run_operation(batch, member);
-    } else if (!member->owes_truncation) {
+    } else if (!member->owes_truncation && batch->order.autoreset != AUTORESET_DISABLED) {
         run_errand(batch, member, ERRAND_RESTART);
     } else if (batch->order.autoreset == AUTORESET_SAME_STEP) {
         run_errand(batch, member, ERRAND_TRUNCATE);

@@ -25,10 +25,10 @@ static void lose_lease(struct farmer_batch *batch, struct member *member)
 
 static void owe_truncation(struct member *member, const char *cause)
 {
-    if (!member->owes_truncation && member->episode.begun && !member->episode.over) {
-        member->owes_truncation = true;
-        buffer_assign(&member->fault, span_of_text(cause));
-    }
+    if (member->owes_truncation)
+        return;
+    member->owes_truncation = member->episode.begun && !member->episode.over;
+    buffer_assign(&member->fault, span_of_text(cause));
 }
 
 /* Envs that share a worker fail together, and one warning does for them all. */
@@ -63,7 +63,7 @@ static bool choose_replay(struct farmer_batch *batch, struct member *member, str
         member->needs_restart || member->needs_restore)
         return false;
     member->replays++;
-    member->blames += blamed;
+    member->blames += blamed && member->errand != ERRAND_REPLAY; /* Those items ran before. */
 
     const char *obstacle = obstacle_to_replay(member);
     if (obstacle) {

@@ -123,7 +123,7 @@ static void run_operation(struct farmer_batch *batch, struct member *member)
         run_errand(batch, member, ERRAND_OPERATION);
     } else if (member->op == OP_STEP && !member->episode.over && !member->stays_for_episode &&
                journal_is_whole(&member->journal)) {
-        moving_swap(member, understudy);
+        moving_begin(member, understudy);
         run_errand(batch, member, ERRAND_MOVE);
     } else {
         run_errand(batch, member, ERRAND_DEPART);
@@ -222,7 +222,7 @@ static bool take_result(struct farmer_batch *batch, struct member *member, struc
 }
 
 /* The old env has come to a reset and left it undone. If the understudy has been lost meanwhile,
- * the old env does it after all. */
+ * or fails at it, the old env does it after all. */
 static void take_handover(struct farmer_batch *batch, struct member *member, struct span handover,
                           mono_ms now)
 {
@@ -230,12 +230,9 @@ static void take_handover(struct farmer_batch *batch, struct member *member, str
 
     buffer_assign(&member->errand_argument, handover);
     member->needs_resume = true;
-    if (understudy) {
-        moving_swap(member, understudy);
-        moving_conclude(batch, member, NULL, now);
-    } else {
-        member_proceed(batch, member, now);
-    }
+    if (understudy)
+        moving_begin(member, understudy);
+    member_proceed(batch, member, now);
 }
 
 static enum farm_status take_success(struct farmer_batch *batch, struct member *member,
@@ -252,6 +249,8 @@ static enum farm_status take_success(struct farmer_batch *batch, struct member *
         /* fall through */
     case ERRAND_RESUME:
     case ERRAND_OPERATION:
+        if (member->on_trial)
+            moving_complete(batch, member);
         member->needs_resume = false;
         sound = take_result(batch, member, payload, now);
         break;

@@ -17,8 +17,7 @@ enum errand {
     ERRAND_INSPECT,
     ERRAND_RESTORE,
     ERRAND_REPLAY,
-    ERRAND_MOVE, /* A replay on the understudy's lease, with the old one kept until it is verified.
-                  */
+    ERRAND_MOVE,    /* A replay on the understudy's lease. */
     ERRAND_DEPART,  /* The operation, but handed over if it comes to a reset. */
     ERRAND_RESUME,  /* The rest of it, on the new lease. */
     ERRAND_PRIME,   /* A reset that nobody sees, so that a replacement can take a call. */
@@ -60,7 +59,8 @@ struct member {
     unsigned strikes; /* Faults since its last completed step, those that are replayed apart. */
     unsigned replays, blames; /* For this operation: replays, and faults that were its own env's. */
 
-    bool needs_resume;      /* `errand_argument` holds a handover. */
+    bool needs_resume; /* `errand_argument` holds a handover. */
+    bool on_trial;     /* It has its understudy's lease, and the understudy minds the old one. */
     bool stays_for_episode; /* It could not be moved by replay. */
 };
 

@@ -22,14 +22,15 @@ size_t moving_review(struct farmer_batch *batch, struct member **wanting, size_t
     size_t count = 0;
 
     for (size_t i = 0; i < batch->order.count; i++) {
-        const struct member *member = &batch->members[i];
+        struct member *member = &batch->members[i];
         bool moves = must_move(batch, member);
         if (!batch->understudies && !(moves && make_understudies(batch)))
             continue;
 
         struct member *understudy = &batch->understudies[i];
-        if (member->phase == PHASE_WORKING && member->errand == ERRAND_MOVE)
-            continue; /* The understudy is minding the old lease. */
+        if (member->on_trial)
+            continue;
+        member->stays_for_episode &= moves;
         if (member->tenancy.route && (!moves || !member_is_ready_standby(understudy)))
             member_dismiss_standby(batch, understudy);
         if (moves && !understudy->tenancy.route && count < most)
@@ -44,7 +45,7 @@ struct member *moving_understudy(const struct farmer_batch *batch, const struct 
     return understudy && member_is_ready_standby(understudy) ? understudy : NULL;
 }
 
-void moving_swap(struct member *member, struct member *understudy)
+static void swap_leases(struct member *member, struct member *understudy)
 {
     struct tenancy kept = {0};
 
@@ -53,24 +54,36 @@ void moving_swap(struct member *member, struct member *understudy)
     courier_move(&kept, &understudy->tenancy);
 }
 
-void moving_conclude(struct farmer_batch *batch, struct member *member, const char *obstacle,
-                     mono_ms now)
+void moving_begin(struct member *member, struct member *understudy)
 {
-    struct member *understudy = &batch->understudies[member->index];
+    swap_leases(member, understudy);
+    member->on_trial = true;
+}
 
-    if (obstacle) {
-        moving_swap(member, understudy);
-        member->stays_for_episode = true;
-        farmer_log(batch->farmer, FARMER_LOG_WARNING,
-                   "env %zu will leave %s at its episode's end, and not by replay: %s",
-                   member->index, member->tenancy.site->name, obstacle);
-    } else {
-        batch->counts[COUNT_MOVES]++;
-        member->stays_for_episode = false;
-        farmer_log(batch->farmer, FARMER_LOG_INFO, "env %zu has moved from %s to %s", member->index,
-                   understudy->tenancy.site->name, member->tenancy.site->name);
-    }
-    member_dismiss_standby(batch, understudy);
+static void end_trial(struct farmer_batch *batch, struct member *member)
+{
+    member->on_trial = false;
+    member_dismiss_standby(batch, &batch->understudies[member->index]);
     supply_review_standbys(batch);
+}
+
+void moving_complete(struct farmer_batch *batch, struct member *member)
+{
+    batch->counts[COUNT_MOVES]++;
+    member->stays_for_episode = false;
+    farmer_log(batch->farmer, FARMER_LOG_INFO, "env %zu has moved from %s to %s", member->index,
+               batch->understudies[member->index].tenancy.site->name, member->tenancy.site->name);
+    end_trial(batch, member);
+}
+
+void moving_revert(struct farmer_batch *batch, struct member *member, const char *obstacle,
+                   bool lasting, mono_ms now)
+{
+    swap_leases(member, &batch->understudies[member->index]);
+    member->stays_for_episode |= lasting;
+    farmer_log(batch->farmer, FARMER_LOG_WARNING, "env %zu will leave %s %s: %s", member->index,
+               member->tenancy.site->name,
+               lasting ? "at its episode's end, and not by replay" : "at another try", obstacle);
+    end_trial(batch, member);
     member_proceed(batch, member, now);
 }

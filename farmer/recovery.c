@@ -132,8 +132,11 @@ void recovery_verify_replay(struct farmer_batch *batch, struct member *member, s
     const char *differs = "its steps gave other results the second time";
     bool same = wire_type_of(digest) == WIRE_UINT && wire_uint(digest, 0) == member->journal.digest;
 
-    if (member->errand == ERRAND_MOVE) {
-        moving_conclude(batch, member, same ? NULL : differs, now);
+    if (member->on_trial && same) {
+        moving_complete(batch, member);
+        member_proceed(batch, member, now);
+    } else if (member->on_trial) {
+        moving_revert(batch, member, differs, true, now);
     } else if (!same) {
         abandon_replay(batch, member, differs, now);
     } else {
@@ -151,14 +154,24 @@ static bool ends_the_lease(enum farm_status status)
            status == FARM_EBUILD || status == FARM_EPROTOCOL;
 }
 
+/* The lease was lost through nothing that its env did. */
+static bool is_mishap(enum farm_status status, struct span error)
+{
+    return status == FARM_ELOST || status == FARM_ESTALE ||
+           (status == FARM_EFAULT && !wire_is_true(wire_at(error, 3)));
+}
+
 static void raise_failure(struct farmer_batch *batch, struct member *member, struct farm_error *err,
                           struct span details)
 {
+    bool ran_operation = member->errand == ERRAND_OPERATION || member->errand == ERRAND_DEPART ||
+                         member->errand == ERRAND_RESUME;
+
     if (member->errand == ERRAND_INSPECT)
         error_prefix(err, "%s", member->tenancy.site->name);
     if (member->errand == ERRAND_RESTORE)
         error_prefix(err, "its replacement could not take over its state");
-    if (member->errand == ERRAND_OPERATION && err->status == FARM_EENV)
+    if (ran_operation && err->status == FARM_EENV)
         journal_note_other(&member->journal, member->op, buffer_span(&member->argument));
     member->needs_restore &= member->errand != ERRAND_RESTORE;
     member->needs_resume = false;
@@ -171,8 +184,9 @@ void recovery_take_failure(struct farmer_batch *batch, struct member *member,
     bool unfit = member->errand == ERRAND_INSPECT &&
                  (err->status == FARM_EPROTOCOL || (err->status == FARM_ECONFIG && batch->open));
 
-    if (member->errand == ERRAND_MOVE) {
-        moving_conclude(batch, member, err->message, now);
+    if (member->on_trial) {
+        bool lasting = member->errand == ERRAND_MOVE && !is_mishap(err->status, error);
+        moving_revert(batch, member, err->message, lasting, now);
     } else if (unfit || (err->status == FARM_EBUILD && !batch->open)) {
         /* This farm cannot serve the batch, but another may. */
         supply_shun(batch, member->tenancy.site, err, wire_at(error, 2));

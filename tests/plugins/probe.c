@@ -31,6 +31,7 @@
  * Kwargs:
  *   episode_length   truncate after this many steps; 0, the default, is never
  *   extra_bytes      up to 1 GiB
+ *   replayable       elements 1, 4 and 5 are 0, so that a replay gives the same observations
  *   on_create, on_reset, on_destroy
  *                    a command by name: "crash", "exit", "hang", "sleep", "error", "fault", "print"
  *                    or "leak". In destroy, "error" and "fault" cannot be reported, and are printed
@@ -65,6 +66,7 @@ static const char *const command_names[COMMAND_COUNT] = {"none",  "crash", "exit
 struct probe {
     int64_t episode_length, from_episode;
     size_t elements;
+    bool replayable;
     enum command on_reset, on_destroy;
     double value;
     char only_if[4096];
@@ -200,6 +202,8 @@ static void observe(struct farm_env *env, const struct probe *probe, double *obs
     observation[5] = (double)farm_env_slot(env);
     observation[6] = (double)probe->episode;
     observation[7] = farm_env_uniform(env, 0, 1);
+    if (probe->replayable)
+        observation[1] = observation[4] = observation[5] = 0;
     for (size_t i = FIELDS; i < probe->elements; i++)
         observation[i] = (double)i + observation[0];
 }
@@ -210,6 +214,7 @@ static void create(struct farm_env *env, void *state)
     probe->episode_length = farm_env_integer(env, "episode_length", 0, 0, INT64_MAX);
     probe->elements =
         FIELDS + (size_t)(farm_env_integer(env, "extra_bytes", 0, 0, 1 << 30) + 7) / 8;
+    probe->replayable = farm_env_bool(env, "replayable", false);
     enum command on_create = read_command(env, "on_create");
     probe->on_reset = read_command(env, "on_reset");
     probe->on_destroy = read_command(env, "on_destroy");

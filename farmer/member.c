@@ -94,6 +94,14 @@ static enum op pack_errand(const struct member *member, struct buffer *argument)
     return OP_RESET;
 }
 
+static void fail_for_memory(struct farmer_batch *batch, struct member *member)
+{
+    struct farm_error err;
+
+    error_set(&err, FARM_ENOMEM, "out of memory");
+    recovery_take_failure(batch, member, &err, NOTHING, clock_now());
+}
+
 static void run_errand(struct farmer_batch *batch, struct member *member, enum errand errand)
 {
     bool placed = member->op == OP_STEP && member->episode.shared.size;
@@ -106,6 +114,10 @@ static void run_errand(struct farmer_batch *batch, struct member *member, enum e
         if (errand != ERRAND_RESUME)
             buffer_clear(argument);
         op = pack_errand(member, argument);
+    }
+    if (argument->failed) {
+        fail_for_memory(batch, member);
+        return;
     }
     if (errand == ERRAND_REPLAY || errand == ERRAND_MOVE)
         courier_expect_replay(&batch->courier, member->journal.count);

@@ -195,8 +195,9 @@ void recovery_take_failure(struct farmer_batch *batch, struct member *member,
     } else if (ends_the_lease(err->status)) {
         take_fault(batch, member, err, error, now);
     } else if (member->errand == ERRAND_REPLAY) {
-        /* A record that was too large to send has left the new env untouched. */
-        member->needs_restore = err->status == FARM_ELIMIT && member->episode.start.size;
+        /* A record that was too large to pack or send has left the new env untouched. */
+        member->needs_restore = (err->status == FARM_ELIMIT || err->status == FARM_ENOMEM) &&
+                                member->episode.start.size;
         error_prefix(err, "the replay failed");
         abandon_replay(batch, member, err->message, now);
     } else {

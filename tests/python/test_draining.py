@@ -1,9 +1,12 @@
 """A draining farm gives no new leases, and batches leave it without losing anything."""
 
+import functools
+import json
 import os
 import signal
 import time
 
+import dialogue
 import numpy as np
 import pytest
 from envs import replayed
@@ -14,6 +17,8 @@ from support import wait_until
 from test_replay import step_both
 
 import envfarm
+
+dial = dialogue.dial
 
 OFFER = "--factory", "walk=envs.replayed:Walk"
 
@@ -141,3 +146,28 @@ def test_after_sigterm_a_held_lease_works_until_the_grace_ends_or_a_second_signa
         assert second_signal or time.monotonic() - began >= 0.3
         with pytest.raises(envfarm.EnvFault, match="the farm is lost"):
             env.step(np.float32([0]))
+
+
+def test_shipped_envs_leave_a_farm_that_only_an_administrator_can_drain(start_farm, dial, tmp_path):
+    user, admin = (dialogue.make_key(tmp_path / name) for name in ("user", "admin"))
+    keys = [{"name": key.name, "file": key.name, "admin": key == admin} for key in (user, admin)]
+    config = tmp_path / "farm.json"
+    config.write_text(json.dumps({"keys": keys}))
+    farms = [start_farm("--allow-code", "--capacity", 4, "--config", config) for _ in range(2)]
+    factories = [functools.partial(replayed.Walk, length) for length in (3, 4, 5, 6)]
+    oracle = SyncVectorEnv(factories)
+
+    addresses = [farm.address for farm in farms]
+    with envfarm.FarmVectorEnv(factories, farms=addresses, key_file=user) as envs:
+        assert_same(envs.reset(seed=0), oracle.reset(seed=0))
+        with pytest.raises(dialogue.Refused, match="right to administer"):
+            dial(farms[0], user).hello().call("drain", True)
+        dial(farms[0], admin).hello().call("drain", True)
+
+        def step():
+            step_both(envs, oracle, [1, 2, 3, 4])
+
+        step_until(lambda: set(envs.farms) == {farms[1].address}, step)
+        for _ in range(15):
+            step()
+        assert envs.fault_counts == {"faults": 0, "replays": 0, "fallbacks": 0, "moves": 2}

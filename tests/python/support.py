@@ -109,8 +109,8 @@ class Farm:
 
     def stop(self):
         """Stop it without draining, wait, and return the exit status."""
+        self.process.send_signal(signal.SIGCONT)  # Any later, it could hang a leak check.
         self.process.send_signal(signal.SIGINT)
-        self.process.send_signal(signal.SIGCONT)
         return self.process.wait(30)
 
     def kill(self):

@@ -21,6 +21,7 @@
 #define COMMON_CHANNEL_H
 
 #include <stdatomic.h>
+#include <stdbool.h>
 
 #include "common/clock.h"
 
@@ -51,6 +52,7 @@ struct progress {
     _Atomic mono_ms since; /* By clock_coarse(). */
     _Atomic uint32_t op;   /* PROGRESS_IDLE between messages. */
     _Atomic uint32_t seat;
+    _Atomic bool cores_are_free; /* The farm writes this one: it has no more workers than CPUs. */
 };
 
 #define PROGRESS_IDLE OP_COUNT

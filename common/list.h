@@ -13,9 +13,11 @@ struct list {
 #define list_item(node, type, member) ((type *)((char *)(node)-offsetof(type, member)))
 
 /* The body may remove `node`, but no other. */
+// NOLINTBEGIN(bugprone-macro-parentheses): `node` is a name that is being declared.
 #define list_each(node, head)                                                                      \
     for (struct list *node = (head)->next, *node##_next = node->next; node != (head);              \
          node = node##_next, node##_next = node->next)
+// NOLINTEND(bugprone-macro-parentheses)
 
 static inline void list_init(struct list *node)
 {

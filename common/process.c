@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -112,6 +113,34 @@ uint64_t process_descendant_memory(pid_t pid)
     uint64_t total = 0;
     process_each_child(pid, add_tree_memory, &total);
     return total;
+}
+
+struct purge {
+    pid_t spared;
+    size_t killed;
+};
+
+static void kill_unless_spared(pid_t pid, void *context)
+{
+    struct purge *purge = context;
+
+    if (getsid(pid) == purge->spared)
+        return;
+    kill(pid, SIGKILL);
+    waitpid(pid, NULL, WNOHANG);
+    purge->killed++;
+}
+
+/* The death of each child makes its own children ours. */
+void process_kill_descendants(pid_t spared)
+{
+    for (int round = 0; round < 1000; round++) {
+        struct purge purge = {spared, 0};
+        process_each_child(getpid(), kill_unless_spared, &purge);
+        if (!purge.killed)
+            return;
+        poll(NULL, 0, 1);
+    }
 }
 
 static void count_one(pid_t thread, void *count)

@@ -95,6 +95,8 @@ static enum farm_status walk_node(const struct walk *walk, const struct farmer_s
 enum farm_status space_walk(const struct farmer_space *space, struct span value,
                             space_visitor *visit, void *context, struct farm_error *err)
 {
+    if (space_is_leaf(space))
+        return visit(context, space, 0, value, err);
     return walk_node(&(struct walk){visit, context, err}, space, 0, value);
 }
 

@@ -10,6 +10,7 @@ static const struct {
     {"final_info", offsetof(struct transition, final_info)},
     {"start", offsetof(struct transition, start)},
     {"tally", offsetof(struct transition, tally)},
+    {"length", offsetof(struct transition, length)},
     {"checkpoint", offsetof(struct transition, checkpoint)},
     {"fault", offsetof(struct transition, fault)},
 };

@@ -16,8 +16,9 @@ struct transition {
     struct span info;
     struct span final_observation; /* An episode ended, and "same_step" began the next. */
     struct span final_info;
-    struct span start; /* An episode began: the env's saved state from just before its reset. */
-    struct span tally; /* The episode's return so far, as the env's own statistics count it. */
+    struct span start;  /* An episode began: the env's saved state from just before its reset. */
+    struct span tally;  /* The episode's return so far, as the env's own statistics count it. */
+    struct span length; /* Likewise its length, which differs where frames are skipped. */
     struct span checkpoint; /* The env's saved state from just before this step. */
     struct span fault;      /* Text: the farmer made this transition up, to end a broken episode. */
 };

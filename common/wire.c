@@ -153,7 +153,7 @@ IN_LINE struct wire_token next_token(struct reader *reader)
     return token;
 }
 
-struct wire_token read_token(struct reader *reader)
+struct wire_token read_long_token(struct reader *reader)
 {
     return next_token(reader);
 }
@@ -192,6 +192,11 @@ size_t read_map(struct reader *reader)
 
 double read_real(struct reader *reader)
 {
+    if (reader_left(reader) > sizeof(double) && *reader->at == 0xcb) {
+        reader->at += 1 + sizeof(double);
+        return real_from_bits(load_big_endian(reader->at - sizeof(double), sizeof(double)),
+                              sizeof(double));
+    }
     struct wire_token token = next_token(reader);
     if (token.type == WIRE_FLOAT)
         return token.real;

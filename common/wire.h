@@ -90,8 +90,7 @@ static inline struct reader reader_of(struct span span)
     return (struct reader){span.data, span.size ? span.data + span.size : span.data, false};
 }
 
-/* One scalar, or a container's header. */
-struct wire_token read_token(struct reader *reader);
+struct wire_token read_long_token(struct reader *reader);
 /* The bytes of one whole value, however deep. */
 struct span read_value(struct reader *reader);
 /* A token that must be of this type. */
@@ -112,6 +111,24 @@ static inline size_t reader_left(const struct reader *reader)
 static inline uint8_t reader_peek(const struct reader *reader)
 {
     return reader_left(reader) ? *reader->at : 0xc1;
+}
+
+/* One scalar, or a container's header. */
+static inline struct wire_token read_token(struct reader *reader)
+{
+    const uint8_t *at = reader->at;
+    size_t left = reader_left(reader);
+
+    if (left > 1 && at[0] == 0xc4 && at[1] <= left - 2) {
+        reader->at += 2 + at[1];
+        return (struct wire_token){.type = WIRE_BIN, .bytes = {at + 2, at[1]}};
+    }
+    if (left > 2 && at[0] == 0xc7 && at[1] <= left - 3) {
+        reader->at += 3 + at[1];
+        return (struct wire_token){
+            .type = WIRE_EXT, .ext = (int8_t)at[2], .bytes = {at + 3, at[1]}};
+    }
+    return read_long_token(reader);
 }
 
 static inline size_t read_array(struct reader *reader)

@@ -26,7 +26,7 @@ struct child {
     int reports[2];  /* The worker's pid, then its wait status. */
     size_t reported; /* Bytes. */
     struct output output;
-    const struct progress *progress;
+    struct progress *progress;
     struct observer observer;
 
     bool gone;

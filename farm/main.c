@@ -74,6 +74,9 @@ static int serve(int argc, char *const *argv)
         log_set_json(config->log_json);
         prepare_process(config);
         status = server_run(config, argc, argv, &err);
+        /* Daemons that an import started. Children from before the farm was executed share its
+         * session. */
+        process_kill_descendants(getsid(0));
     }
     bool json = config->log_json;
     config_free(config);

@@ -14,6 +14,7 @@
 struct supervisor {
     struct server *server;
     struct list children;
+    size_t child_count;
     struct list dirty;
     size_t *gpu_loads; /* Envs on each. */
     struct strays strays;
@@ -171,6 +172,7 @@ static void start_worker(void *context, struct worker *worker)
     stream_init(&child->channel, -1, server->config->max_message + 2 * CHANNEL_SPLIT_SIZE);
     list_init(&child->dirty_link);
     list_append(&server->supervisor->children, &child->link);
+    server->supervisor->child_count++;
     list_append(&child->edition->waiting, &child->waiting_link);
     supervisor_edition_changed(child->edition, NULL);
 }
@@ -254,6 +256,9 @@ static void write_channel(struct child *child)
     if (channel->fd < 0)
         return;
 
+    bool cores_are_free = child->server->supervisor->child_count <= child->server->config->cpus;
+    if (child->progress->cores_are_free != cores_are_free)
+        child->progress->cores_are_free = cores_are_free;
     enum farm_status status = stream_flush(channel, NULL);
     server_watch(child->writable, status == FARM_OK && stream_wants_write(channel));
     if (status == FARM_ENOMEM)
@@ -291,6 +296,7 @@ static void bury(struct child *child)
     worker_gone(server->pool, worker, fate, printed, clock_now());
 
     list_remove(&child->link);
+    server->supervisor->child_count--;
     list_remove(&child->dirty_link);
     child_close(child);
     observer_close(&child->observer);

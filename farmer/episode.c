@@ -160,7 +160,8 @@ static void pack_info(struct buffer *out, const struct episode *episode, struct 
     pack_str(out, statistics_key);
     pack_map(out, 3);
     pack_field_real(out, "r", wire_real(episode->transition.tally, 0));
-    pack_field_uint(out, "l", episode->length);
+    double length = wire_real(episode->transition.length, -1);
+    pack_field_uint(out, "l", length >= 0 && length < 0x1p63 ? (uint64_t)length : episode->length);
     pack_field_real(out, "t", clock_to_seconds(now - episode->began_at));
 }
 

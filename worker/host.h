@@ -46,6 +46,8 @@ struct host {
     /* The episode's return so far, as the env's statistics count it. Called after each step of an
      * env that has an episode_key. */
     double (*tally)(void *env);
+    /* Likewise its length. NULL if that is the number of steps. */
+    double (*length)(void *env);
 
     /* `request` is [verb, name, args, kwargs]. Appends one value. Verbs that begin with "set"
      * change an attribute, and are repeated on a replacement. */

@@ -1,4 +1,5 @@
 /* The worker loop: reads the farm's items, runs them on their seats, and answers. */
+#include <sched.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -7,6 +8,7 @@
 #include "common/stream.h"
 #include "worker/arena.h"
 #include "worker/seat.h"
+#include "worker/spin.h"
 #include "worker/worker.h"
 
 /* Room in a reply for all that is not payload. */
@@ -16,6 +18,7 @@ struct loop {
     struct stream channel;
     struct bench bench;
     struct arena arena;
+    struct spin spin;
     struct seat *seats;
     size_t seat_count;
     pid_t pid;
@@ -162,12 +165,18 @@ static bool run_message(struct loop *loop, struct span message)
     return true;
 }
 
+static bool await_items(struct loop *loop)
+{
+    if (loop->bench.progress->cores_are_free)
+        spin_until_readable(&loop->spin, CHANNEL_FD);
+    return stream_fill(&loop->channel, NULL) == FARM_OK;
+}
+
 static void run_until_closed(struct loop *loop)
 {
     struct span message;
     while (stream_next(&loop->channel, &message, NULL) == FARM_OK) {
-        if (message.size ? !run_message(loop, message)
-                         : stream_fill(&loop->channel, NULL) != FARM_OK)
+        if (message.size ? !run_message(loop, message) : !await_items(loop))
             return;
     }
 }
@@ -197,6 +206,9 @@ int worker_serve(const struct host *host)
         return 1;
     close(PROGRESS_FD);
     seed_c_library();
+    /* Or the first worker to be woken would push the farm off its core before it wakes the rest. */
+    if (sched_getscheduler(0) == SCHED_OTHER)
+        sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
     stream_init(&loop.channel, CHANNEL_FD, SIZE_MAX / 8);
 
     run_until_closed(&loop);

@@ -227,7 +227,8 @@ static enum farm_status step_env(struct bench *bench, struct seat *seat, struct 
                                  struct buffer *out, bool *ended)
 {
     bool checkpointed = take_checkpoint(bench, seat);
-    size_t extras = (size_t)checkpointed + seat->sends_tallies;
+    bool sends_length = seat->sends_tallies && bench->host->length;
+    size_t extras = (size_t)checkpointed + seat->sends_tallies + sends_length;
 
     pack_array(out, TRANSITION_FIELDS + (extras > 0));
     enum farm_status status = bench->host->step(seat->env, action, out, ended, &bench->failure);
@@ -240,6 +241,8 @@ static enum farm_status step_env(struct bench *bench, struct seat *seat, struct 
         pack_map(out, extras);
     if (seat->sends_tallies)
         pack_field_real(out, "tally", bench->host->tally(seat->env));
+    if (sends_length)
+        pack_field_real(out, "length", bench->host->length(seat->env));
     if (checkpointed)
         pack_field_raw(out, "checkpoint", buffer_span(&bench->checkpoint));
     return FARM_OK;

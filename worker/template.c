@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -27,6 +28,8 @@ bool worker_begin(void)
     is_template = strcmp(role, "template") == 0;
     unsetenv(ROLE_VARIABLE);
     (void)setvbuf(stdout, NULL, _IOLBF, 0); /* What native code prints before a crash is kept. */
+    if (is_template) /* So that a daemon which an import starts stays below it. */
+        prctl(PR_SET_CHILD_SUBREAPER, 1);
     seal_descriptors();
     return true;
 }
@@ -118,10 +121,15 @@ void worker_become(const struct fork_hooks *hooks, char *const *argv)
         return;
     is_template = false;
     (void)signal(SIGCHLD, SIG_IGN); /* Guardians report to the farm, so nobody waits for them. */
+    /* No env code runs here from now on, so the farm's end need only wake it, to clean up. */
+    fcntl(LIFELINE_FD, F_SETSIG, SIGCONT);
+    prctl(PR_SET_CHILD_SUBREAPER, 0); /* What a killed guardian leaves is for the farm. */
     code_report();
     while (receive_request(&request, fds)) {
         if (fork_worker(hooks ? hooks : &no_hooks, argv, &request, fds))
             return;
     }
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    process_kill_descendants(0);
     _exit(0);
 }

@@ -41,14 +41,21 @@ def _plain_spec(env: Env[Any, Any]) -> EnvSpec | None:
     return plain if is_plain(plain) else None
 
 
-def _statistics(layers: list[Any]) -> tuple[str | None, Callable[[], float]]:
-    """The info key of the outermost episode statistics, and their return so far."""
+_Statistic = Callable[[], float]
+
+
+def _statistics(layers: list[Any]) -> tuple[str | None, _Statistic, _Statistic]:
+    """The info key of the outermost episode statistics, and their return and length so far."""
     for layer in layers:
         if isinstance(layer, wrappers.RecordEpisodeStatistics):
-            return layer._stats_key, lambda: _layers.as_real(layer.episode_returns)  # noqa: B023
+            return (
+                layer._stats_key,
+                lambda: _layers.as_real(layer.episode_returns),  # noqa: B023
+                lambda: layer.episode_lengths,  # noqa: B023
+            )
         if _layers.is_a(layer, _layers.MONITOR):
-            return "episode", _monitor.RunningReturn(layer)
-    return None, float
+            return "episode", _monitor.RunningReturn(layer), lambda: len(layer.rewards)  # noqa: B023
+    return None, float, float
 
 
 class Resident:
@@ -57,7 +64,7 @@ class Resident:
         self._logs = logs
         self._pickles = pickles
         self._layers = _layers.layers_of(env)
-        self._episode_key, self.tally = _statistics(self._layers)
+        self._episode_key, self.tally, self.length = _statistics(self._layers)
         self._record = StartRecord(self._layers, pickles)
 
     def describe(self) -> dict[str, Any]:

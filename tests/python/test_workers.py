@@ -9,7 +9,7 @@ import sys
 import gymnasium
 import numpy as np
 import pytest
-from envs import unruly
+from envs import replayed, unruly
 from gymnasium.vector import AutoresetMode
 from support import MARK, TESTS, built_program, is_alive, marked_processes, wait_until
 
@@ -357,3 +357,23 @@ def test_workers_are_forked_unless_that_is_unsafe(start_farm, flags, forked):
             assert env.call("has_its_thread")
         env.reset()
         assert env.step(0)[0][0] == 1
+
+
+@pytest.mark.parametrize("end", ["stop", "kill"])
+def test_a_daemon_that_an_import_starts_ends_with_the_farm(start_farm, end):
+    farm = start_farm("--factory", "envs.daemonic:make")
+    wait_until(lambda: len(farm.descendants()) == 2)
+    getattr(farm, end)()
+    wait_until(lambda: not farm.descendants())
+
+
+def test_a_fault_supplies_the_length_that_statistics_under_a_frame_skip_have_counted():
+    def make():
+        recorded = gymnasium.wrappers.RecordEpisodeStatistics(replayed.Walk(100))
+        return gymnasium.wrappers.MaxAndSkipObservation(recorded, skip=4)
+
+    with envfarm.FarmVectorEnv([make]) as envs:
+        envs.reset(seed=0)
+        for _ in range(3):
+            envs.step([1])
+        assert envs.step([replayed.POISON])[4]["episode"]["l"].tolist() == [12]

@@ -18,6 +18,7 @@ struct instance {
     PyObject *resident;
     PyObject *env;
     PyObject *tally;
+    PyObject *length;
     struct farmer_space *observation_space;
     struct farmer_space *action_space;
 };
@@ -71,6 +72,7 @@ static void instance_free(struct instance *instance)
     Py_XDECREF(instance->resident);
     Py_XDECREF(instance->env);
     Py_XDECREF(instance->tally);
+    Py_XDECREF(instance->length);
     space_free(instance->observation_space);
     space_free(instance->action_space);
     free(instance);
@@ -113,7 +115,9 @@ static enum farm_status build(struct instance *instance, const struct host_order
         instance->env = PyObject_GetAttrString(instance->resident, "env");
     if (instance->env)
         instance->tally = PyObject_GetAttrString(instance->resident, "tally");
-    return instance->tally ? describe(instance, out, failure) : fail(instance, FARM_EENV, failure);
+    if (instance->tally)
+        instance->length = PyObject_GetAttrString(instance->resident, "length");
+    return instance->length ? describe(instance, out, failure) : fail(instance, FARM_EENV, failure);
 }
 
 static enum farm_status host_make(void *context, const struct host_order *order, void **env,
@@ -208,13 +212,12 @@ static enum farm_status host_step(void *env, struct span packed_action, struct b
     return status;
 }
 
-static double host_tally(void *env)
+static double read_statistic(struct instance *instance, PyObject *reader)
 {
-    struct instance *instance = env;
     double tally = 0;
 
     enter(instance->host);
-    PyObject *number = PyObject_CallNoArgs(instance->tally);
+    PyObject *number = PyObject_CallNoArgs(reader);
     if (number)
         tally = PyFloat_AsDouble(number);
     if (PyErr_Occurred()) { /* Statistics that hold no number must not fail the step. */
@@ -224,6 +227,16 @@ static double host_tally(void *env)
     Py_XDECREF(number);
     leave(instance->host);
     return tally;
+}
+
+static double host_tally(void *env)
+{
+    return read_statistic(env, ((struct instance *)env)->tally);
+}
+
+static double host_length(void *env)
+{
+    return read_statistic(env, ((struct instance *)env)->length);
 }
 
 static enum farm_status host_call(void *env, struct span request, struct buffer *out,
@@ -319,6 +332,7 @@ PyObject *gymnasium_serve(PyObject *source, bool pickles)
                               .reset = host_reset,
                               .step = host_step,
                               .tally = host_tally,
+                              .length = host_length,
                               .call = host_call,
                               .save = host_save,
                               .restore = host_restore,

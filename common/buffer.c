@@ -35,7 +35,7 @@ bool buffer_grow(struct buffer *buffer, size_t extra)
         buffer->failed = true;
         return false;
     }
-    if (buffer->lent)
+    if (buffer->lent && buffer->data)
         memcpy(data, buffer->data, buffer->size);
     buffer->lent = false;
     buffer->data = data;

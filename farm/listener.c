@@ -51,11 +51,13 @@ static void admit(struct listener *listener, int fd, struct sockaddr *from, sock
 {
     struct address peer = {.host = "unknown"};
     char name[ADDRESS_TEXT_SIZE] = "the trainer";
+    char port[8];
 
     if (from->sa_family != AF_UNIX) {
         setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
-        getnameinfo(from, size, peer.host, sizeof peer.host, NULL, 0, NI_NUMERICHOST);
-        peer.port = ntohs(*port_of(from));
+        if (getnameinfo(from, size, peer.host, sizeof peer.host, port, sizeof port,
+                        NI_NUMERICHOST | NI_NUMERICSERV) == 0)
+            peer.port = (uint16_t)strtoul(port, NULL, 10);
         address_format(&peer, name);
     } else if (!is_our_trainer(fd)) {
         close(fd);

@@ -86,6 +86,8 @@ static bool copy_codes(struct order *order, const struct span *codes)
 {
     size_t total = 0;
 
+    INVARIANT(order->count > 0);
+
     for (size_t i = 0; i < order->count; i++)
         total += i && span_equal(codes[i], codes[i - 1]) ? 0 : codes[i].size;
     order->codes = calloc(order->count, sizeof *order->codes);

@@ -278,15 +278,19 @@ static void begin_next_run(struct farmer_batch *batch, mono_ms now)
     struct farm_error err;
 
     run->members = (struct member **)calloc(batch->member_count, sizeof(struct member *));
-    if (!run->members)
+    error_set(&err, FARM_ENOMEM, "out of memory");
+    if (!run->members) {
+        for (struct list *node; (node = list_shift(&supply->needy));)
+            member_fail(batch, list_item(node, struct member, link), &err, (struct span){NULL, 0});
+        supply->restock_at = now + RESTOCK_PAUSE_MS;
         return;
+    }
     for (struct list *node; (node = list_shift(&supply->needy));)
         run->members[run->count++] = list_item(node, struct member, link);
     if (!run->count)
         choose_standbys(batch);
     if (run->count && start_run(batch))
         return;
-    error_set(&err, FARM_ENOMEM, "out of memory");
     if (run->count)
         fail_run(batch, &err, now);
     end_run(run);

@@ -281,8 +281,8 @@ void lease_release_acquired(struct pool *pool, struct holder *holder, struct spa
 
 /* ---- Workers ---- */
 
-/* One answer from a worker. One that it does not owe gets it killed. */
-void worker_answered(struct pool *pool, struct worker *worker, size_t seat, uint64_t status,
+/* One answer from a worker, for the seat at `index`. One that it does not owe gets it killed. */
+void worker_answered(struct pool *pool, struct worker *worker, size_t index, uint64_t status,
                      bool ended, struct span payload, mono_ms now);
 /* Kills it. `verdict` completes "its worker ...", or is empty if it seems to be dying anyway. */
 void worker_condemn(struct pool *pool, struct worker *worker, const char *verdict, mono_ms now);

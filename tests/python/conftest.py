@@ -1,5 +1,6 @@
 import contextlib
 import os
+import signal
 
 import pytest
 import support
@@ -8,6 +9,9 @@ import support
 if "PYTHONPATH" in os.environ:
     _entries = os.environ["PYTHONPATH"].split(os.pathsep)
     os.environ["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, _entries))
+
+# A shell starts background jobs with SIGINT ignored, and the trainers in tests would inherit it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # A developer's own farms must play no part.
 os.environ.pop("ENVFARM_LIST", None)

@@ -25,15 +25,12 @@ _Noreturn void promise_broken(const char *text, const char *file, int line);
          (item)++)
 
 /* What a run must have met, or it has shown nothing. */
-#define SIGHTS(X)                                                                                  \
-    X(result)                                                                                      \
-    X(joined)                                                                                      \
-    X(repeated)                                                                                    \
-    X(refused)                                                                                     \
-    X(old_id)                                                                                      \
-    X(expiry)                                                                                      \
-    X(deadline) X(crash) X(nonsense) X(fault) X(build_failure) X(handover) X(packed_handover)      \
-        X(reuse) X(outbid) X(quota) X(kept) X(paced) X(stuck) X(starved) X(forgotten)
+// clang-format off
+#define SIGHTS(X) \
+    X(result) X(joined) X(repeated) X(refused) X(old_id) X(expiry) X(deadline) X(crash) \
+    X(nonsense) X(fault) X(build_failure) X(handover) X(packed_handover) X(reuse) X(outbid) \
+    X(quota) X(kept) X(paced) X(stuck) X(starved) X(forgotten)
+// clang-format on
 #define AS_SIGHT(name) SAW_##name,
 enum sight { SIGHTS(AS_SIGHT) SIGHT_COUNT };
 extern uint64_t sightings[SIGHT_COUNT];

@@ -7,6 +7,7 @@
 /* What one call moves before other peers get their turn. */
 #define FAIR_SHARE ((size_t)2 << 20)
 #define IDLE_CAPACITY ((size_t)64 << 10)
+#define LEAST_USE 64 /* A larger buffer is kept while one part in this many is used. */
 
 void stream_init(struct stream *stream, int fd, size_t max_message)
 {
@@ -159,14 +160,30 @@ bool stream_wants_write(const struct stream *stream)
     return stream_unsent(stream) || (stream->tls && tls_wants_write(stream->tls));
 }
 
-void stream_trim(struct stream *stream)
+static bool is_oversized(const struct buffer *buffer, uint64_t used)
 {
-    bool idle = stream->moved == stream->moved_at_trim;
-    stream->moved_at_trim = stream->moved;
-    if (idle && !stream_unread(stream) && stream->in.capacity > IDLE_CAPACITY) {
-        buffer_free(&stream->in);
+    return buffer->capacity > IDLE_CAPACITY && used < buffer->capacity / LEAST_USE;
+}
+
+static void shrink_input(struct stream *stream)
+{
+    struct buffer unread = {0};
+
+    buffer_append(&unread, stream->in.data + stream->taken, stream_unread(stream));
+    if (!unread.failed) {
+        buffer_swap(&stream->in, &unread);
         stream->taken = 0;
     }
-    if (idle && !stream->out.size && stream->out.capacity > IDLE_CAPACITY)
+    buffer_free(&unread);
+}
+
+void stream_trim(struct stream *stream)
+{
+    uint64_t moved = stream->moved - stream->moved_at_trim;
+
+    stream->moved_at_trim = stream->moved;
+    if (is_oversized(&stream->in, moved + stream_unread(stream)))
+        shrink_input(stream);
+    if (!stream->out.size && is_oversized(&stream->out, moved))
         buffer_free(&stream->out);
 }

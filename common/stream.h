@@ -45,7 +45,7 @@ struct stream_loan {
 void stream_send_loans(struct stream *stream, const struct stream_loan *loans, size_t count);
 /* Flush again when the socket is writable. */
 bool stream_wants_write(const struct stream *stream);
-/* Call it now and then. Gives back large buffers that have lain idle since the last call. */
+/* Call it now and then. Gives back large buffers that were hardly used since the last call. */
 void stream_trim(struct stream *stream);
 
 static inline size_t stream_unsent(const struct stream *stream)

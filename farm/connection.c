@@ -12,6 +12,8 @@
 #include "farm/reservation.h"
 
 #define HIGH_WATER ((size_t)1 << 20)
+/* A peer's requests are served for this long, and then the loop goes round. */
+#define TURN_MS 10
 
 void connection_touch(struct connection *connection)
 {
@@ -72,6 +74,11 @@ static void take_message(struct connection *connection, struct span message, mon
     }
 }
 
+static bool has_turn(const struct connection *connection)
+{
+    return clock_now() <= connection->turn_ends;
+}
+
 static void take_messages(struct connection *connection)
 {
     mono_ms now = clock_now();
@@ -80,8 +87,8 @@ static void take_messages(struct connection *connection)
 
     connection_touch(connection);
     while (connection->state < CONNECTION_PARTING) {
-        connection->stalled =
-            connection_is_congested(connection) || !list_is_empty(&connection->finished);
+        connection->stalled = connection_is_congested(connection) ||
+                              !list_is_empty(&connection->finished) || !has_turn(connection);
         if (connection->stalled)
             return;
         enum farm_status status = stream_next(&connection->stream, &message, &err);
@@ -141,9 +148,10 @@ static void on_ready(evutil_socket_t fd, short what, void *context)
     struct connection *connection = context;
     (void)fd;
 
+    connection->turn_ends = clock_now() + TURN_MS;
     if (connection->state == CONNECTION_NEW)
         look_at_first_byte(connection);
-    if (what & EV_WRITE)
+    if (what & (EV_WRITE | EV_TIMEOUT))
         connection_touch(connection);
     else if (connection->state == CONNECTION_PARTING)
         discard_input(connection);
@@ -166,6 +174,7 @@ struct connection *connection_new(struct server *server, int fd, const char *pee
     stream_init(&connection->stream, fd, MAX_GREETING);
     connection->readable = server_event(server, fd, EV_READ, on_ready, connection);
     connection->writable = server_event(server, fd, EV_WRITE, on_ready, connection);
+    connection->next_turn = server_event(server, -1, 0, on_ready, connection);
     server_watch(connection->readable, true);
     return connection;
 }
@@ -206,8 +215,10 @@ bool connection_flush(struct connection *connection)
     } else if (!connection_is_congested(connection)) {
         if (!list_is_empty(&connection->finished))
             connection_touch(connection);
-        else if (connection->stalled)
+        else if (connection->stalled && has_turn(connection))
             take_messages(connection);
+        else if (connection->stalled)
+            event_add(connection->next_turn, &(struct timeval){0});
     }
     server_watch(connection->readable, !connection->stalled);
     server_watch(connection->writable, !connection->shut && stream_wants_write(stream));
@@ -221,6 +232,7 @@ void connection_free(struct connection *connection)
     list_remove(&connection->dirty_link);
     server_forget(&connection->readable);
     server_forget(&connection->writable);
+    server_forget(&connection->next_turn);
     close(connection->stream.fd);
     stream_free(&connection->stream);
     free(connection);

@@ -25,10 +25,11 @@ struct connection {
     char peer[64];
     bool unwelcome; /* It took the farm's last descriptor. */
     bool shut;      /* PARTING has sent everything. */
-    bool stalled;   /* It has requests that wait for its replies to be read. */
+    bool stalled;   /* It has requests that wait for its replies to be read, or for its turn. */
+    mono_ms turn_ends;
 
     struct stream stream;
-    struct event *readable, *writable;
+    struct event *readable, *writable, *next_turn;
     bool is_local; /* On loopback or a Unix socket. */
     bool takes_notices;
     bool may_compress;

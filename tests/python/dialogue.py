@@ -50,8 +50,13 @@ def lean_environment():
     return {"ASAN_OPTIONS": os.environ.get("ASAN_OPTIONS", "") + ":quarantine_size_mb=1"}
 
 
+def resident_memory(farm, kind="VmRSS"):
+    status = Path(f"/proc/{farm.pid}/status").read_text()
+    return int(re.search(rf"{kind}:\s*(\d+)", status)[1]) << 10
+
+
 def peak_memory(farm):
-    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{farm.pid}/status").read_text())[1]) << 10
+    return resident_memory(farm, "VmHWM")
 
 
 def connect(farm):

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import os
 import resource
+import signal
 import socket
 import time
 
@@ -12,7 +13,19 @@ import msgpack
 import numpy as np
 import pytest
 import support
-from dialogue import ALL_STEPS, HANG, IDLE, MIB, fields, is_closed, peak_memory, probe, refused
+from dialogue import (
+    ALL_STEPS,
+    HANG,
+    IDLE,
+    MIB,
+    PRINT,
+    fields,
+    is_closed,
+    peak_memory,
+    probe,
+    refused,
+    resident_memory,
+)
 
 import envfarm
 
@@ -191,6 +204,31 @@ def test_unfinished_messages_share_one_budget(start_watched, dial):
     )
     peers[-1].socket.sendall(b"\0")
     assert peers[-1].result(7) is None
+
+
+def test_a_few_more_bytes_do_not_keep_a_large_message_in_memory(start_watched, dial):
+    farm = start_watched(growth=512 * MIB)
+    before, peer = resident_memory(farm), dial(farm).hello()
+    peer.socket.sendall(HEARTBEAT + b"\x91" + header(BIN, 64 * MIB) + bytes(64 * MIB) + HEARTBEAT)
+    assert peer.result(7) is None
+    support.wait_until(lambda: resident_memory(farm) - before < 32 * MIB)
+    peer.socket.sendall(b"\x90")
+    assert peer.result(7) is None
+
+
+def test_a_long_pipeline_of_requests_takes_turns_with_other_peers(start_watched, dial):
+    farm = start_watched()
+    hog, other = dial(farm).hello("holder"), dial(farm).hello("holder")
+    lease = hog.lease()
+    hog.call("step", lease, [40_000, PRINT])
+    search = msgpack.packb([0, 9, "logs", [{"lease": 99}]])  # Goes through every line.
+
+    farm.process.send_signal(signal.SIGSTOP)
+    hog.socket.sendall(search * 400 + msgpack.packb([0, 10, "release", [lease]]))
+    number = other.send("describe")
+    farm.process.send_signal(signal.SIGCONT)
+    assert other.result(number)["held"] == 1
+    assert hog.result(10) is True
 
 
 def test_results_cannot_be_piled_up_behind_a_slow_item(start_watched, dial):

@@ -10,7 +10,7 @@ method reservation_acquire, reservation_acquire_batch, reservation_spaces;
 /* Answers those whose grant has changed, or whose time is up. */
 void reservations_serve(struct server *server, mono_ms now);
 void reservations_cancel(struct server *server, const struct holder *holder, struct span token);
-/* The capacity has changed. Those that can no longer fit stop blocking the others. */
+/* The capacity or a quota has changed. Those that can no longer fit stop blocking the others. */
 void reservations_refit(struct server *server);
 void reservations_drop(struct connection *connection);
 

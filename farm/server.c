@@ -183,6 +183,7 @@ static void reload_keys(struct server *server)
         keyring_reload(server->keyring, config);
         config_free(config);
         peers_check_keys(server->peers);
+        reservations_refit(server);
     }
 }
 

@@ -19,7 +19,7 @@
 
 /* All holders that came with one key. The shell owns it, and sets all but `leased`. */
 struct account {
-    char name[64];
+    char name[256]; /* Room for the longest that the settings accept. */
     size_t quota;
     bool admin;
     size_t leased;

@@ -189,6 +189,28 @@ def test_a_quota_counts_all_the_holders_of_a_key(lab, lease, dial):
         lease(lab.farm, lab.bob)
 
 
+def test_a_waiter_is_told_when_a_lower_quota_means_that_it_never_fits(lab, dial):
+    dial(lab.farm, lab.ann).hello().call("acquire_batch", "probe", 2)
+    bob = dial(lab.farm, lab.bob).hello()
+    number = bob.send("acquire_batch", "probe", 3, {"wait": FOR_EVER})
+    assert not bob.is_answered(number)
+
+    lab.keys["bob"]["quota"] = 2
+    lab.reload()
+    assert bob.is_answered(number)
+    with refused("never_fits", "more than 2"):
+        bob.result(number)
+
+
+def test_keys_whose_long_names_differ_only_at_the_end_stay_apart(lab, dial):
+    lab.keys["ann"] |= {"name": "k" * 254 + "a", "admin": True}
+    lab.keys["bob"] |= {"name": "k" * 254 + "b"}
+    lab.reload()
+    assert "keys reloaded: 2 in force" in lab.farm.log
+    assert dial(lab.farm, lab.ann).hello().call("status")["admin"]
+    assert not dial(lab.farm, lab.bob).hello().call("status")["admin"]
+
+
 @pytest.mark.parametrize("how", ["unlisted", "deleted"])
 def test_a_revoked_key_loses_its_leases_while_others_go_on(lab, lease, dial, tmp_path, how):
     copy = tmp_path / "copy.key"

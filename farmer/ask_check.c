@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "common/pack.h"
+#include "common/suggest.h"
 #include "farmer/ask.h"
 
 /* The round trip is the quickest of these heartbeats. Then come the status and each env's spaces.
@@ -24,6 +25,13 @@ static void note_round_trip(struct inquiry *inquiry)
         json_object_set_new(inquiry->row, "round_trip", json_real(seconds));
 }
 
+/* Leaves the name of an env that is near the one asked for in the row, for judge_offer(). */
+static void note_if_meant(const struct survey *survey, json_t *row, const char *name)
+{
+    if (survey->question.env && suggest_nearest(survey->question.env, &name, 1))
+        json_object_set_new(row, "meant", json_string(name));
+}
+
 /* The farm's status, cut down to what a check is about. */
 static enum farm_status take_status(const struct survey *survey, struct inquiry *inquiry,
                                     const struct rpc_message *answer)
@@ -34,6 +42,7 @@ static enum farm_status take_status(const struct survey *survey, struct inquiry 
 
     json_t *all = document_from_wire(answer->result), *envs = json_array(), *env;
     document_each (env, json_object_get(all, "envs")) {
+        note_if_meant(survey, inquiry->row, text_at(env, "name"));
         if (is_wanted(survey, text_at(env, "name")))
             json_array_append_new(envs,
                                   json_pack("{ss sO? sO? sn}", "name", text_at(env, "name"),
@@ -47,6 +56,15 @@ static enum farm_status take_status(const struct survey *survey, struct inquiry 
     return FARM_OK;
 }
 
+/* The status came before the farm had loaded any changed files. The spaces come after. */
+static void take_loaded_code(json_t *env, struct span fingerprint)
+{
+    if (!fingerprint.size)
+        return;
+    json_object_set_new(env, "fingerprint", document_text(fingerprint));
+    json_object_set_new(env, "problem", json_null());
+}
+
 static void take_spaces(struct survey *survey, const json_t *row, json_t *env,
                         const struct rpc_message *answer)
 {
@@ -57,6 +75,7 @@ static void take_spaces(struct survey *survey, const json_t *row, json_t *env,
         uint64_t hash = span_hash(wire_get(answer->result, "action_space"),
                                   span_hash(wire_get(answer->result, "observation_space"), 0));
         json_object_set_new(env, "spaces", document_printf("%016" PRIx64, hash));
+        take_loaded_code(env, wire_text(wire_get(answer->result, "fingerprint")));
         return;
     }
     enum farm_status status = rpc_read_error(answer->error, &refusal);
@@ -109,15 +128,23 @@ static void judge_spaces(struct survey *survey, const json_t *row, const json_t 
             json_string("Give both farms the same --env, arguments and package versions."));
 }
 
-static void judge_offer(struct survey *survey, const json_t *row, const char *name)
+static json_t *remedy_for_missing_env(const struct survey *survey, const json_t *row)
 {
-    if (!json_object_get(row, "envs") || findings_env(row, name))
-        return;
-    findings_add(survey, PROBLEM, "env", row, name, document_printf("it does not offer %s", name),
-                 document_printf("Add it to that farm with --env.%s",
-                                 survey->question.env
-                                     ? ""
-                                     : " If it is not meant to, check one env at a time."));
+    if (*text_at(row, "meant"))
+        return document_printf("Did you mean \"%s\"? If not, add it to that farm with --env.",
+                               text_at(row, "meant"));
+    return document_printf(
+        "Add it to that farm with --env.%s",
+        survey->question.env ? "" : " If it is not meant to, check one env at a time.");
+}
+
+static void judge_offer(struct survey *survey, json_t *row, const char *name)
+{
+    if (json_object_get(row, "envs") && !findings_env(row, name))
+        findings_add(survey, PROBLEM, "env", row, name,
+                     document_printf("it does not offer %s", name),
+                     remedy_for_missing_env(survey, row));
+    json_object_del(row, "meant");
 }
 
 static void conclude(struct survey *survey)

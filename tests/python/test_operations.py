@@ -5,6 +5,7 @@ import logging
 import os
 import pty
 import re
+import shutil
 import signal
 import socket
 import unicodedata
@@ -23,7 +24,7 @@ from operating import (
     running,
     training,
 )
-from support import ISOLATED, wait_until
+from support import ISOLATED, built_plugin, wait_until
 
 import envfarm
 
@@ -174,6 +175,23 @@ def test_check_names_the_farm_whose_envs_differ_from_the_rest(start_farm):
     }
     assert findings(report(pool, "status")["hints"]) == {("code", odd.address)}
     assert len(report(pool, "check", "--env", "walker")["problems"]) == 3
+
+
+def test_check_judges_the_code_that_is_on_disk_now(start_farm, tmp_path):
+    def start(name):
+        (tmp_path / name).mkdir()
+        shutil.copy(built_plugin("probe"), tmp_path / name / "env.so")
+        return start_farm("--env", f"probe={tmp_path / name / 'env.so'}")
+
+    pool = [start("first"), start("second")]
+    (tmp_path / "new.so").write_bytes((tmp_path / "second/env.so").read_bytes() + b"\0")
+    (tmp_path / "new.so").replace(tmp_path / "second/env.so")
+    assert findings(report(pool, "check")["problems"]) == {("code", pool[1].address)}
+
+
+def test_check_suggests_the_env_that_was_meant(farm):
+    [problem] = report([farm], "check", "--env", "prboe")["problems"]
+    assert problem["remedy"].startswith('Did you mean "probe"?')
 
 
 @pytest.mark.parametrize("answer", [None, [], {"envs": 7, "entries": [1, {"time": 1e300}]}])

@@ -1,4 +1,5 @@
 /* The worker loop: reads the farm's items, runs them on their seats, and answers. */
+#include <malloc.h>
 #include <sched.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -19,6 +20,7 @@ struct loop {
     struct bench bench;
     struct arena arena;
     struct spin spin;
+    bool has_built; /* Since it last waited. */
     struct seat *seats;
     size_t seat_count;
     pid_t pid;
@@ -113,6 +115,7 @@ static void run_item(struct loop *loop, struct reader *items)
     struct span argument = read_value(items);
     INVARIANT(!items->failed && op < OP_COUNT);
 
+    loop->has_built |= op == OP_MAKE;
     size_t mark = out->size;
     pack_result_header(out, index, FARM_OK, false);
     size_t payload = out->size;
@@ -167,6 +170,10 @@ static bool run_message(struct loop *loop, struct span message)
 
 static bool await_items(struct loop *loop)
 {
+    if (loop->has_built) /* A constructor's scratch memory would otherwise stay for the worker's
+                            life. */
+        malloc_trim(0);
+    loop->has_built = false;
     if (loop->bench.progress->cores_are_free)
         spin_until_readable(&loop->spin, CHANNEL_FD);
     return stream_fill(&loop->channel, NULL) == FARM_OK;

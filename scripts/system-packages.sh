@@ -1,8 +1,8 @@
 #!/bin/sh
 # system-packages.sh check|install GROUP...
 #
-# Looks for what the groups (make, build, test, chaos, lint, fuzz) need from the system. `check` names what is
-# missing and fails. `install` installs it where there is apt-get, and is `check` elsewhere.
+# Looks for what the groups need from the system; each survey_GROUP below is one. `check` names what
+# is missing and fails. `install` installs it where there is apt-get, and is `check` elsewhere.
 set -eu
 
 : "${CC:=cc}" "${PKG_CONFIG:=pkg-config}" "${SYSTEM_PYTHON:=python3}"
@@ -79,6 +79,12 @@ has_libfuzzer() {
 survey_fuzz() {
     need clang clang command -v clang
     need libFuzzer libclang-rt-dev has_libfuzzer
+}
+
+survey_packaging() {
+    need clang clang command -v clang
+    need git git command -v git
+    need mandoc mandoc command -v mandoc
 }
 
 survey() {

@@ -112,6 +112,11 @@ enum farm_status address_parse(const char *text, bool listening, struct address 
     return FARM_OK;
 }
 
+bool address_equal(const struct address *a, const struct address *b)
+{
+    return a->port == b->port && strcmp(a->host, b->host) == 0;
+}
+
 void address_format(const struct address *address, char out[ADDRESS_TEXT_SIZE])
 {
     bool ipv6 = strchr(address->host, ':') != NULL;

@@ -17,6 +17,7 @@ FARM_MUST_CHECK enum farm_status address_parse(const char *text, bool listening,
                                                struct address *out, struct farm_error *err);
 /* Whether `text` gives a port of its own, instead of leaving it to the default. */
 bool address_names_port(const char *text);
+bool address_equal(const struct address *a, const struct address *b);
 /* "host:port", with brackets round an IPv6 address. */
 void address_format(const struct address *address, char out[ADDRESS_TEXT_SIZE]);
 

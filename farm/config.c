@@ -184,6 +184,7 @@ static void set_defaults(struct config *config)
         struct given given = {.text = settings[i].fallback};
         INVARIANT(!given.text || settings[i].read(config, &settings[i], given, NULL) == FARM_OK);
     }
+    config->listen_given = false;
 }
 
 /* Adds what follows from the settings. */
@@ -196,6 +197,8 @@ static enum farm_status complete(struct config *config, struct farm_error *err)
         status = json_file_at(settings_add_key_file(config, path, err), KEY_VARIABLE, err);
     if (status == FARM_OK && config->allow_code)
         status = json_file_at(settings_add_code(config, err), "--allow-code", err);
+    if (config->registry && !config->listen_given && (config->key_count || config->insecure))
+        strcpy(config->listen.host, "0.0.0.0");
     return status;
 }
 
@@ -208,6 +211,10 @@ static enum farm_status check(const struct config *config, struct farm_error *er
     if (config->insecure && config->key_count)
         return farm_fail(err, FARM_ECONFIG,
                          "--insecure and a key contradict each other; leave out one of them");
+    if (config->advertise.host[0] && !config->registry)
+        return farm_fail(
+            err, FARM_ECONFIG,
+            "--advertise is the address that --register announces; add --register DIR");
     if (config->allow_code && !config->key_count && !config->private_farm)
         return farm_fail(err, FARM_ECONFIG,
                          "--allow-code lets a peer run anything, so it needs a key, even on "
@@ -276,6 +283,7 @@ void config_free(struct config *config)
     free(config->sources);
     free(config->keys);
     free(config->python);
+    free(config->registry);
     text_list_free(&config->preload);
     text_list_free(&config->gpus);
     text_list_free(&config->worker_env);

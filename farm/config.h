@@ -38,7 +38,10 @@ struct config {
     struct key_config *keys; /* --key-file [NAME=]FILE, or "keys" in the file. Names differ. */
     size_t key_count;
     struct address listen;
-    struct address metrics; /* Its host is empty if they are off. */
+    bool listen_given;
+    char *registry;           /* --register. Or NULL. */
+    struct address advertise; /* Its host is empty, or its port 0, if that was not given. */
+    struct address metrics;   /* Its host is empty if they are off. */
     bool insecure;
     bool allow_code;
     size_t cpus;     /* Not a setting: what affinity and the cgroup quota allow. */

@@ -11,6 +11,8 @@
 #include "common/log.h"
 #include "common/private.h"
 #include "farm/peers.h"
+#include "farm/registrar.h"
+#include "farm/whereabouts.h"
 
 #define MAX_SOCKETS 8
 #define ACCEPTS_AT_ONCE 16
@@ -22,17 +24,8 @@ struct listener {
     size_t count;
     int spare; /* Given up to accept one more peer, and tell it that descriptors have run out. */
     bool paused;
+    struct chore *registrar;
 };
-
-static bool is_loopback(const struct sockaddr *address)
-{
-    if (address->sa_family == AF_INET)
-        return ntohl(((const struct sockaddr_in *)address)->sin_addr.s_addr) >> 24 ==
-               IN_LOOPBACKNET;
-    const struct in6_addr *ip = &((const struct sockaddr_in6 *)address)->sin6_addr;
-    return IN6_IS_ADDR_LOOPBACK(ip) ||
-           (IN6_IS_ADDR_V4MAPPED(ip) && ip->s6_addr[12] == IN_LOOPBACKNET);
-}
 
 static in_port_t *port_of(struct sockaddr *address)
 {
@@ -65,7 +58,7 @@ static void admit(struct listener *listener, int fd, struct sockaddr *from, sock
     }
     struct connection *connection =
         peers_admit(listener->server->peers, fd, name, listener->spare < 0);
-    connection->is_local = from->sa_family == AF_UNIX || is_loopback(from);
+    connection->is_local = from->sa_family == AF_UNIX || whereabouts_is_loopback(from);
 }
 
 static void set_paused(struct listener *listener, bool paused)
@@ -162,7 +155,7 @@ static enum farm_status bind_all(struct listener *listener, const struct addrinf
     int cause = 0;
 
     for (const struct addrinfo *info = all; info; info = info->ai_next) {
-        if (!is_loopback(info->ai_addr) && !config->key_count && !config->insecure)
+        if (!whereabouts_is_loopback(info->ai_addr) && !config->key_count && !config->insecure)
             return cannot_listen(listener,
                                  "beyond loopback, anyone on the network could use this farm.\n"
                                  "Make a key, and give it to the farm and to each trainer:\n"
@@ -201,7 +194,7 @@ enum farm_status listener_open(struct server *server, struct listener **out, str
         return cannot_listen(listener, gai_strerror(failure), err);
     enum farm_status status = bind_all(listener, all, err);
     freeaddrinfo(all);
-    return status;
+    return status == FARM_OK ? registrar_prepare(server->config, err) : status;
 }
 
 enum farm_status listener_start(struct listener *listener, struct farm_error *err)
@@ -217,6 +210,10 @@ enum farm_status listener_start(struct listener *listener, struct farm_error *er
     if (config->private_farm)
         return FARM_OK;
 
+    enum farm_status status =
+        registrar_start(config, event_get_fd(listener->events[0]), &listener->registrar, err);
+    if (status != FARM_OK)
+        return status;
     address_format(&listener->address, text);
     log_info("farm %s serves %zu slots on %s, %s", FARMER_VERSION, config->capacity, text,
              config->key_count ? "with TLS" : "without a key");
@@ -227,6 +224,8 @@ enum farm_status listener_start(struct listener *listener, struct farm_error *er
 
 void listener_close(struct listener *listener)
 {
+    registrar_stop(listener->registrar);
+    listener->registrar = NULL;
     while (listener->count)
         server_forget_and_close(&listener->events[--listener->count]);
 }

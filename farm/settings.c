@@ -40,7 +40,25 @@ static enum farm_status read_switch(struct config *config, const struct setting 
 static enum farm_status read_listen(struct config *config, const struct setting *setting,
                                     struct given given, struct farm_error *err)
 {
+    config->listen_given = true;
     return address_parse(given.text, true, field_of(config, setting), err);
+}
+
+static enum farm_status read_advertise(struct config *config, const struct setting *setting,
+                                       struct given given, struct farm_error *err)
+{
+    struct address *address = field_of(config, setting);
+    enum farm_status status = address_parse(given.text, false, address, err);
+
+    if (status != FARM_OK)
+        return status;
+    if (strcmp(address->host, "0.0.0.0") == 0 || strcmp(address->host, "::") == 0)
+        return farm_fail(err, FARM_EINVAL,
+                         "nobody can connect to %s; give a name or an address of this host",
+                         address->host);
+    if (!address_names_port(given.text))
+        address->port = 0;
+    return FARM_OK;
 }
 
 static enum farm_status read_metrics(struct config *config, const struct setting *setting,
@@ -55,7 +73,7 @@ static enum farm_status read_metrics(struct config *config, const struct setting
     if (!address_names_port(given.text))
         return farm_fail(err, FARM_EINVAL, "%s should be a port, or HOST:PORT",
                          quote(given.text).text);
-    return read_listen(config, setting, given, err);
+    return address_parse(given.text, true, field_of(config, setting), err);
 }
 
 static enum farm_status read_duration(struct config *config, const struct setting *setting,
@@ -148,17 +166,25 @@ static enum farm_status read_log_level(struct config *config, const struct setti
     return status;
 }
 
+static enum farm_status read_path(struct config *config, const struct setting *setting,
+                                  struct given given, struct farm_error *err)
+{
+    char **path = field_of(config, setting);
+
+    if (!*given.text)
+        return farm_fail(err, FARM_EINVAL, "it is empty");
+    free(*path);
+    *path = setting_path(given.file, given.text);
+    return FARM_OK;
+}
+
 /* As in a shell, a name without a slash is left for the PATH. */
 static enum farm_status read_program(struct config *config, const struct setting *setting,
                                      struct given given, struct farm_error *err)
 {
-    char **program = field_of(config, setting);
-
-    if (!*given.text)
-        return farm_fail(err, FARM_EINVAL, "it is empty");
-    free(*program);
-    *program = setting_path(strchr(given.text, '/') ? given.file : NULL, given.text);
-    return FARM_OK;
+    if (!strchr(given.text, '/'))
+        given.file = NULL;
+    return read_path(config, setting, given, err);
 }
 
 static enum farm_status list_add(struct text_list *list, struct span text, struct farm_error *err)
@@ -233,6 +259,11 @@ const struct setting settings[] = {
     {"metrics", "[HOST:]PORT", "serve /metrics and /healthz; a bare port is on loopback",
      INTO(read_metrics, metrics)},
     {"private", NULL, NULL, INTO(read_switch, private_farm)},
+
+    {"register", "DIR", "announce the farm in this folder; with a key, listen on 0.0.0.0",
+     .heading = "Being found", INTO(read_path, registry)},
+    {"advertise", "HOST[:PORT]", "the address to announce (default: one of this host's)",
+     INTO(read_advertise, advertise)},
 
     {"lease-ttl", "TIME", "a lease's life without a heartbeat", "30s",
      .heading = "Deadlines (250ms, 30s, 5m, 1.5h or never)", INTO(read_duration, lease_ttl)},

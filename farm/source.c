@@ -1,7 +1,7 @@
 #include "farm/source.h"
 
 #include "common/log.h"
-#include "farm/stamp.h"
+#include "common/stamp.h"
 
 /* Looking at a source's files takes at most one part in this many of the farm's time. */
 #define LOOKING_SHARE 50

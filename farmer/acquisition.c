@@ -13,6 +13,8 @@
 /* The list, and this farmer's other threads, are looked at this often. */
 #define RECHECK_MS 20
 #define MOST_LATE_ROUNDS 8
+/* A longer wait for farms to turn up is logged. */
+#define QUIET_WAIT_MS 5000
 
 struct acquisition {
     struct farmer *farmer;
@@ -26,13 +28,16 @@ struct acquisition {
     bool fresh; /* It has something to do without waiting. */
 
     unsigned list_version;
+    bool more_may_come; /* These two are as in struct search. */
+    mono_ms pending_until;
+    bool has_warned;
     struct bid *bids; /* In the order of asking. */
     size_t bid_count;
 };
 
 /* Where the bids stand, taken together. */
 struct standing {
-    size_t unasked, silent, down, answered, granting;
+    size_t unasked, silent, down, refused, answered, granting;
     size_t granted;  /* Slots that could be committed now. */
     size_t unleased; /* The same, if others' reservations cleared. */
     size_t possible; /* The same, if every lease ended. */
@@ -80,6 +85,8 @@ static bool follow_list(struct acquisition *acquisition)
 
     farmer_lock(farmer);
     acquisition->list_version = farmer->list_version;
+    acquisition->more_may_come = farmer->search.goes_on;
+    acquisition->pending_until = farmer->search.pending_until;
     struct bid *bids = reallocarray(acquisition->bids, farmer->site_count + 1, sizeof *bids);
     if (bids) {
         acquisition->bids = bids;
@@ -153,9 +160,9 @@ void acquisition_watch(struct acquisition *acquisition, struct watch *watch)
     watch_until(watch, acquisition->fresh ? 0 : clock_now() + RECHECK_MS);
 }
 
-static struct standing take_stock(struct acquisition *acquisition)
+static struct standing take_stock(struct acquisition *acquisition, mono_ms now)
 {
-    struct standing standing = {0};
+    struct standing standing = {.silent = now < acquisition->pending_until};
 
     for (size_t i = 0; i < acquisition->bid_count; i++) {
         struct bid *bid = &acquisition->bids[i];
@@ -164,6 +171,7 @@ static struct standing take_stock(struct acquisition *acquisition)
         standing.unasked += bid->state == BID_UNASKED;
         standing.silent += bid->state == BID_ASKING && !retrying;
         standing.down += bid->state == BID_DOWN || retrying;
+        standing.refused += bid->state == BID_REFUSED;
         if (bid->state == BID_ANSWERED || (bid->state == BID_ASKING && !retrying))
             standing.possible += size_min(bid->most, bid->list_capacity);
         if (bid->state != BID_ANSWERED)
@@ -240,25 +248,64 @@ static enum farm_status refusal_status(const struct acquisition *acquisition)
     return status;
 }
 
+static void describe_demand(const struct demand *demand, struct buffer *out)
+{
+    bool shipped = strcmp(demand->env, CODE_ENV_NAME) == 0;
+
+    buffer_printf(out, "%zu slot%s for %s", demand->count, demand->count == 1 ? "" : "s",
+                  shipped ? "the trainer's own env" : demand->env);
+}
+
+/* A line for each folder or name that falls short, and for each farm. */
+static void describe_obstacles(const struct acquisition *acquisition, struct buffer *out,
+                               mono_ms now)
+{
+    struct farmer *farmer = acquisition->farmer;
+
+    farmer_lock(farmer);
+    const struct gap *gaps = (const struct gap *)farmer->search.gaps.data;
+    for (size_t i = 0; i < farmer->search.gaps.size / sizeof *gaps; i++)
+        buffer_printf(out, "\n  %s: %s", gaps[i].place, gaps[i].message);
+    farmer_unlock(farmer);
+    for (size_t i = 0; i < acquisition->bid_count; i++) {
+        buffer_printf(out, "\n  ");
+        bid_explain(&acquisition->bids[i], out, now);
+    }
+}
+
+/* A wrong key or env is not final while other farms may come, but it is told at once. */
+static void warn_of_waiting(struct acquisition *acquisition, const struct standing *standing,
+                            mono_ms now)
+{
+    struct buffer text = {0};
+
+    if (acquisition->has_warned || !acquisition->more_may_come || !acquisition->demand.timeout ||
+        (now < acquisition->round_began + QUIET_WAIT_MS &&
+         (!standing->refused || standing->silent)))
+        return;
+    acquisition->has_warned = true;
+    describe_demand(&acquisition->demand, &text);
+    describe_obstacles(acquisition, &text, now);
+    farmer_log(acquisition->farmer, FARMER_LOG_WARNING, "waiting for more farms, to lease %s",
+               buffer_text(&text));
+    buffer_free(&text);
+}
+
 static enum farm_status give_up(struct acquisition *acquisition, enum farm_status status,
                                 mono_ms now, struct farm_error *err)
 {
     const struct demand *demand = &acquisition->demand;
-    bool shipped = strcmp(demand->env, CODE_ENV_NAME) == 0;
     struct buffer text = {0};
 
-    buffer_printf(&text, "cannot lease %zu slot%s for %s", demand->count,
-                  demand->count == 1 ? "" : "s", shipped ? "the trainer's own env" : demand->env);
+    buffer_printf(&text, "cannot lease ");
+    describe_demand(demand, &text);
     if (status == FARM_ENOFIT)
         buffer_printf(&text, ": that many can never fit on the listed farms");
     else if (demand->timeout && now >= acquisition->deadline)
         buffer_printf(&text, " within %g s", clock_to_seconds(demand->timeout));
-    if (!acquisition->bid_count)
+    if (!acquisition->bid_count && !acquisition->more_may_come)
         buffer_printf(&text, ": the farm list is empty");
-    for (size_t i = 0; i < acquisition->bid_count; i++) {
-        buffer_printf(&text, "\n  ");
-        bid_explain(&acquisition->bids[i], &text, now);
-    }
+    describe_obstacles(acquisition, &text, now);
     error_set(err, status, "%s", buffer_text(&text));
     buffer_free(&text);
     return status;
@@ -269,10 +316,14 @@ static enum farm_status prospects(const struct acquisition *acquisition,
                                   const struct standing *standing, mono_ms now)
 {
     size_t count = acquisition->demand.count;
-    bool all_heard = !standing->unasked && !standing->silent;
+    bool all_heard = !standing->unasked && !standing->silent && !standing->down;
 
-    if (all_heard && !standing->down && acquisition->bid_count && standing->possible < count)
-        return standing->answered ? FARM_ENOFIT : refusal_status(acquisition);
+    if (all_heard && acquisition->bid_count && standing->possible < count) {
+        if (!acquisition->more_may_come)
+            return standing->answered ? FARM_ENOFIT : refusal_status(acquisition);
+        if (!standing->answered && now >= acquisition->deadline)
+            return refusal_status(acquisition);
+    }
     if (now < acquisition->deadline || standing->unasked)
         return FARM_EBUSY;
 
@@ -300,7 +351,7 @@ static enum farm_status gather(struct acquisition *acquisition, mono_ms now, str
 
     if (acquisition->list_version != acquisition->farmer->list_version && !follow_list(acquisition))
         return farm_out_of_memory(err);
-    struct standing standing = take_stock(acquisition);
+    struct standing standing = take_stock(acquisition, now);
     if (can_commit(acquisition, &standing, now)) {
         commit(acquisition, now);
         acquisition->fresh = true;
@@ -316,6 +367,8 @@ static enum farm_status gather(struct acquisition *acquisition, mono_ms now, str
     /* While the farms that are up could not serve it even if empty, it keeps nobody else waiting.
      */
     bool hopeless = !standing.unasked && standing.possible < count;
+    if (hopeless)
+        warn_of_waiting(acquisition, &standing, now);
     for (size_t i = 0; i < acquisition->bid_count; i++) {
         struct bid *bid = &acquisition->bids[i];
         bool stands_back = hopeless && bid->capacity && !standing.silent;

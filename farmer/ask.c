@@ -96,6 +96,7 @@ static enum farm_status conclude(struct survey *survey, struct farm_error *err)
             findings_add_failure(survey, inquiry);
         json_array_append(json_object_get(document, "farms"), inquiry->row);
     }
+    findings_add_gaps(survey);
     if (survey->topic->conclude)
         survey->topic->conclude(survey);
     return FARM_OK;
@@ -131,7 +132,8 @@ enum farm_status farmer_ask(struct farmer *farmer, const char *topic,
     if (status == FARM_OK)
         status = read_question(&survey, topic, options, err);
     if (status == FARM_OK)
-        status = canvass_init(&survey.canvass, farmer, survey.question.farm, err);
+        status = canvass_init(&survey.canvass, farmer, survey.question.farm,
+                              survey.question.timeout, err);
     if (status == FARM_OK)
         status = canvass_run(&survey.canvass, survey.question.timeout, survey.topic->converse,
                              &survey, err);

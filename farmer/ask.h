@@ -49,6 +49,8 @@ void findings_add(struct survey *survey, enum gravity gravity, const char *kind,
                   const char *env, json_t *message, json_t *remedy);
 /* Says why an inquiry was cut short, in its row and as a problem. */
 void findings_add_failure(struct survey *survey, const struct inquiry *inquiry);
+/* Tells of each folder and DNS name that gives no farms, or not all that it might. */
+void findings_add_gaps(struct survey *survey);
 /* The env of this name in a farm's status, or NULL. */
 json_t *findings_env(const json_t *row, const char *name);
 /* Notes if `env` does not load on the farm of `row`, or has other code than on most farms. */

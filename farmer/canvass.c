@@ -5,6 +5,7 @@
 #include "farmer/state.h"
 
 #define SLICE_MS 100
+#define SEARCH_SLICE_MS 10
 #define LARGEST_ANSWER ((size_t)32 << 20)
 
 static bool gather_listed(struct canvass *canvass)
@@ -18,6 +19,8 @@ static bool gather_listed(struct canvass *canvass)
         if (farmer->sites[i]->listed)
             inquiries[count++].site = farmer->sites[i];
     }
+    canvass->more_may_come = farmer->search.goes_on;
+    buffer_assign(&canvass->gaps, buffer_span(&farmer->search.gaps));
     farmer_unlock(farmer);
     canvass->inquiries = inquiries;
     canvass->count = count;
@@ -27,7 +30,7 @@ static bool gather_listed(struct canvass *canvass)
 static enum farm_status refuse_name(const struct canvass *canvass, const char *name,
                                     struct farm_error *err)
 {
-    const char **names = (const char **)calloc(canvass->count, sizeof *names);
+    const char **names = (const char **)calloc(canvass->count + 1, sizeof *names);
 
     if (!names)
         return farm_out_of_memory(err);
@@ -68,16 +71,47 @@ static enum farm_status keep_only(struct canvass *canvass, const char *name, str
     return FARM_OK;
 }
 
-enum farm_status canvass_init(struct canvass *canvass, struct farmer *farmer, const char *name,
-                              struct farm_error *err)
+static enum farm_status check_wanted(struct farmer *farmer, struct farm_error *err)
 {
+    if (farmer->interrupt && farmer->interrupt(farmer->interrupt_context))
+        return farm_fail(err, FARM_EINTERRUPTED, "the wait was interrupted");
+    return farmer_check_usable(farmer, err);
+}
+
+static enum farm_status await_search(struct farmer *farmer, mono_ms deadline,
+                                     struct farm_error *err)
+{
+    enum farm_status status = FARM_OK;
+
+    while (status == FARM_OK) {
+        farmer_lock(farmer);
+        mono_ms until = clock_min(farmer->search.pending_until, deadline);
+        farmer_unlock(farmer);
+        if (clock_now() >= until)
+            break;
+        poll(NULL, 0, SEARCH_SLICE_MS);
+        status = check_wanted(farmer, err);
+    }
+    return status;
+}
+
+enum farm_status canvass_init(struct canvass *canvass, struct farmer *farmer, const char *name,
+                              mono_ms patience, struct farm_error *err)
+{
+    enum farm_status status = await_search(farmer, clock_now() + patience, err);
+
     *canvass = (struct canvass){.farmer = farmer};
+    if (status != FARM_OK)
+        return status;
     if (!gather_listed(canvass))
         return farm_out_of_memory(err);
-    if (!canvass->count)
+    if (!canvass->count && !canvass->more_may_come)
         return farm_fail(err, FARM_ECONFIG, "the farm list is empty");
 
-    enum farm_status status = name ? keep_only(canvass, name, err) : FARM_OK;
+    if (name) {
+        buffer_clear(&canvass->gaps);
+        status = keep_only(canvass, name, err);
+    }
     for (size_t i = 0; status == FARM_OK && i < canvass->count; i++) {
         struct inquiry *inquiry = &canvass->inquiries[i];
         inquiry->row =
@@ -96,6 +130,7 @@ void canvass_free(struct canvass *canvass)
         json_decref(canvass->inquiries[i].row);
     }
     free(canvass->inquiries);
+    buffer_free(&canvass->gaps);
 }
 
 struct buffer *inquiry_ask(struct inquiry *inquiry, const char *method, size_t params)
@@ -230,9 +265,7 @@ enum farm_status canvass_run(struct canvass *canvass, mono_ms patience, dialogue
         if (!signalled && clock_now() < look_up_at)
             continue;
         look_up_at = clock_now() + SLICE_MS;
-        status = farmer->interrupt && farmer->interrupt(farmer->interrupt_context)
-                     ? farm_fail(err, FARM_EINTERRUPTED, "the wait was interrupted")
-                     : farmer_check_usable(farmer, err);
+        status = check_wanted(farmer, err);
     }
     watch_free(&watch);
     return status;

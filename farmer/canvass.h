@@ -36,11 +36,15 @@ struct canvass {
     struct farmer *farmer;
     struct inquiry *inquiries;
     size_t count;
+    bool more_may_come; /* These two are as in struct search. */
+    struct buffer gaps;
 };
 
-/* Takes the listed farm called `name`, or all of them if it is NULL. Free it on failure too. */
+/* Takes the listed farm called `name`, or all of them if it is NULL. `patience` is for a folder or
+ * a DNS name that has not answered yet. Free it on failure too. */
 FARM_MUST_CHECK enum farm_status canvass_init(struct canvass *canvass, struct farmer *farmer,
-                                              const char *name, struct farm_error *err);
+                                              const char *name, mono_ms patience,
+                                              struct farm_error *err);
 /* `patience` is for reaching a farm, and then for each answer. Fails only if it is interrupted. */
 FARM_MUST_CHECK enum farm_status canvass_run(struct canvass *canvass, mono_ms patience,
                                              dialogue *converse, void *context,

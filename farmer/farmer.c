@@ -48,7 +48,7 @@ static enum farm_status adopt_key_file(struct farmer *farmer, const char *path,
     enum farm_status status = key_load(path, &key, err);
 
     key_wipe(&key);
-    if (status == FARM_OK && !(farmer->key_file = roster_anchor_path(path)))
+    if (status == FARM_OK && !(farmer->key_file = farmlist_anchor_path(path)))
         return farm_out_of_memory(err);
     return status;
 }
@@ -146,6 +146,7 @@ void farmer_drop(struct farmer *farmer)
     pthread_mutex_destroy(&farmer->lock);
     pthread_mutex_destroy(&farmer->log_lock);
     free((void *)farmer->sites);
+    buffer_free(&farmer->search.gaps);
     free(farmer->key_file);
     free(farmer);
 }

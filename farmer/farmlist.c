@@ -1,17 +1,42 @@
 #include "farmer/farmlist.h"
 
+#include <errno.h>
 #include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "common/json_file.h"
 #include "common/quote.h"
+#include "common/suggest.h"
 
-#define MAX_FARMS 4096
+#define MAX_PLACES 64
 #define MAX_CAPACITY 1000000000
 /* In ["host", N] without a port, a larger N is more likely a port than a capacity. */
 #define MAX_PLAIN_PAIR 1024
 
-enum field { FIELD_HOST, FIELD_PORT, FIELD_CAPACITY, FIELD_KEY_FILE, FIELD_COUNT };
-static const char *const field_names[FIELD_COUNT] = {"host", "port", "capacity", "key_file"};
+/* The first three are in the order of enum farmlist_kind. */
+enum field {
+    FIELD_HOST,
+    FIELD_DIR,
+    FIELD_DNS,
+    FIELD_PORT,
+    FIELD_CAPACITY,
+    FIELD_KEY_FILE,
+    FIELD_COUNT
+};
+static const char *const field_names[FIELD_COUNT] = {"host", "dir",      "dns",
+                                                     "port", "capacity", "key_file"};
+
+char *farmlist_anchor_path(const char *path)
+{
+    char *folder = path[0] == '/' ? NULL : getcwd(NULL, 0);
+    char *anchored;
+
+    if (asprintf(&anchored, "%s%s%s", folder ? folder : "", folder ? "/" : "", path) < 0)
+        anchored = NULL;
+    free(folder);
+    return anchored;
+}
 
 /* Sorts any form of entry into the fields of its longest form. */
 static enum farm_status find_fields(json_t *item, json_t **fields, struct farm_error *err)
@@ -37,17 +62,39 @@ static enum farm_status find_fields(json_t *item, json_t **fields, struct farm_e
     return FARM_OK;
 }
 
-static enum farm_status read_address(json_t *const *fields, struct address *out,
+static enum farm_status read_kind(json_t *const *fields, enum farmlist_kind *out,
+                                  struct farm_error *err)
+{
+    bool found = false;
+
+    for (int field = FIELD_HOST; field <= FIELD_DNS; field++) {
+        if (fields[field] && found)
+            return farm_fail(err, FARM_ECONFIG, "\"%s\" and \"%s\" each need an entry of their own",
+                             field_names[*out], field_names[field]);
+        if (fields[field])
+            *out = (enum farmlist_kind)field;
+        found |= fields[field] != NULL;
+    }
+    if (!found)
+        return farm_fail(err, FARM_ECONFIG, "\"host\" is missing, or else \"dir\" or \"dns\"");
+    if (fields[FIELD_DIR] && fields[FIELD_PORT])
+        return farm_fail(err, FARM_ECONFIG,
+                         "\"dir\" takes no \"port\": each farm announces its own");
+    return FARM_OK;
+}
+
+static enum farm_status read_address(json_t *const *fields, enum field field, struct address *out,
                                      struct farm_error *err)
 {
     const char *host;
     uint64_t port;
+    enum farm_status status = json_file_string(fields[field], &host, err);
 
-    if (!fields[FIELD_HOST])
-        return farm_fail(err, FARM_ECONFIG, "\"host\" is missing");
-    enum farm_status status = json_file_string(fields[FIELD_HOST], &host, err);
     if (status != FARM_OK)
-        return json_file_at(status, "host", err);
+        return json_file_at(status, field_names[field], err);
+    if (strchr(host, '/') && !strchr(host, ':'))
+        return farm_fail(err, FARM_ECONFIG, "%s is not a host; for a folder, write {\"dir\": %s}",
+                         quote(host).text, quote(host).text);
     status = address_parse(host, false, out, err);
     if (status != FARM_OK || !fields[FIELD_PORT])
         return status;
@@ -56,8 +103,8 @@ static enum farm_status read_address(json_t *const *fields, struct address *out,
     if (status != FARM_OK)
         return json_file_at(status, "port", err);
     if (address_names_port(host) && port != out->port)
-        return farm_fail(err, FARM_ECONFIG, "\"port\" is %u, but \"host\" is %s", (unsigned)port,
-                         quote(host).text);
+        return farm_fail(err, FARM_ECONFIG, "\"port\" is %u, but \"%s\" is %s", (unsigned)port,
+                         field_names[field], quote(host).text);
     out->port = (uint16_t)port;
     return FARM_OK;
 }
@@ -72,15 +119,17 @@ static enum farm_status read_capacity(const json_t *value, size_t *out, struct f
     return json_file_at(status, "capacity", err);
 }
 
-static enum farm_status read_key_file(const json_t *value, const char *file, char **out,
-                                      struct farm_error *err)
+static enum farm_status read_path(json_t *const *fields, enum field field, const char *file,
+                                  char **out, struct farm_error *err)
 {
     const char *path;
-    enum farm_status status = json_file_string(value, &path, err);
+    enum farm_status status = json_file_string(fields[field], &path, err);
 
     if (status != FARM_OK)
-        return json_file_at(status, "key_file", err);
-    *out = json_file_path(file, path);
+        return json_file_at(status, field_names[field], err);
+    char *joined = json_file_path(file, path);
+    *out = joined ? farmlist_anchor_path(joined) : NULL;
+    free(joined);
     return *out ? FARM_OK : farm_out_of_memory(err);
 }
 
@@ -97,7 +146,6 @@ static enum farm_status check_pair(const char *host, const struct farmlist_entry
                      entry->capacity);
 }
 
-/* A failure leaves nothing to free. */
 static enum farm_status read_entry(json_t *item, const char *file, struct farmlist_entry *entry,
                                    struct farm_error *err)
 {
@@ -105,22 +153,46 @@ static enum farm_status read_entry(json_t *item, const char *file, struct farmli
     enum farm_status status = find_fields(item, fields, err);
 
     if (status == FARM_OK)
-        status = read_address(fields, &entry->address, err);
+        status = read_kind(fields, &entry->kind, err);
+    if (status == FARM_OK)
+        status = entry->kind == FARMLIST_DIR
+                     ? read_path(fields, FIELD_DIR, file, &entry->folder, err)
+                     : read_address(fields, (enum field)entry->kind, &entry->address, err);
     if (status == FARM_OK)
         status = read_capacity(fields[FIELD_CAPACITY], &entry->capacity, err);
     if (status == FARM_OK && json_is_array(item))
         status = check_pair(json_string_value(fields[FIELD_HOST]), entry, err);
     if (status == FARM_OK && fields[FIELD_KEY_FILE])
-        status = read_key_file(fields[FIELD_KEY_FILE], file, &entry->key_file, err);
+        status = read_path(fields, FIELD_KEY_FILE, file, &entry->key_file, err);
     return status;
 }
 
+static void free_entry(struct farmlist_entry *entry)
+{
+    free(entry->folder);
+    free(entry->key_file);
+}
+
+bool farmlist_same_place(const struct farmlist_entry *a, const struct farmlist_entry *b)
+{
+    return a->kind == b->kind &&
+           (a->kind == FARMLIST_DIR ? strcmp(a->folder, b->folder) == 0
+                                    : address_equal(&a->address, &b->address));
+}
+
+void farmlist_name_entry(const struct farmlist_entry *entry, char *out, size_t size)
+{
+    char address[ADDRESS_TEXT_SIZE];
+
+    address_format(&entry->address, address);
+    span_copy_text(span_of_text(entry->folder ? entry->folder : address), out, size);
+}
+
 static const struct farmlist_entry *find_twin(const struct farmlist *list,
-                                              const struct address *address)
+                                              const struct farmlist_entry *entry)
 {
     for (size_t i = 0; i < list->count; i++) {
-        const struct address *other = &list->entries[i].address;
-        if (other->port == address->port && strcmp(other->host, address->host) == 0)
+        if (farmlist_same_place(&list->entries[i], entry))
             return &list->entries[i];
     }
     return NULL;
@@ -129,13 +201,13 @@ static const struct farmlist_entry *find_twin(const struct farmlist *list,
 static enum farm_status check_twins(const struct farmlist_entry *a, const struct farmlist_entry *b,
                                     struct farm_error *err)
 {
-    char address[ADDRESS_TEXT_SIZE];
+    char place[ADDRESS_TEXT_SIZE];
     bool same_key = strcmp(a->key_file ? a->key_file : "", b->key_file ? b->key_file : "") == 0;
 
     if (same_key && a->capacity == b->capacity)
         return FARM_OK;
-    address_format(&a->address, address);
-    return farm_fail(err, FARM_ECONFIG, "%s is listed twice, with a different %s", address,
+    farmlist_name_entry(a, place, sizeof place);
+    return farm_fail(err, FARM_ECONFIG, "%s is listed twice, with a different %s", place,
                      same_key ? "capacity" : "key_file");
 }
 
@@ -144,17 +216,33 @@ static enum farm_status add_entry(struct farmlist *list, json_t *item, const cha
 {
     struct farmlist_entry entry = {0};
     enum farm_status status = read_entry(item, file, &entry, err);
+    const struct farmlist_entry *twin = status == FARM_OK ? find_twin(list, &entry) : NULL;
 
-    if (status != FARM_OK)
+    if (status != FARM_OK || twin) {
+        status = twin ? check_twins(twin, &entry, err) : status;
+        free_entry(&entry);
         return status;
-    const struct farmlist_entry *twin = find_twin(list, &entry.address);
-    if (!twin) {
-        list->entries[list->count++] = entry;
-        return FARM_OK;
     }
-    status = check_twins(twin, &entry, err);
-    free(entry.key_file);
-    return status;
+    list->entries[list->count++] = entry;
+    if (entry.kind != FARMLIST_HOST && ++list->place_count > MAX_PLACES)
+        return farm_fail(err, FARM_ECONFIG, "a list may have at most %d folders and DNS names",
+                         MAX_PLACES);
+    return FARM_OK;
+}
+
+static bool is_lone_entry(json_t *root)
+{
+    const char *key;
+    json_t *value;
+
+    json_object_foreach(root, key, value)
+    {
+        for (int field = FIELD_HOST; field <= FIELD_DNS; field++) {
+            if (suggest_same(key, field_names[field]))
+                return true;
+        }
+    }
+    return false;
 }
 
 static enum farm_status find_farms(json_t *root, json_t **farms, struct farm_error *err)
@@ -172,9 +260,9 @@ static enum farm_status find_farms(json_t *root, json_t **farms, struct farm_err
     if (!json_is_array(*farms))
         return farm_fail(err, FARM_ECONFIG, "expected an array of farms in [ ], not %s",
                          json_file_kind(*farms));
-    if (json_array_size(*farms) > MAX_FARMS)
+    if (json_array_size(*farms) > FARMLIST_MAX_FARMS)
         return farm_fail(err, FARM_ECONFIG, "%zu farms are more than the limit of %d",
-                         json_array_size(*farms), MAX_FARMS);
+                         json_array_size(*farms), FARMLIST_MAX_FARMS);
     return FARM_OK;
 }
 
@@ -203,7 +291,11 @@ static enum farm_status build(json_t *root, const char *file, struct farmlist **
                               struct farm_error *err)
 {
     struct farmlist *list = calloc(1, sizeof *list);
-    enum farm_status status = list ? read_farms(list, root, file, err) : farm_out_of_memory(err);
+
+    if (is_lone_entry(root))
+        root = json_pack("[o]", root);
+    enum farm_status status =
+        list && root ? read_farms(list, root, file, err) : farm_out_of_memory(err);
 
     json_decref(root);
     if (status == FARM_OK)
@@ -221,7 +313,34 @@ enum farm_status farmlist_load(const char *path, struct farmlist **out, struct f
     *out = NULL;
     if (status == FARM_OK)
         status = build(root, path, out, err);
+    else if (err && !strchr(path, '/') && !strcasestr(path, ".json") && access(path, F_OK) != 0)
+        error_set(err, status,
+                  "%s; for one farm write [%s], and end a folder that is yet to be made with /",
+                  err->message, quote(path).text);
     return json_file_at(status, path, err);
+}
+
+enum farm_status farmlist_of_folder(const char *path, struct farmlist **out, struct farm_error *err)
+{
+    /* A path need not be UTF-8. */
+    json_t *root = json_pack("[{so}]", "dir", json_string_nocheck(path));
+
+    *out = NULL;
+    return root ? build(root, NULL, out, err) : farm_out_of_memory(err);
+}
+
+/* The first farm makes the folder, and a trainer may be there before it. */
+enum farmlist_form farmlist_form_of(const char *given)
+{
+    char first = given[strspn(given, " \t\r\n")];
+    const char *slash = strrchr(given, '/');
+    struct stat found;
+
+    if (first == '[' || first == '{')
+        return FARMLIST_TEXT;
+    bool is_folder = stat(given, &found) == 0 ? S_ISDIR(found.st_mode)
+                                              : errno == ENOENT && slash && !strchr(slash, '.');
+    return is_folder ? FARMLIST_FOLDER : FARMLIST_FILE;
 }
 
 enum farm_status farmlist_parse(const char *text, struct farmlist **out, struct farm_error *err)
@@ -240,7 +359,7 @@ void farmlist_free(struct farmlist *list)
     if (!list)
         return;
     for (size_t i = 0; i < list->count; i++)
-        free(list->entries[i].key_file);
+        free_entry(&list->entries[i]);
     free(list->entries);
     free(list);
 }

@@ -1,5 +1,6 @@
 /* What is wrong with a pool, and how to mend it. */
 #include "farmer/ask.h"
+#include "farmer/scout.h"
 
 struct diagnosis {
     const char *kind, *remedy;
@@ -68,6 +69,20 @@ void findings_add_failure(struct survey *survey, const struct inquiry *inquiry)
     json_object_set(inquiry->row, "error", message);
     findings_add(survey, PROBLEM, diagnosis.kind, inquiry->row, NULL, message,
                  json_string(diagnosis.remedy));
+}
+
+void findings_add_gaps(struct survey *survey)
+{
+    const struct canvass *canvass = &survey->canvass;
+    const struct gap *gaps = (const struct gap *)canvass->gaps.data;
+
+    for (size_t i = 0; i < canvass->gaps.size / sizeof *gaps; i++) {
+        json_t *row = json_pack("{so}", "farm", document_text(span_of_text(gaps[i].place)));
+        findings_add(survey, gaps[i].is_fault || !canvass->count ? PROBLEM : HINT, "search", row,
+                     NULL, document_text(span_of_text(gaps[i].message)),
+                     json_string(gaps[i].remedy));
+        json_decref(row);
+    }
 }
 
 json_t *findings_env(const json_t *row, const char *name)

@@ -3,10 +3,10 @@
 #include <errno.h>
 #include <sys/eventfd.h>
 
+#include "common/thread.h"
 #include "farmer/descriptor.h"
 #include "farmer/link.h"
 #include "farmer/state.h"
-#include "farmer/thread.h"
 
 #define LONGEST_BEAT_MS 5000
 #define GOODBYE_PATIENCE_MS 2000

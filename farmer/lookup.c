@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "farmer/thread.h"
+#include "common/thread.h"
 
 struct lookup {
     atomic_int owners; /* The caller, and the thread while it runs. */
@@ -80,4 +80,34 @@ void lookup_free(struct lookup *lookup)
 {
     if (lookup && --lookup->owners == 0)
         free(lookup);
+}
+
+static int compare_hosts(const void *a, const void *b)
+{
+    return strverscmp(((const struct address *)a)->host, ((const struct address *)b)->host);
+}
+
+enum farm_status lookup_every(const struct address *name, size_t most, struct buffer *out,
+                              struct farm_error *err)
+{
+    struct addrinfo *all = NULL;
+    int failure =
+        getaddrinfo(name->host, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &all);
+
+    if (failure && failure != EAI_NONAME && failure != EAI_NODATA)
+        return farm_fail(err, FARM_EUNREACHABLE, "cannot look it up (%s)", gai_strerror(failure));
+    buffer_clear(out);
+    if (failure)
+        return FARM_OK;
+    for (const struct addrinfo *info = all; info; info = info->ai_next) {
+        struct address found = {.port = name->port};
+        if (getnameinfo(info->ai_addr, info->ai_addrlen, found.host, sizeof found.host, NULL, 0,
+                        NI_NUMERICHOST) == 0)
+            buffer_append(out, &found, sizeof found);
+    }
+    freeaddrinfo(all);
+    if (out->size)
+        qsort(out->data, out->size / sizeof *name, sizeof *name, compare_hosts);
+    out->size = size_min(out->size, most * sizeof *name);
+    return out->failed ? farm_out_of_memory(err) : FARM_OK;
 }

@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 
 #include "common/address.h"
+#include "common/buffer.h"
 
 #define MAX_ENDPOINTS 8
 
@@ -25,5 +26,10 @@ FARM_MUST_CHECK enum farm_status lookup_result(const struct lookup *lookup, stru
                                                struct farm_error *err);
 /* At any time. Accepts NULL. */
 void lookup_free(struct lookup *lookup);
+
+/* Blocks. Replaces `*out` with the name's addresses, as sorted `struct address`, or with none if
+ * the resolver knows of none. If the resolver fails, `*out` stays as it was. */
+FARM_MUST_CHECK enum farm_status lookup_every(const struct address *name, size_t most,
+                                              struct buffer *out, struct farm_error *err);
 
 #endif

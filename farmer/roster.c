@@ -1,14 +1,12 @@
 #include "farmer/roster.h"
 
-#include <stdio.h>
 #include <sys/eventfd.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
+#include "common/stamp.h"
+#include "common/thread.h"
 #include "farmer/descriptor.h"
-#include "farmer/farmlist.h"
+#include "farmer/muster.h"
 #include "farmer/state.h"
-#include "farmer/thread.h"
 #include "farmer/watch.h"
 
 #define WATCH_INTERVAL_MS 250
@@ -17,86 +15,20 @@
 
 struct roster {
     struct farmer *farmer;
-    char *path;
+    char *path; /* NULL unless the list is a file. */
     pthread_t thread;
     bool watching;
-    int stop_fd;
 
     pthread_mutex_t lock; /* One reload at a time. Guards the rest. */
+    struct muster muster;
     uint64_t stamp;
     mono_ms changed_at;
     uint64_t complaint; /* A hash of the last that was logged. */
 };
 
-char *roster_anchor_path(const char *path)
-{
-    char *folder = path[0] == '/' ? NULL : getcwd(NULL, 0);
-    char *anchored;
-
-    if (asprintf(&anchored, "%s%s%s", folder ? folder : "", folder ? "/" : "", path) < 0)
-        anchored = NULL;
-    free(folder);
-    return anchored;
-}
-
-static bool same_text(const char *a, const char *b)
-{
-    return a && b ? strcmp(a, b) == 0 : a == b;
-}
-
-static struct site *site_for(struct farmer *farmer, const struct address *address)
-{
-    for (size_t i = 0; i < farmer->site_count; i++) {
-        struct site *site = farmer->sites[i];
-        if (site->address.port == address->port && strcmp(site->address.host, address->host) == 0)
-            return site;
-    }
-    return farmer_add_site(farmer, address);
-}
-
-static bool enlist(struct farmer *farmer, const struct farmlist_entry *entry)
-{
-    struct site *site = site_for(farmer, &entry->address);
-    const char *key_file = entry->key_file ? entry->key_file : farmer->key_file;
-
-    if (!site)
-        return false;
-    if (!same_text(site->key_file, key_file)) {
-        char *copy = key_file ? roster_anchor_path(key_file) : NULL;
-        if (key_file && !copy)
-            return false;
-        free(site->key_file);
-        site->key_file = copy;
-        site->has_key = false;
-    }
-    site->listed = true;
-    site->capacity = entry->capacity;
-    return true;
-}
-
-static enum farm_status apply(struct farmer *farmer, const struct farmlist *list,
-                              struct farm_error *err)
-{
-    bool whole = true;
-
-    farmer_lock(farmer);
-    for (size_t i = 0; i < farmer->site_count; i++)
-        farmer->sites[i]->listed = false;
-    for (size_t i = 0; i < list->count; i++)
-        whole &= enlist(farmer, &list->entries[i]);
-    farmer->list_version++;
-    farmer_unlock(farmer);
-    return whole ? FARM_OK : farm_out_of_memory(err);
-}
-
 static uint64_t stamp_of(const char *path)
 {
-    struct stat file;
-    if (stat(path, &file) != 0)
-        return 0;
-    const uint64_t parts[] = {file.st_ino, (uint64_t)file.st_size, (uint64_t)file.st_ctim.tv_sec,
-                              (uint64_t)file.st_ctim.tv_nsec};
-    return span_hash((struct span){(const uint8_t *)parts, sizeof parts}, 0);
+    return stamp_files(span_of_text(path)).hash;
 }
 
 static enum farm_status load(struct roster *roster, const char *path, struct farm_error *err)
@@ -108,11 +40,7 @@ static enum farm_status load(struct roster *roster, const char *path, struct far
         roster->changed_at = clock_now();
     roster->stamp = stamp;
     enum farm_status status = farmlist_load(path, &list, err);
-    if (status == FARM_OK) {
-        status = apply(roster->farmer, list, err);
-        farmlist_free(list);
-    }
-    return status;
+    return status == FARM_OK ? muster_adopt(&roster->muster, list, err) : status;
 }
 
 enum farm_status roster_reload(struct roster *roster, struct farm_error *err)
@@ -120,7 +48,10 @@ enum farm_status roster_reload(struct roster *roster, struct farm_error *err)
     if (!roster)
         return FARM_OK;
     pthread_mutex_lock(&roster->lock);
-    enum farm_status status = load(roster, roster->path, err);
+    enum farm_status status = farmer_check_usable(roster->farmer, err);
+    if (status == FARM_OK && roster->path)
+        status = load(roster, roster->path, err);
+    muster_look_again(&roster->muster);
     pthread_mutex_unlock(&roster->lock);
     return status;
 }
@@ -144,8 +75,10 @@ static void reload_and_report(struct roster *roster)
 static void refresh(struct roster *roster, bool thoroughly)
 {
     pthread_mutex_lock(&roster->lock);
-    if (stamp_of(roster->path) != roster->stamp ||
-        (thoroughly && clock_now() < roster->changed_at + UNSETTLED_MS))
+    muster_update(&roster->muster);
+    if (roster->path && !roster->farmer->closed &&
+        (stamp_of(roster->path) != roster->stamp ||
+         (thoroughly && clock_now() < roster->changed_at + UNSETTLED_MS)))
         reload_and_report(roster);
     pthread_mutex_unlock(&roster->lock);
 }
@@ -156,48 +89,54 @@ void roster_refresh(struct roster *roster)
         refresh(roster, false);
 }
 
-static void *watch_file(void *context)
+static void *keep_watch(void *context)
 {
     struct roster *roster = context;
-    struct pollfd stop = {.fd = roster->stop_fd, .events = POLLIN};
+    eventfd_t rings;
 
-    while (poll(&stop, 1, WATCH_INTERVAL_MS) <= 0)
+    pthread_mutex_lock(&roster->lock);
+    struct pollfd bell = {.fd = roster->muster.bell, .events = POLLIN};
+    pthread_mutex_unlock(&roster->lock);
+    while (!roster->farmer->closed) {
+        if (poll(&bell, 1, roster->path ? WATCH_INTERVAL_MS : -1) > 0)
+            eventfd_read(bell.fd, &rings);
         refresh(roster, true);
+    }
     return NULL;
 }
 
-static enum farm_status open_text(struct farmer *farmer, const char *text, struct farm_error *err)
+static enum farm_status read_first(struct roster *roster, const char *given, struct farm_error *err)
 {
+    enum farmlist_form form = farmlist_form_of(given);
     struct farmlist *list;
-    enum farm_status status = farmlist_parse(text, &list, err);
 
-    if (status == FARM_OK) {
-        status = apply(farmer, list, err);
-        farmlist_free(list);
+    if (form == FARMLIST_FILE) {
+        roster->path = farmlist_anchor_path(given);
+        /* Errors name it as it was typed. */
+        return roster->path ? load(roster, given, err) : farm_out_of_memory(err);
     }
-    return status;
+    enum farm_status status = form == FARMLIST_TEXT ? farmlist_parse(given, &list, err)
+                                                    : farmlist_of_folder(given, &list, err);
+    return status == FARM_OK ? muster_adopt(&roster->muster, list, err) : status;
 }
 
 enum farm_status roster_open(struct farmer *farmer, const char *list, struct farm_error *err)
 {
-    char first = list[strspn(list, " \t\r\n")];
-    if (first == '[' || first == '{')
-        return open_text(farmer, list, err);
-
     struct roster *roster = calloc(1, sizeof *roster);
+
     if (!roster)
         return farm_out_of_memory(err);
     farmer->roster = roster;
     roster->farmer = farmer;
     pthread_mutex_init(&roster->lock, NULL);
-    roster->stop_fd = descriptor_eventfd();
-    roster->path = roster_anchor_path(list);
-    if (roster->stop_fd < 0 || !roster->path)
+    roster->muster = (struct muster){.farmer = farmer, .bell = descriptor_eventfd()};
+    if (roster->muster.bell < 0)
         return farm_fail(err, FARM_ESYSTEM, "out of descriptors or memory");
 
-    enum farm_status status = load(roster, list, err); /* Errors name it as it was typed. */
-    if (status == FARM_OK)
-        status = thread_start(&roster->thread, "farmer-roster", watch_file, roster, err);
+    enum farm_status status = read_first(roster, list, err);
+    if (status != FARM_OK || (!roster->path && !roster->muster.post_count))
+        return status;
+    status = thread_start(&roster->thread, "farmer-roster", keep_watch, roster, err);
     roster->watching = status == FARM_OK;
     return status;
 }
@@ -206,11 +145,15 @@ void roster_stop(struct roster *roster)
 {
     if (!roster)
         return;
+    pthread_mutex_lock(&roster->lock);
+    muster_disband(&roster->muster);
+    int bell = roster->muster.bell;
+    pthread_mutex_unlock(&roster->lock);
     if (roster->watching) {
-        eventfd_write(roster->stop_fd, 1);
+        eventfd_write(bell, 1);
         pthread_join(roster->thread, NULL);
     }
-    descriptor_close(&roster->stop_fd);
+    descriptor_close(&bell);
 }
 
 void roster_free(struct roster *roster)

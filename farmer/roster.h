@@ -7,17 +7,15 @@
 
 struct roster;
 
-/* `list` is as farmer_open() takes it. For a file it sets `farmer->roster`, even on failure. */
+/* `list` is as farmer_open() takes it. It sets `farmer->roster`, even on failure. */
 FARM_MUST_CHECK enum farm_status roster_open(struct farmer *farmer, const char *list,
                                              struct farm_error *err);
 /* The rest accept NULL. */
 FARM_MUST_CHECK enum farm_status roster_reload(struct roster *roster, struct farm_error *err);
 /* Reloads if the file has changed. A broken one is logged, once. */
 void roster_refresh(struct roster *roster);
+/* Once the farmer is closed. */
 void roster_stop(struct roster *roster);
 void roster_free(struct roster *roster);
-
-/* A path that outlasts a change of folder, for the caller to free. Links in it stay links. */
-char *roster_anchor_path(const char *path);
 
 #endif

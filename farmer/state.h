@@ -4,6 +4,7 @@
 
 #include <pthread.h>
 
+#include "farmer/scout.h"
 #include "farmer/site.h"
 
 #define SIGNATURE_COUNT 32
@@ -13,6 +14,15 @@ struct signature {
     uint64_t order;
     uint64_t spaces;
     const struct site *site;
+};
+
+/* How the search for the farms of the list's folders and names stands. */
+struct search {
+    bool goes_on; /* The list has such entries, so farms may yet turn up. */
+    /* Until then, a look that is not over is worth waiting for, like a farm that has not answered.
+     */
+    mono_ms pending_until;
+    struct buffer gaps; /* Of struct gap. */
 };
 
 struct farmer {
@@ -41,6 +51,7 @@ struct farmer {
     pthread_mutex_t lock; /* Guards the rest, and most of each site. Never held over I/O. */
     struct site **sites;  /* Only ever added to. */
     size_t site_count;
+    struct search search;
     uint64_t random_state;
     struct signature signatures[SIGNATURE_COUNT]; /* The most recent first. */
 };

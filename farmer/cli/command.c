@@ -8,7 +8,7 @@
 enum { LIST, KEY_FILE, JSON, HELP, SHARED_COUNT };
 
 static const struct flag shared_flags[SHARED_COUNT] = {
-    [LIST] = {"--list", "FILE", "the farm list (default: $ENVFARM_LIST, or farmlist.json)"},
+    [LIST] = {"--list", "PATH", "a farm list or folder (default: $ENVFARM_LIST, or farmlist.json)"},
     [KEY_FILE] = {"--key-file", "FILE", "the farms' key (default: $ENVFARM_KEY_FILE)"},
     [JSON] = {"--json", NULL, "print JSON, for programs"},
     [HELP] = {"--help", NULL, "print this text"},

@@ -1,6 +1,6 @@
-/* The library's own threads. */
-#ifndef FARMER_THREAD_H
-#define FARMER_THREAD_H
+/* Threads that work in the background. */
+#ifndef COMMON_THREAD_H
+#define COMMON_THREAD_H
 
 #include <pthread.h>
 

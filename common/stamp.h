@@ -1,6 +1,8 @@
 /* Telling whether any of some files has changed, without reading them. */
-#ifndef FARM_STAMP_H
-#define FARM_STAMP_H
+#ifndef COMMON_STAMP_H
+#define COMMON_STAMP_H
+
+#include <sys/stat.h>
 
 #include "common/buffer.h"
 
@@ -9,6 +11,7 @@ struct stamp {
     uint64_t changed_us; /* The latest change to any, since 1970. */
 };
 
+void stamp_add(struct stamp *stamp, const struct stat *file);
 /* Each of the paths ends in a NUL. A file may be missing. */
 struct stamp stamp_files(struct span paths);
 

@@ -1,4 +1,4 @@
-#include "farmer/thread.h"
+#include "common/thread.h"
 
 #include <signal.h>
 

@@ -17,10 +17,10 @@ lint-format:
 
 lint-python:
 	"$(PYTHON)" -m ruff check --quiet .
-	"$(PYTHON)" -m mypy --strict python/envfarm bench $(wildcard examples/*.py)
+	"$(PYTHON)" -m mypy --strict python/envfarm bench $(wildcard examples/*.py deploy/*.py)
 
 lint-shell:
-	shellcheck .ci/run $(call code,*.sh)
+	shellcheck .ci/run $(call code,*.sh) $(call code,*.sbatch)
 
 # One file at a time: make tidy/farm/main.c
 lint-tidy: $(addprefix tidy/,$(C_SOURCES))

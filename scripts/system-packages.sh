@@ -48,12 +48,16 @@ survey_build() {
     need xxHash libxxhash-dev has_library "libxxhash >= 0.8"
 }
 
-survey_test() {
-    need Check check has_library check
+survey_python() {
     need "Python 3.11 or later, as python3 or in SYSTEM_PYTHON" python3 \
         "$SYSTEM_PYTHON" -c 'import sys; sys.exit(sys.version_info < (3, 11))'
     need "Python's venv module" python3-venv "$SYSTEM_PYTHON" -c 'import ensurepip, venv'
     need "Python's headers" python3-dev has_python_headers
+}
+
+survey_test() {
+    need Check check has_library check
+    survey_python
     need "a C++ compiler" g++ command -v c++
     need "the openssl command" openssl command -v openssl
     need Chromium chromium command -v chromium
@@ -64,6 +68,20 @@ survey_test() {
 survey_chaos() {
     need nft nftables env PATH="$PATH:/usr/sbin:/sbin" nft --version
     need "unshare, nsenter and setpriv" util-linux command -v setpriv
+}
+
+survey_clusters() {
+    survey_python
+    need "unshare, nsenter and setpriv" util-linux command -v setpriv
+    need ip iproute2 env PATH="$PATH:/usr/sbin:/sbin" ip -V
+    need mount mount command -v mount
+}
+
+survey_deploy() {
+    need Bubblewrap bubblewrap command -v bwrap
+    need systemd-analyze systemd command -v systemd-analyze
+    need kill procps test -x /bin/kill
+    need "the openssl command" openssl command -v openssl
 }
 
 survey_lint() {

@@ -4,6 +4,7 @@
 #include "common/pack.h"
 #include "common/suggest.h"
 #include "farmer/ask.h"
+#include "farmer/likeness.h"
 
 /* The round trip is the quickest of these heartbeats. Then come the status and each env's spaces.
  */
@@ -72,8 +73,7 @@ static void take_spaces(struct survey *survey, const json_t *row, json_t *env,
     struct farm_error refusal;
 
     if (wire_is_nil(answer->error)) {
-        uint64_t hash = span_hash(wire_get(answer->result, "action_space"),
-                                  span_hash(wire_get(answer->result, "observation_space"), 0));
+        uint64_t hash = likeness_of_spaces(answer->result);
         json_object_set_new(env, "spaces", document_printf("%016" PRIx64, hash));
         take_loaded_code(env, wire_text(wire_get(answer->result, "fingerprint")));
         return;

@@ -2,14 +2,9 @@
 #include <stdio.h>
 
 #include "common/text.h"
+#include "farmer/likeness.h"
 #include "farmer/member.h"
 #include "farmer/state.h"
-
-static uint64_t hash_spaces(struct span description)
-{
-    return span_hash(wire_get(description, "action_space"),
-                     span_hash(wire_get(description, "observation_space"), 0));
-}
 
 static enum farm_status spaces_differ(const struct farmer_batch *batch, const char *other,
                                       struct farm_error *err)
@@ -87,7 +82,7 @@ static enum farm_status take_as_model(struct farmer_batch *batch, const struct m
     const struct order *order = &batch->order;
     struct signature signature = {
         span_hash(buffer_span(&order->kwargs), span_hash(span_of_text(order->env), 0)),
-        hash_spaces(description), member->tenancy.site};
+        likeness_of_spaces(description), member->tenancy.site};
     const struct site *other =
         order->codes ? NULL : farmer_compare_spaces(batch->farmer, signature);
 
@@ -122,7 +117,7 @@ static const struct member *standard_for(const struct farmer_batch *batch,
 enum farm_status inspection_take(struct farmer_batch *batch, struct member *member,
                                  struct span description, struct farm_error *err)
 {
-    uint64_t hash = hash_spaces(description);
+    uint64_t hash = likeness_of_spaces(description);
     bool familiar = batch->model && batch->model->spaces_hash == hash;
     enum farm_status status = familiar ? FARM_OK : check_spaces(description, err);
 

@@ -1,6 +1,5 @@
 """Gymnasium's spaces as the maps that docs/values.md describes, and back."""
 
-import functools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -148,22 +147,12 @@ def _rebuild_dict(description: Description) -> Space[Any]:
     return ordered
 
 
-@functools.cache
-def _text_keeps_hash_order() -> bool:
-    characters = spaces.Text(1).character_list
-    return list(characters) != sorted(characters)
-
-
 def _describe_text(space: Any, pickles: bool) -> Description:
-    characters = space.character_list
-    # Such an order differs from process to process, and farms would seem to disagree.
-    if _text_keeps_hash_order() and characters == tuple(space.character_set):
-        characters = sorted(characters)
     return {
         "type": "text",
         "min_length": space.min_length,
         "max_length": space.max_length,
-        "charset": "".join(characters),
+        "charset": "".join(space.character_list),
     }
 
 

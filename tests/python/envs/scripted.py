@@ -98,7 +98,7 @@ def random_space(rng, depth=0, fixed=False):
         ] * 2
     if not fixed:
         kinds += [
-            lambda: spaces.Text(4, charset="a"),  # Old Gymnasiums order more letters by hash.
+            lambda: spaces.Text(4, charset="zéa"),
             lambda: spaces.Sequence(spaces.Box(0, 1, shape()), stack=bool(rng.integers(2))),
             lambda: spaces.Graph(spaces.Box(0, 1, (2,)), spaces.Discrete(3)),
             lambda: spaces.OneOf([spaces.Discrete(3), spaces.Box(0, 1, shape())]),

@@ -9,6 +9,9 @@
 #include <string.h>
 #include <unistd.h>
 
+/* The kernel's IFF_LOWER_UP. IFF_RUNNING follows it up to a second later. */
+#define HAS_CARRIER 0x10000
+
 /* What speaks for an address. Each outweighs all those before it together. */
 enum merit { USABLE = 1, IPV4 = 2, ON_DEFAULT_ROUTE = 4, HAS_HOST_NAME = 8 };
 
@@ -107,7 +110,7 @@ static int merit_of(const struct ifaddrs *interface, const struct clues *clues)
 
     if (!(ipv4 && clues->takes_ipv4) && !(ipv6 && clues->takes_ipv6))
         return 0;
-    if (!(interface->ifa_flags & IFF_RUNNING) || whereabouts_is_loopback(address) ||
+    if (!(interface->ifa_flags & HAS_CARRIER) || whereabouts_is_loopback(address) ||
         is_link_local(address))
         return 0;
     return USABLE | (ipv4 ? IPV4 : 0) |

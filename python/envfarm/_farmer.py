@@ -38,8 +38,8 @@ class Farmer:
     """Leases envs from a list of farms. Threads may share it.
 
     Args:
-        farms: The path of a farm list, or the list itself, such as `["node7", "node8:20100"]`.
-            None means `$ENVFARM_LIST`, or else `farmlist.json`.
+        farms: The path of a farm list or of a folder that farms register in, or the list itself,
+            such as `["node7", "node8:20100"]`. None means `$ENVFARM_LIST`, or else `farmlist.json`.
         key_file: The farms' key. None means `$ENVFARM_KEY_FILE`, or else no key.
         name: What the farms call this trainer in their logs.
         connect_timeout: Seconds to wait for a farm to answer.

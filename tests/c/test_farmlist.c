@@ -4,18 +4,20 @@
 
 static struct farm_error err;
 
-/* Each entry as "ADDRESS[*CAPACITY][@KEY_FILE] ". Frees the list. */
+/* Each entry as "[dir=|dns=]PLACE[*CAPACITY][@KEY_FILE] ". Frees the list. */
 static const char *summary(struct farmlist *list)
 {
+    static const char *const kinds[] = {
+        [FARMLIST_HOST] = "", [FARMLIST_DIR] = "dir=", [FARMLIST_DNS] = "dns="};
     const char *text = "";
 
     for (size_t i = 0; i < list->count; i++) {
         const struct farmlist_entry *entry = &list->entries[i];
-        char address[ADDRESS_TEXT_SIZE];
+        char place[ADDRESS_TEXT_SIZE];
 
-        address_format(&entry->address, address);
+        farmlist_name_entry(entry, place, sizeof place);
         text = test_format(
-            "%s%s%s%s ", text, address,
+            "%s%s%s%s%s ", text, kinds[entry->kind], place,
             entry->capacity == FARMLIST_UNLIMITED ? "" : test_format("*%zu", entry->capacity),
             entry->key_file ? test_format("@%s", entry->key_file) : "");
     }
@@ -26,14 +28,21 @@ static const char *summary(struct farmlist *list)
 static const char *const forms[][2] = {
     {"{\"farms\": [{\"host\": \"a\", \"port\": 7, \"capacity\": 4}, {\"host\": \"b\"}]}",
      "a:7*4 b:20099 "},
-    {"{\"FARMS\": [{\"Host\": \"A\", \"PORT\": \"7\", \"Capacity\": 4.0, \"keyFile\": \"k\"}]}",
-     "a:7*4@k "},
+    {"{\"FARMS\": [{\"Host\": \"A\", \"PORT\": \"7\", \"Capacity\": 4.0, \"keyFile\": \"/k\"}]}",
+     "a:7*4@/k "},
     {"[\"a\", \"a:7\", \"[::1]:8\"]", "a:20099 a:7 [::1]:8 "},
     {"[[\"a\", 4], [\"b:7\", \"2048\"], [\"c\", 0], [\"d\", null]]",
      "a:20099*4 b:7*2048 c:20099*0 d:20099 "},
     {"[{\"host\": \"::1\", \"port\": 7}, {\"host\": \"b:8\", \"port\": 8, \"capacity\": null}]",
      "[::1]:7 b:8 "},
     {"[\"a\", \"A:20099\", {\"host\": \"a\"}, \"::1\", \"[0::1]\"]", "a:20099 [::1]:20099 "},
+    {"[{\"dir\": \"/a\", \"capacity\": 2, \"key_file\": \"/k\"}, {\"DIR\": \"/b\"}, {\"dir\": "
+     "\"/b\"}]",
+     "dir=/a*2@/k dir=/b "},
+    {"[{\"dns\": \"A.b\", \"port\": 7}, {\"dns\": \"a.b:8\"}, {\"dns\": \"a.b.\"}, \"a.b:7\"]",
+     "dns=a.b:7 dns=a.b:8 dns=a.b.:20099 a.b:7 "},
+    {"{\"dir\": \"/a\"}", "dir=/a "},
+    {"{\"port\": 7, \"Dns\": \"a\"}", "dns=a:7 "},
     {"[]", ""},
     {"{\"farms\": [ /* \"a\", */ ]}", ""},
 };
@@ -57,7 +66,14 @@ static const char *const mistakes[][2] = {
     {"[\"a\", {\"host\": \"b\", \"prot\": 1}]",
      "farm 2: unknown key \"prot\"; did you mean \"port\"?"},
     {"[{\"weight\": 1}]",
-     "farm 1: unknown key \"weight\"; expected \"host\", \"port\", \"capacity\" or"},
+     "farm 1: unknown key \"weight\"; expected \"host\", \"dir\", \"dns\", \"port\", "},
+    {"[{\"host\": \"a\", \"dns\": \"b\"}]", "farm 1: \"host\" and \"dns\" each need an entry"},
+    {"[{\"dir\": \"a\", \"port\": 7}]", "farm 1: \"dir\" takes no \"port\""},
+    {"[{\"dir\": \"\"}]", "farm 1: dir: it is empty"},
+    {"[{\"dns\": \"a:1\", \"port\": 2}]", "farm 1: \"port\" is 2, but \"dns\" is \"a:1\""},
+    {"[\"/shared/farms\"]",
+     "farm 1: \"/shared/farms\" is not a host; for a folder, write {\"dir\""},
+    {"[{\"dir\": \"/a\"}, {\"dir\": \"/a\", \"capacity\": 1}]", "farm 2: /a is listed twice"},
     {"[{\"host\": \"a\", \"HOST\": \"b\"}]", "farm 1: \"host\" is given twice"},
     {"[{\"port\": 1}]", "farm 1: \"host\" is missing"},
     {"[{\"host\": 7}]", "farm 1: host: expected text"},
@@ -131,6 +147,20 @@ START_TEST(a_list_holds_at_most_4096_farms)
 }
 END_TEST
 
+START_TEST(a_list_holds_at_most_64_folders_and_names)
+{
+    const char *entries = "\"a\",";
+    struct farmlist *list;
+
+    for (int port = 1; port <= 64; port++)
+        entries = test_format("%s{\"dns\": \"a:%d\"},", entries, port);
+    EXPECT_OK(farmlist_parse(test_format("[%s]", entries), &list, &err), err);
+    farmlist_free(list);
+    EXPECT_REFUSAL(farmlist_parse(test_format("[%s {\"dir\": \"b\"}]", entries), &list, &err), err,
+                   FARM_ECONFIG, "at most 64 folders and DNS names");
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("farmlist");
@@ -141,6 +171,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, a_list_that_is_cut_off_anywhere_is_refused);
     tcase_add_test(tests, key_files_are_found_from_the_lists_folder);
     tcase_add_test(tests, a_list_holds_at_most_4096_farms);
+    tcase_add_test(tests, a_list_holds_at_most_64_folders_and_names);
     suite_add_tcase(suite, tests);
     return suite;
 }

@@ -6,6 +6,7 @@
 
 #include "common/json_file.h"
 #include "common/json_value.h"
+#include "common/registry.h"
 #include "common/units.h"
 #include "farm/config.h"
 #include "farmer/farmlist.h"
@@ -62,10 +63,23 @@ static void read_list(struct span input)
     if (!accepted(farmlist_load(as_file(input), &list, &err), &err))
         return;
     for (size_t i = 0; i < list->count; i++) {
-        INVARIANT(list->entries[i].address.port);
-        check_address(&list->entries[i].address);
+        const struct farmlist_entry *entry = &list->entries[i];
+        INVARIANT(entry->kind == FARMLIST_DIR ? entry->folder[0] == '/' : entry->address.port != 0);
+        if (entry->kind != FARMLIST_DIR)
+            check_address(&entry->address);
     }
     farmlist_free(list);
+}
+
+static void read_registry_entry(struct span input)
+{
+    struct registry_entry entry;
+    struct farm_error err;
+
+    if (!accepted(registry_parse(input, &entry, &err), &err))
+        return;
+    INVARIANT(entry.address.port && entry.life > 0 && entry.life <= REGISTRY_LONGEST_LIFE);
+    check_address(&entry.address);
 }
 
 static void read_config(struct span input)
@@ -110,12 +124,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     char *text = strndup((const char *)input.data, input.size);
 
     INVARIANT(text);
-    if (data[0] % 4 == 0)
+    if (data[0] % 5 == 0)
         read_json(input, text);
-    else if (data[0] % 4 == 1)
+    else if (data[0] % 5 == 1)
         read_list(input);
-    else if (data[0] % 4 == 2)
+    else if (data[0] % 5 == 2)
         read_config(input);
+    else if (data[0] % 5 == 4)
+        read_registry_entry(input);
     else
         read_word(text);
     free(text);

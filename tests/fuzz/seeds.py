@@ -80,7 +80,11 @@ def codec():
 
 def settings():
     farms = ["a:1", ["[::1]:2", 4], {"host": "b", "port": "3", "capacity": 0, "key_file": "~/k"}]
+    farms += [{"dir": "farms"}, {"dns": "a.b", "port": 1}]
+    entry = {"envfarm_registry": 1, "address": "[::1]:7", "life": 60, "only_on": "node7"}
     config = {
+        "register": "farms",
+        "advertise": "node7:1",
         "env": {"a": "cartpole", "b": "./b.so"},
         "factory": ["m:f"],
         "listen": "[::1]:0",
@@ -102,6 +106,7 @@ def settings():
         b"\1" + json.dumps({"farms": farms}).encode(),
         b"\2" + json.dumps(config).encode(),
         *(b"\3" + word.encode() for word in words),
+        b"\4" + json.dumps(entry).encode(),
     ]
 
 

@@ -38,7 +38,8 @@ def main(folder):
     arguments = ["--env", ROVER, "--env", "<b>bold</b>=cartpole", "--capacity", 5]
     with contextlib.closing(Farm(arguments, folder / "log")) as farm, closed_port() as down:
         farm.wait_until_listening()
-        with hostile_holder(farm), running([farm, down], "dashboard", "--json") as dashboard:
+        listed = [farm, down, {"dir": str(folder / "absent")}]
+        with hostile_holder(farm), running(listed, "dashboard", "--json") as dashboard:
             url = json.loads(dashboard.stdout.readline())["url"]
             wait_until(lambda: is_eventful(data_of(url)), timeout=30)
             browser = chromium(folder, url, "--dump-dom")

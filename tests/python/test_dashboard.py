@@ -40,6 +40,7 @@ def test_chromium_shows_slots_throughput_and_errors_and_foreign_text_stays_text(
     slots = [cell["class"] for cell in page.all("i") if "title" in cell]
     assert (len(slots), slots.count("free")) == (5, 4)
     assert {"1 of 2", "unreachable", "exception", "rover, <b>bold</b>"} <= set(page.texts)
+    assert "there is no such folder yet" in page.texts
     assert len(page.all("polygon")) == 2
     assert all(
         len(p["points"].split()) >= 4 and "N" not in p["points"] for p in page.all("polygon")

@@ -87,6 +87,11 @@ function farmCard(farm, status) {
   return card;
 }
 
+// A folder or DNS name of the list that falls short.
+const searchCard = ({ farm, message, remedy }) =>
+  element("article", "card farm", element("div", "", element("h3", "", farm)),
+    element("p", "hint", message), element("p", "faint", remedy));
+
 // The least of 1, 2, 4, 6, 8 or 10 times a power of ten that is not below `value`.
 function roundUp(value) {
   const power = 10 ** Math.floor(Math.log10(value));
@@ -156,7 +161,9 @@ function show({ status, errors, history, failure }) {
   showFailure(failure);
   if (!status) return;
   showTotals(status.totals);
-  byId("farms").replaceChildren(...status.farms.map((farm) => farmCard(farm, status)));
+  const gaps = [...status.problems, ...status.hints].filter(({ kind }) => kind === "search");
+  byId("farms").replaceChildren(
+    ...status.farms.map((farm) => farmCard(farm, status)), ...gaps.map(searchCard));
   showPlot(history, status.farms.map((farm) => farm.farm));
   if (errors) showErrors(errors.entries);
 }

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "common/process.h"
+#include "tests/c/support/fleet.h"
 
 enum { MOST_FLAGS = 32, WORKER_DEPTH = 3 }; /* Below the farm: template, guardian, worker. */
 
@@ -65,14 +66,22 @@ struct test_farm *rig_farm(int capacity, const char *const *flags)
     return test_farm_start(all);
 }
 
-struct farmer *rig_farmer(const struct test_farm *first, const struct test_farm *second)
+static struct farmer *open_farmer(const char *list)
 {
-    const char *more = second ? test_format(", \"%s\"", second->address) : "";
     struct farmer *farmer;
 
-    ASSERT_OK(farmer_open(test_format("[\"%s\"%s]", first->address, more),
-                          OPTIONS({"key_file", key_file}), &farmer, &client_error));
+    ASSERT_OK(farmer_open(list, OPTIONS({"key_file", key_file}), &farmer, &client_error));
     return farmer;
+}
+
+static const char *list_of(const struct test_farm *first, const struct test_farm *second)
+{
+    return FLEET_LIST(first->address, second ? second->address : NULL);
+}
+
+struct farmer *rig_farmer(const struct test_farm *first, const struct test_farm *second)
+{
+    return open_farmer(list_of(first, second));
 }
 
 static void note_warning(void *context, enum farmer_log_level level, const char *message)
@@ -96,7 +105,12 @@ const char *rig_warnings(void)
 
 void rig_open(const struct test_farm *first, const struct test_farm *second)
 {
-    rig.farmer = rig_farmer(first, second);
+    rig_open_list(list_of(first, second));
+}
+
+void rig_open_list(const char *list)
+{
+    rig.farmer = open_farmer(list);
     farmer_set_logger(rig.farmer, FARMER_LOG_WARNING, note_warning, NULL);
 }
 

@@ -29,6 +29,7 @@ struct test_farm *rig_farm(int capacity, const char *const *flags);
 struct farmer *rig_farmer(const struct test_farm *first, const struct test_farm *second);
 /* Opens rig.farmer. */
 void rig_open(const struct test_farm *first, const struct test_farm *second);
+void rig_open_list(const char *list);
 /* Opens it on one new farm. */
 struct test_farm *rig_start(int capacity, const char *const *flags);
 

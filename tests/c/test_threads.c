@@ -145,11 +145,11 @@ static void count_log_line(void *context, enum farmer_log_level level, const cha
     BUMP(log_lines);
 }
 
-static const char *write_list(const struct test_farm *lasting, const struct test_farm *doomed)
+/* The doomed farm is found through a folder, so scouts start and stop all the while. */
+static const char *write_list(const struct test_farm *lasting, bool with_doomed)
 {
-    return temp_file("farms.json",
-                     doomed ? test_format("[\"%s\", \"%s\"]", lasting->address, doomed->address)
-                            : test_format("[\"%s\"]", lasting->address));
+    return temp_file("farms.json", test_format("[\"%s\", {\"dir\": \"%s\"}]", lasting->address,
+                                               with_doomed ? "doomed" : "absent"));
 }
 
 static void let_them_play(void)
@@ -161,10 +161,12 @@ static void let_them_play(void)
 START_TEST(threads_share_a_farmer_through_reloads_a_killed_farm_and_its_closing)
 {
     struct test_farm *lasting = client_start_farm(THREADS + 1); /* At times too few. */
-    struct test_farm *doomed = client_start_farm(4);
+    struct test_farm *doomed =
+        test_farm_start(ARGS(test_format("--env=probe=%s", built_plugin("probe")), "--capacity=4",
+                             "--register", temp_path("doomed")));
 
     doomed_address = doomed->address;
-    ASSERT_OK(farmer_open(write_list(lasting, doomed), NULL, &farmer, &client_error));
+    ASSERT_OK(farmer_open(write_list(lasting, true), NULL, &farmer, &client_error));
     farmer_set_logger(farmer, FARMER_LOG_DEBUG, count_log_line, NULL);
     for (size_t i = 0; i < THREADS; i++) {
         players[i].index = i;
@@ -172,7 +174,7 @@ START_TEST(threads_share_a_farmer_through_reloads_a_killed_farm_and_its_closing)
     }
     for (int round = 0; round < 6; round++) {
         let_them_play();
-        write_list(lasting, round % 2 ? doomed : NULL);
+        write_list(lasting, round % 2);
         ASSERT_OK(farmer_reload(farmer, &client_error));
     }
     unsigned before = PEEK(doomed_episodes);
@@ -180,7 +182,7 @@ START_TEST(threads_share_a_farmer_through_reloads_a_killed_farm_and_its_closing)
     BUMP(killed);
     test_farm_kill(doomed);
     let_them_play();
-    write_list(lasting, NULL); /* For the farmer to notice by itself. */
+    write_list(lasting, false); /* For the farmer to notice by itself. */
     let_them_play();
 
     BUMP(winding_down);

@@ -2,7 +2,8 @@
 # make demo       set up, then train CartPole on local farms
 # make test       set up, then run the Check suites and pytest
 # make python     the extensions, in place, for PYTHONPATH=python
-# make lint, make format, make bench, make install, make clean
+# make wheel      a wheel with its libraries inside, in dist/
+# make lint, make format, make bench, make install, make uninstall, make clean
 #
 # BUILD is where everything goes, VENV the Python environment to use in place of one made here, and
 # SANITIZE a list for -fsanitize, such as address,undefined.
@@ -26,7 +27,7 @@ MSGPACK = $(call once,MSGPACK,$(call pkg,--exists msgpack-c) && echo msgpack-c |
 PACKAGES = $(MSGPACK) jansson openssl liblz4 libxxhash
 PACKAGE_CFLAGS = $(call once,PACKAGE_CFLAGS,$(call pkg,--cflags $(PACKAGES) libevent_core))
 PACKAGE_LIBS = $(call once,PACKAGE_LIBS,$(call pkg,--libs $(PACKAGES)))
-LIBS = $(PACKAGE_LIBS) -lm -ldl
+LIBS = $(LDLIBS) $(PACKAGE_LIBS) -lm -ldl
 EVENT_LIBS = $(call once,EVENT_LIBS,$(call pkg,--libs libevent_extra libevent_core))
 
 SANITIZE_FLAGS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all \

@@ -10,6 +10,9 @@ try:
 except ImportError:
     sys.exit(f"NumPy is missing from {sys.executable}.")
 
+if sysconfig.get_config_var("Py_GIL_DISABLED"):
+    sys.exit(f"{sys.executable} is a free-threaded Python, and envfarm needs an ordinary one.")
+
 python_headers = sysconfig.get_path("include")
 if not Path(python_headers, "Python.h").exists():
     sys.exit(f"Python.h is missing from {python_headers} (Debian and Ubuntu: python3-dev).")

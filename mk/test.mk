@@ -1,8 +1,7 @@
-# make test           everything below but test-install, after setting up
+# make test           everything below, after setting up
 # make test-c         the Check suites; `make check-NAME` runs tests/c/test_NAME.c alone
 # make test-python    pytest, with PYTEST_FLAGS
 # make test-oldest    the tests marked oldest_gymnasium, on that release
-# make test-install   `pip install .` and `make install`, used from outside the checkout
 
 CHECK_CFLAGS = $(call once,CHECK_CFLAGS,$(call pkg,--cflags check))
 CHECK_LIBS = $(call once,CHECK_LIBS,$(call pkg,--libs check))
@@ -11,7 +10,7 @@ TEST_PLUGINS := $(patsubst %.c,$(BUILD)/%.so,$(wildcard tests/plugins/*.c))
 SUPPORT_A := $(BUILD)/obj/support.a
 INTERNAL_ARCHIVES := $(CLI_A) $(FARMER_A) $(FARM_A) $(NATIVE_A) $(WORKER_A) $(COMMON_A)
 
-.PHONY: test test-build test-plugins test-c test-python test-oldest test-install
+.PHONY: test test-build test-plugins test-c test-python test-oldest
 test-plugins: $(TEST_PLUGINS)
 
 $(BUILD)/tests/plugins/%.so: $(BUILD)/obj/tests/plugins/%.o
@@ -59,6 +58,3 @@ test-python: all python $(TEST_PLUGINS)
 
 test-oldest: all python $(TEST_PLUGINS) $(OLDEST_DIR)
 	$(Q)$(call pytest,$(OLDEST_DIR)) -m oldest_gymnasium
-
-test-install: setup-system
-	@CC="$(CC)" MAKE="$(MAKE)" SYSTEM_PYTHON="$(SYSTEM_PYTHON)" scripts/test-install.sh

@@ -1,0 +1,148 @@
+"""The Ray actor that holds a farm's CPUs, and runs `farm serve` as its child."""
+
+import collections
+import contextlib
+import dataclasses
+import json
+import os
+import random
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+
+import ray
+
+_LAST_LINES = 20
+_READY = "listening on "
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """What all farms of a launch have in common, apart from the key."""
+
+    sources: list[str]
+    cpus: int
+    capacity: int
+    config: str
+
+
+class StartFailure(Exception):
+    """The farm ended before it listened. The message is its own."""
+
+
+@contextlib.contextmanager
+def _nameless_file(content: bytes) -> Iterator[int]:
+    """A descriptor. No way of dying can leave this file behind."""
+    with tempfile.TemporaryFile(buffering=0) as file:
+        file.write(content)
+        yield file.fileno()
+
+
+def _family(pid: int) -> list[int]:
+    """A process and its descendants."""
+    children = collections.defaultdict(list)
+    for stat in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError, IndexError):
+            parent = (stat / "stat").read_bytes().rpartition(b")")[2].split()[1]
+            children[int(parent)].append(int(stat.name))
+    family = [pid]
+    for member in family:
+        family += children.pop(member, [])
+    return family
+
+
+def _set_affinity(pid: int, cpus: list[int]) -> None:
+    for member in _family(pid):
+        with contextlib.suppress(OSError):  # It may have ended.
+            for thread in os.listdir(f"/proc/{member}/task"):
+                os.sched_setaffinity(int(thread), cpus)
+
+
+def _relay(farm: subprocess.Popen[str]) -> str:
+    """Pass the farm's log on to Ray's until the farm ends, and give its last lines."""
+    assert farm.stderr
+    last: collections.deque[str] = collections.deque(maxlen=_LAST_LINES)
+    with farm.stderr:
+        for line in farm.stderr:
+            last.append(line)
+            print(line, end="", file=sys.stderr, flush=True)
+    farm.wait()
+    return "".join(last).strip()
+
+
+def _fate(status: int) -> str:
+    if status < 0:
+        return f"was killed by signal {-status} ({signal.strsignal(-status)})"
+    return f"exited with code {status}"
+
+
+class FarmActor:
+    """It takes two calls at once, so that `stop` can end a `watch`."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self._recipe = recipe
+        self._host = str(ray.util.get_node_ip_address())
+        self._gpus = ray.get_gpu_ids()
+        # A farm is killed when the thread that started it ends, so this one lasts.
+        self._parent = ThreadPoolExecutor(1)
+        self._farm: subprocess.Popen[str]
+        self._last_lines: Future[str]
+
+    def host(self) -> str:
+        return self._host
+
+    def start(self, key: bytes) -> str:
+        """Start a farm, and give its "host:port"."""
+        # A farm counts its CPUs once, from its affinity. Ray reserves a number of CPUs and not
+        # particular ones, so the farm starts on that many, and is then let loose on all.
+        usable = list(os.sched_getaffinity(0))
+        counted = random.sample(usable, min(self._recipe.cpus, len(usable)))
+        with _nameless_file(key) as key_fd, _nameless_file(self._recipe.config.encode()) as config:
+            farm = self._farm = self._parent.submit(self._spawn, counted, key_fd, config).result()
+        self._last_lines = self._parent.submit(_relay, farm)
+        assert farm.stdout
+        with farm.stdout:
+            ready = next((line for line in farm.stdout if line.startswith(_READY)), None)
+        if ready is None:
+            message = self._last_lines.result().replace(f"/proc/self/fd/{config}", "settings")
+            raise StartFailure(message or f"it {_fate(farm.returncode)}")
+        _set_affinity(farm.pid, usable)
+        return ready.removeprefix(_READY).strip()
+
+    def watch(self) -> str:
+        """Wait for the farm to end, and say how it did."""
+        self._last_lines.result()
+        return f"it {_fate(self._farm.returncode)}"
+
+    def stop(self) -> None:
+        """Have the farm close its envs and end."""
+        self._farm.send_signal(signal.SIGINT)
+        self._last_lines.result()
+
+    def _spawn(self, cpus: list[int], key_fd: int, config_fd: int) -> subprocess.Popen[str]:
+        host = f"[{self._host}]" if ":" in self._host else self._host
+        tether = ["-m", "envfarm._tether", str(os.getpid()), ",".join(map(str, cpus))]
+        flags = [
+            f"--listen={host}:0",
+            f"--key-file=ray=/proc/self/fd/{key_fd}",
+            f"--config=/proc/self/fd/{config_fd}",
+            f"--capacity={self._recipe.capacity}",
+            f"--python={sys.executable}",
+            *(f"--env={source}" for source in self._recipe.sources),
+            *(f"--gpus={gpu}" for gpu in self._gpus),
+        ]
+        search_path = json.dumps([entry for entry in sys.path if isinstance(entry, str)])
+        return subprocess.Popen(
+            [sys.executable, *tether, "serve", *flags],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            errors="backslashreplace",
+            env={**os.environ, "ENVFARM_SYS_PATH": search_path},
+            pass_fds=(key_fd, config_fd),
+            start_new_session=True,  # Ctrl-C in the driver's terminal is for the trainer.
+        )

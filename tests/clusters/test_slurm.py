@@ -132,6 +132,7 @@ print("saving", flush=True)
 while not os.path.exists("stop"):
     time.sleep(0.02)
 print("saved with the key in place:", os.path.exists(os.environ["ENVFARM_KEY_FILE"]))
+raise SystemExit(5)
 """
     job = Job(shared, "--nodes=1", SCRIPT, "python", "-c", trainer)
     job.wait_for_log("training")
@@ -140,7 +141,7 @@ print("saved with the key in place:", os.path.exists(os.environ["ENVFARM_KEY_FIL
     job.wait_for_log("saving")
     wait_until(lambda: "farm" not in slurm.leftovers(), slurm.leftovers)
     (shared / "stop").touch()
-    assert job.wait()[0] == "CANCELLED"
+    assert job.wait() == ("CANCELLED", "5:0")
     assert "saved with the key in place: True" in job.log.read_text()
 
 

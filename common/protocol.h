@@ -6,6 +6,7 @@
 #include "common/wire.h"
 
 #define PROTOCOL_VERSION 1
+#define MAX_FARM_CAPACITY 65536
 
 /* The env to ask for when the holder brings its own factories. */
 #define CODE_ENV_NAME "<code>"

@@ -129,8 +129,8 @@ static enum farm_status read_members(struct loader *loader, const struct setting
     return FARM_OK;
 }
 
-static enum farm_status read_value(struct loader *loader, const struct setting *setting,
-                                   json_t *value, struct farm_error *err)
+static enum farm_status read_setting(struct loader *loader, const struct setting *setting,
+                                     json_t *value, struct farm_error *err)
 {
     if (json_is_array(value) && setting->shape != SHAPE_ONE)
         return read_elements(loader, setting, value, err);
@@ -157,8 +157,8 @@ static enum farm_status read_root(struct loader *loader, json_t *root, struct fa
     enum farm_status status = json_file_fields(root, names, count + 1, values, err);
     for (size_t i = 0; status == FARM_OK && i < count; i++)
         if (values[i] && !loader->flagged[rows[i]])
-            status =
-                json_file_at(read_value(loader, &settings[rows[i]], values[i], err), names[i], err);
+            status = json_file_at(read_setting(loader, &settings[rows[i]], values[i], err),
+                                  names[i], err);
     if (status != FARM_OK || !values[count])
         return status;
     return json_file_at(settings_read_keys(loader->config, values[count], loader->file, err),

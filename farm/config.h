@@ -4,8 +4,7 @@
 
 #include "common/address.h"
 #include "common/clock.h"
-
-#define CONFIG_MAX_CAPACITY 65536
+#include "common/protocol.h"
 
 enum source_kind {
     SOURCE_NATIVE,    /* A built-in env or a C plug-in. */

@@ -49,7 +49,8 @@ static char *find_python(const struct config *config)
     char *given = config->python ? config->python : getenv("ENVFARM_PYTHON");
     if (given && *given)
         return given;
-    char *built_here = beside_farm("../venv/bin/python"); /* As `make test` sets it up. */
+    /* As `make test` sets it up. The way through obj/ exists only in a build folder. */
+    char *built_here = beside_farm("../obj/../venv/bin/python");
     return access(built_here, X_OK) == 0 ? built_here : fallback;
 }
 

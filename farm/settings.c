@@ -245,7 +245,7 @@ const struct setting settings[] = {
      INTO(read_switch, allow_code)},
 
     {"capacity", "N", "slots (default: the CPUs that the farm may use)", .heading = "The farm",
-     INTO(read_count, capacity), .least = 1, .most = CONFIG_MAX_CAPACITY},
+     INTO(read_count, capacity), .least = 1, .most = MAX_FARM_CAPACITY},
     {"listen", "HOST:PORT", "port 0 picks a free one", "127.0.0.1:20099",
      INTO(read_listen, listen)},
     {"key-file", "[NAME=]FILE", "accept only peers with this key, over TLS", .shape = SHAPE_NAMED,
@@ -293,7 +293,7 @@ const struct setting settings[] = {
      .shape = SHAPE_NAMED, INTO(read_variable, worker_env)},
 
     {"max-starts", "N", "workers building at once; 0 is any", "0", .heading = "Limits",
-     INTO(read_count, max_starts), .most = CONFIG_MAX_CAPACITY},
+     INTO(read_count, max_starts), .most = MAX_FARM_CAPACITY},
     {"max-connections", "N", "open connections", "4096", INTO(read_count, max_connections),
      .least = 1, .most = 1 << 20},
     {"max-message", "SIZE", "the largest message, 64K to 2G", "256M", INTO(read_size, max_message),

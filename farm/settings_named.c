@@ -205,7 +205,7 @@ static enum farm_status read_key(struct config *config, json_t *entry, const cha
     if (status == FARM_OK && fields[NAME])
         status = json_file_at(json_file_string(fields[NAME], &given.name, err), "name", err);
     if (status == FARM_OK && fields[QUOTA])
-        status = json_file_at(json_file_count(fields[QUOTA], 0, CONFIG_MAX_CAPACITY, &quota, err),
+        status = json_file_at(json_file_count(fields[QUOTA], 0, MAX_FARM_CAPACITY, &quota, err),
                               "quota", err);
     if (status == FARM_OK && fields[ADMIN])
         status = json_file_at(read_truth(fields[ADMIN], &admin, err), "admin", err);

@@ -23,6 +23,11 @@ static enum farm_status option_limit(const char *text, void *field, struct farm_
     return units_parse_count(text, 1, 10000, field, err);
 }
 
+static enum farm_status option_capacity(const char *text, void *field, struct farm_error *err)
+{
+    return units_parse_count(text, 1, MAX_FARM_CAPACITY, field, err);
+}
+
 static const struct option_rule all_rules[] = {
     {"farm", option_text, offsetof(struct question, farm)},
     {"timeout", option_duration, offsetof(struct question, timeout)},
@@ -31,7 +36,7 @@ static const struct option_rule all_rules[] = {
     {"seconds", option_duration, offsetof(struct question, seconds)},
     {"lease", option_serial, offsetof(struct question, lease)},
     {"limit", option_limit, offsetof(struct question, limit)},
-    {"capacity", option_serial, offsetof(struct question, capacity)},
+    {"capacity", option_capacity, offsetof(struct question, capacity)},
     {"undo", option_bool, offsetof(struct question, undo)},
     {"force", option_bool, offsetof(struct question, force)},
 };

@@ -192,8 +192,9 @@ enum farm_status muster_adopt(struct muster *muster, struct farmlist *list, stru
         return status;
     }
     take_over_posts(&next, muster);
-    muster_disband(muster);
+    struct muster old = *muster;
     *muster = next;
+    muster_disband(&old);
     hear_from_all(muster);
     return apply(muster) ? FARM_OK : farm_out_of_memory(err);
 }

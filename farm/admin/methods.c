@@ -150,7 +150,7 @@ enum farm_status admin_trace(const struct request *request, struct farm_error *e
 
 static bool is_capacity(struct span value)
 {
-    return is_above_zero(value) && wire_uint(value, 0) <= CONFIG_MAX_CAPACITY;
+    return is_above_zero(value) && wire_uint(value, 0) <= MAX_FARM_CAPACITY;
 }
 
 static void restart(struct server *server, size_t capacity, mono_ms now)

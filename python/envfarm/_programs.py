@@ -16,7 +16,8 @@ def program_path(name: str) -> str:
 
 
 def _become(name: str) -> NoReturn:
-    os.environ.setdefault("ENVFARM_PYTHON", sys.executable)
+    # One that is inherited is from some other farm, whose envs may start this one.
+    os.environ["ENVFARM_PYTHON"] = sys.executable
     # Python ignores these two as it starts, and an ignored signal stays so across exec.
     for number in signal.SIGPIPE, signal.SIGXFSZ:
         signal.signal(number, signal.SIG_DFL)

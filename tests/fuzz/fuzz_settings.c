@@ -91,7 +91,7 @@ static void read_config(struct span input)
     if (!accepted(config_load(2, words, &config, &err), &err))
         return;
     INVARIANT(config->source_count && config->lease_ttl > 0 && config->lease_ttl <= NEVER);
-    INVARIANT(config->capacity >= 1 && config->capacity <= CONFIG_MAX_CAPACITY);
+    INVARIANT(config->capacity >= 1 && config->capacity <= MAX_FARM_CAPACITY);
     check_address(&config->listen);
     config_free(config);
 }

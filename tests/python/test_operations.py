@@ -286,6 +286,8 @@ def test_restart_ends_leases_only_with_consent(farm, holder):
         forced = report([farm], "restart", farm.address, "--force", "--capacity", 5)
     assert forced["farms"][0]["ended"] == 1
     assert holder.status()["totals"]["capacity"] == 5
+    with pytest.raises(envfarm.FarmError, match=r"0 is outside 1\.\.65536"):
+        holder.restart(farm.address, capacity=0)
 
 
 def test_steering_needs_an_administrators_key(start_farm, tmp_path):

@@ -30,14 +30,10 @@ def test_an_entry_point_runs_its_program_with_the_arguments(name):
     assert name in through
 
 
-def test_workers_get_the_interpreter_that_envfarm_is_installed_in():
-    result = run_in_place_of_farm("/usr/bin/printenv", "ENVFARM_PYTHON")
+@pytest.mark.parametrize("inherited", [{}, {"ENVFARM_PYTHON": "/another/farms/python"}])
+def test_workers_get_the_interpreter_that_envfarm_is_installed_in(inherited):
+    result = run_in_place_of_farm("/usr/bin/printenv", "ENVFARM_PYTHON", **inherited)
     assert result.stdout.strip() == sys.executable
-
-
-def test_an_interpreter_that_the_operator_chose_is_kept():
-    result = run_in_place_of_farm("/usr/bin/printenv", "ENVFARM_PYTHON", ENVFARM_PYTHON="mine")
-    assert result.stdout.strip() == "mine"
 
 
 @pytest.mark.parametrize("number", [signal.SIGPIPE, signal.SIGXFSZ])

@@ -116,9 +116,15 @@ class Fleet:
     def closed(self) -> bool:
         return self._closing.done()
 
+    @property
+    def _connected(self) -> bool:
+        """Once this is false, Ray has ended the actors."""
+        return _connection() == self._connection
+
     def addresses(self) -> tuple[str, ...]:
         with self._changed:
-            return tuple(post.place for post in self._posts if post.stage is _Stage.SERVING)
+            posts = self._posts if self._connected else []
+            return tuple(post.place for post in posts if post.stage is _Stage.SERVING)
 
     def start(self, needed: int, timeout: float | None) -> None:
         """Return once `needed` farms are up. After an exception, the caller must `close`."""
@@ -144,7 +150,7 @@ class Fleet:
                 return
             self._closing.set_result("")
             try:
-                if _connection() == self._connection:  # Otherwise Ray has ended the actors.
+                if self._connected:
                     self._stop_farms()
             finally:
                 self._posts = []
@@ -181,6 +187,11 @@ class Fleet:
                 lines.append(f"  {count} {stage.value}")
         lines += [f"  farm {post.number}: {post.loss}" for post in self._posts if post.loss][:3]
         lines.append(_resource_report(self._options))
+        if ray.util.get_current_placement_group() and self._options["scheduling_strategy"]:
+            lines.append(
+                "The caller is in a placement group. To put farms in its bundles, give "
+                "actor_options={'scheduling_strategy': None}."
+            )
         lines.append("On a cluster that grows, raise timeout or lower min_farms.")
         return "\n".join(lines)
 
@@ -188,7 +199,7 @@ class Fleet:
         listed: tuple[str, ...] = ()
         while True:
             with self._changed:
-                if self.closed or _connection() != self._connection:
+                if self.closed or not self._connected:
                     return
                 for post in self._posts:
                     self._tend(post)

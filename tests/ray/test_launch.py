@@ -120,23 +120,25 @@ def test_a_farm_lives_by_its_actors_cpus_gpus_and_runtime_env(cluster, tmp_path)
 
 def test_a_trainer_in_a_placement_group_launches_outside_it_or_within(cluster):
     @ray.remote(num_cpus=1)
-    def train(actor_options):
+    def train(arguments):
         with (
-            envfarm.ray.launch("cartpole", actor_options=actor_options) as farms,
+            envfarm.ray.launch("cartpole", **arguments) as farms,
             envfarm.make_vec("cartpole", 1, farms=farms) as envs,
         ):
             envs.reset(seed=0)
             return envs.farms[0], envs.step([0])[1].tolist()
 
-    def run(actor_options):
+    def run(**arguments):
         strategy = PlacementGroupSchedulingStrategy(group, 0, True)  # As Ray Tune runs a trial.
-        farm, rewards = ray.get(train.options(scheduling_strategy=strategy).remote(actor_options))
+        farm, rewards = ray.get(train.options(scheduling_strategy=strategy).remote(arguments))
         return host_of(farm), rewards
 
     group = ray.util.placement_group([{"CPU": 1, f"node:{HEAD}": 0.01}, {"CPU": 1}], "STRICT_PACK")
     try:
-        assert run(None) == (FAR, [1.0])
-        assert run({"scheduling_strategy": None}) == (HEAD, [1.0])
+        assert run() == (FAR, [1.0])
+        assert run(actor_options={"scheduling_strategy": None}) == (HEAD, [1.0])
+        with pytest.raises(envfarm.Unavailable, match="The caller is in a placement group"):
+            run(cpus_per_farm=3, timeout=0)
     finally:
         ray.util.remove_placement_group(group)
 

@@ -28,6 +28,10 @@ os.wait()
 envs = envfarm.make_vec("CartPole-v1", 1, farms=farms)
 print("list", farms, flush=True)
 sys.stdin.read()
+ray.shutdown()
+assert farms.addresses == ()
+farms.close()
+assert not ray.is_initialized()
 """
 
 
@@ -114,8 +118,8 @@ def test_a_farm_that_cannot_restart_is_tried_ever_more_slowly_until_it_can(
     assert pauses(caplog)[:2] == [0.5, 1]
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=["TERM", "KILL"])
-def test_farms_end_with_their_driver_and_not_with_its_fork(cluster, number, tmp_path):
+@pytest.mark.parametrize("ending", ["shutdown", "SIGTERM", "SIGKILL"])
+def test_farms_end_with_their_driver_and_not_with_its_fork(cluster, ending, tmp_path):
     with subprocess.Popen(
         [sys.executable, "-c", DRIVER],
         stdin=subprocess.PIPE,
@@ -126,8 +130,12 @@ def test_farms_end_with_their_driver_and_not_with_its_fork(cluster, number, tmp_
         path = next(line for line in driver.stdout if line.startswith("list ")).split()[1]
         assert os.path.exists(path)
         assert len(our_processes()) == 4  # The farm, a template, a guardian and a worker.
-        driver.send_signal(number)
-        driver.wait()
+        if ending == "shutdown":
+            driver.stdin.close()
+            assert driver.wait() == 0
+        else:
+            driver.send_signal(signal.Signals[ending])
+            driver.wait()
     wait_until(lambda: not our_processes())
-    if number != signal.SIGKILL:
+    if ending != "SIGKILL":
         assert not os.path.exists(os.path.dirname(path))

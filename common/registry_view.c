@@ -97,10 +97,9 @@ enum farm_status registry_view_update(struct registry_view *view, mono_ms now,
     struct dirent **files;
     int count = scandir(view->folder, &files, has_entry_name, compare_files);
 
-    if (count < 0 && errno == ENOENT) {
-        registry_view_free(view);
+    /* A folder that held entries and is gone may only have been unmounted. */
+    if (count < 0 && errno == ENOENT && !view->count)
         return farm_fail(err, FARM_ESTALE, "there is no such folder yet");
-    }
     if (count < 0)
         return farm_fail(err, FARM_ECONFIG, "cannot read the folder: %s", error_text(errno));
 

@@ -31,7 +31,8 @@ struct registry_view {
 };
 
 /* Lists the folder, looks at the entries that are due, and removes dead ones where it may. A
- * failure leaves the view as it was. FARM_ESTALE, with an empty view, if there is no such folder.
+ * failure leaves the view as it was. It is FARM_ESTALE if the view is empty and there is no such
+ * folder.
  */
 FARM_MUST_CHECK enum farm_status registry_view_update(struct registry_view *view, mono_ms now,
                                                       struct farm_error *err);

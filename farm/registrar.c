@@ -83,6 +83,11 @@ static bool find_address(const struct config *config, int socket, struct address
 {
     if (!config->advertise.host[0])
         return whereabouts_find(socket, out);
+    if (whereabouts_is_on_loopback(socket))
+        log_warning(
+            "the farm listens only on loopback, so %s reaches it only through a tunnel or a "
+            "proxy; otherwise it needs a key and an address beyond loopback",
+            config->advertise.host);
     *out = config->advertise;
     if (!out->port)
         out->port = whereabouts_port(socket);

@@ -155,6 +155,12 @@ static union ip_address bound_address(int fd)
     return bound;
 }
 
+bool whereabouts_is_on_loopback(int fd)
+{
+    union ip_address bound = bound_address(fd);
+    return whereabouts_is_loopback(&bound.any);
+}
+
 uint16_t whereabouts_port(int fd)
 {
     union ip_address bound = bound_address(fd);

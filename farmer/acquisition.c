@@ -166,13 +166,13 @@ static struct standing take_stock(struct acquisition *acquisition, mono_ms now)
 
     for (size_t i = 0; i < acquisition->bid_count; i++) {
         struct bid *bid = &acquisition->bids[i];
-        bool retrying = bid->state == BID_ASKING && bid->failures;
+        enum bid_state verdict = bid_verdict(bid);
         bid->allowance = site_allowance(bid->site);
-        standing.unasked += bid->state == BID_UNASKED;
-        standing.silent += bid->state == BID_ASKING && !retrying;
-        standing.down += bid->state == BID_DOWN || retrying;
-        standing.refused += bid->state == BID_REFUSED;
-        if (bid->state == BID_ANSWERED || (bid->state == BID_ASKING && !retrying))
+        standing.unasked += verdict == BID_UNASKED;
+        standing.silent += verdict == BID_ASKING;
+        standing.down += verdict == BID_DOWN;
+        standing.refused += verdict == BID_REFUSED;
+        if (verdict == BID_ANSWERED || verdict == BID_ASKING)
             standing.possible += size_min(bid->most, bid->list_capacity);
         if (bid->state != BID_ANSWERED)
             continue;

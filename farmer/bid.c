@@ -5,6 +5,8 @@
 
 #define FIRST_RETRY_MS 100
 #define LONGEST_RETRY_MS 1000
+/* Whatever refused may be restarted, or make way for another farm. */
+#define REFUSAL_RETRY_MS 2000
 #define LONGEST_WATCH_MS 10000
 
 static void judge(struct bid *bid, enum site_verdict verdict)
@@ -19,6 +21,7 @@ void bid_refuse(struct bid *bid, enum farm_status status, const char *why)
     bid->state = BID_REFUSED;
     bid->status = status;
     bid->granted = bid->request = 0;
+    bid->deadline = NEVER;
     buffer_assign(&bid->said, span_of_text(why));
 }
 
@@ -26,6 +29,13 @@ static bool may_pass(enum farm_status status)
 {
     return status == FARM_EUNREACHABLE || status == FARM_ELOST || status == FARM_ELIMIT ||
            status == FARM_ESYSTEM || status == FARM_EPROTOCOL;
+}
+
+enum bid_state bid_verdict(const struct bid *bid)
+{
+    if (bid->state != BID_ASKING || !bid->failures)
+        return bid->state;
+    return may_pass(bid->status) ? BID_DOWN : BID_REFUSED;
 }
 
 static void undo_commit(struct bid *bid)
@@ -50,9 +60,12 @@ static void fail(struct bid *bid, const struct farm_error *err, mono_ms now)
     if (err->status != FARM_ENOENV) /* It may be the best farm for another env. */
         judge(bid, SITE_FAILED);
     bid_refuse(bid, err->status, err->message);
-    if (may_pass(err->status))
+    bid->failures++;
+    bid->deadline = now + REFUSAL_RETRY_MS;
+    if (may_pass(err->status)) {
         bid->state = BID_DOWN;
-    bid->deadline = now + clock_min(FIRST_RETRY_MS * (mono_ms)++bid->failures, LONGEST_RETRY_MS);
+        bid->deadline = now + clock_min(FIRST_RETRY_MS * (mono_ms)bid->failures, LONGEST_RETRY_MS);
+    }
 }
 
 void bid_ask(struct bid *bid, mono_ms now)
@@ -69,7 +82,7 @@ void bid_watch(struct bid *bid, struct watch *watch)
 {
     if (bid->link)
         link_watch(bid->link, watch);
-    if (bid->request || bid->state == BID_DOWN)
+    if (bid->request || bid->state >= BID_DOWN)
         watch_until(watch, bid->deadline);
 }
 
@@ -158,7 +171,7 @@ void bid_advance(struct bid *bid, const struct watch *watch, mono_ms now)
 {
     struct farm_error err;
 
-    if (bid->state == BID_DOWN && now >= bid->deadline)
+    if (bid->state >= BID_DOWN && now >= bid->deadline)
         bid_ask(bid, now);
     if (bid->link && work_link(bid, watch, now, &err) != FARM_OK)
         fail(bid, &err, now);

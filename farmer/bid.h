@@ -11,8 +11,9 @@ struct wish {
     struct id token;
 };
 
-/* UNASKED -> ASKING -> ANSWERED -> COMMITTING -> COMMITTED.  A failure -> DOWN, from which it asks
- * again later, or REFUSED, where asking again cannot help. */
+/* UNASKED -> ASKING -> ANSWERED -> COMMITTING -> COMMITTED.  A failure -> DOWN, which is worth
+ * waiting out, or REFUSED, which is not. From both it asks again later, if the acquisition lasts
+ * that long. */
 enum bid_state {
     BID_UNASKED,
     BID_ASKING,
@@ -32,7 +33,7 @@ struct bid {
     unsigned epoch; /* Of the commit, as is the token. */
     struct id token;
     uint32_t request;  /* The one that is unanswered, or 0. */
-    mono_ms deadline;  /* For its answer; or, while DOWN, to ask again. */
+    mono_ms deadline;  /* For its answer; or, after a failure, to ask again. */
     uint64_t moved;    /* The link's count of bytes, as last seen. */
     bool redialled;    /* A link that broke has been replaced without counting as a failure. */
     bool judged;       /* The site's back-off has been told. */
@@ -62,6 +63,9 @@ void bid_commit(struct bid *bid, const struct wish *wish, struct span options,
                 const struct span *codes, mono_ms now);
 /* Gives up whatever it has reserved or committed. One that was under way is UNASKED again. */
 void bid_withdraw(struct bid *bid, const struct wish *wish);
+/* Its state, except that one which is asking again is still DOWN or REFUSED. */
+enum bid_state bid_verdict(const struct bid *bid);
+/* The farm is not asked again. */
 void bid_refuse(struct bid *bid, enum farm_status status, const char *why);
 /* Appends what stands in the way at this farm. */
 void bid_explain(const struct bid *bid, struct buffer *out, mono_ms now);

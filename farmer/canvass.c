@@ -46,6 +46,55 @@ static enum farm_status refuse_name(const struct canvass *canvass, const char *n
     return farm_fail(err, FARM_EINVAL, "the list has no farm %s", quote(name).text);
 }
 
+/* A port of 0 is any. */
+static bool is_at(const struct site *site, struct span addresses)
+{
+    const struct address *wanted = (const struct address *)addresses.data;
+
+    for (size_t i = 0; i < addresses.size / sizeof *wanted; i++) {
+        if (strcmp(site->address.host, wanted[i].host) == 0 &&
+            (!wanted[i].port || site->address.port == wanted[i].port))
+            return true;
+    }
+    return false;
+}
+
+/* Leaves `*found` alone if none is there. */
+static enum farm_status find_listed(const struct canvass *canvass, const char *name,
+                                    struct span addresses, struct site **found,
+                                    struct farm_error *err)
+{
+    for (size_t i = 0; i < canvass->count; i++) {
+        struct site *site = canvass->inquiries[i].site;
+        if (!is_at(site, addresses))
+            continue;
+        if (*found)
+            return farm_fail(err, FARM_EINVAL, "%s could be %s or %s: give its port",
+                             quote(name).text, (*found)->name, site->name);
+        *found = site;
+    }
+    return FARM_OK;
+}
+
+/* Farms that were found are known by number, while people know their hosts by name. And one that
+ * has dropped out, as it does to restart, can still be asked after. */
+static enum farm_status find_discovered(const struct canvass *canvass, const char *name,
+                                        const struct address *wanted, struct site **found,
+                                        struct farm_error *err)
+{
+    struct buffer addresses = {0};
+    struct site *site;
+
+    (void)!lookup_every(wanted, FARMLIST_MAX_FARMS, &addresses, NULL);
+    buffer_append(&addresses, wanted, sizeof *wanted);
+    enum farm_status status = find_listed(canvass, name, buffer_span(&addresses), found, err);
+    bool is_listed = *found != NULL;
+    for (size_t i = 0; !is_listed && (site = farmer_site_at(canvass->farmer, i)); i++)
+        *found = is_at(site, buffer_span(&addresses)) ? site : *found;
+    buffer_free(&addresses);
+    return status;
+}
+
 /* A name without a port will do where only one farm is on that host. */
 static enum farm_status keep_only(struct canvass *canvass, const char *name, struct farm_error *err)
 {
@@ -54,16 +103,14 @@ static enum farm_status keep_only(struct canvass *canvass, const char *name, str
 
     if (address_parse(name, false, &wanted, err) != FARM_OK)
         return refuse_name(canvass, name, err);
-    for (size_t i = 0; i < canvass->count; i++) {
-        struct site *site = canvass->inquiries[i].site;
-        if (strcmp(site->address.host, wanted.host) != 0 ||
-            (address_names_port(name) && site->address.port != wanted.port))
-            continue;
-        if (found)
-            return farm_fail(err, FARM_EINVAL, "%s could be %s or %s: give its port",
-                             quote(name).text, found->name, site->name);
-        found = site;
-    }
+    if (!address_names_port(name))
+        wanted.port = 0;
+    enum farm_status status = find_listed(
+        canvass, name, (struct span){(const uint8_t *)&wanted, sizeof wanted}, &found, err);
+    if (!found && canvass->more_may_come)
+        status = find_discovered(canvass, name, &wanted, &found, err);
+    if (status != FARM_OK)
+        return status;
     if (!found)
         return refuse_name(canvass, name, err);
     canvass->inquiries[0].site = found;

@@ -305,6 +305,14 @@ static enum farm_status build(json_t *root, const char *file, struct farmlist **
     return status;
 }
 
+static void advise_on_missing(const char *path, struct farm_error *err)
+{
+    error_set(err, err->status, "%s; end a folder that is yet to be made with /", err->message);
+    if (!strchr(path, '/'))
+        error_set(err, err->status, "%s, and for one farm write [%s]", err->message,
+                  quote(path).text);
+}
+
 enum farm_status farmlist_load(const char *path, struct farmlist **out, struct farm_error *err)
 {
     json_t *root;
@@ -313,10 +321,8 @@ enum farm_status farmlist_load(const char *path, struct farmlist **out, struct f
     *out = NULL;
     if (status == FARM_OK)
         status = build(root, path, out, err);
-    else if (err && !strchr(path, '/') && !strcasestr(path, ".json") && access(path, F_OK) != 0)
-        error_set(err, status,
-                  "%s; for one farm write [%s], and end a folder that is yet to be made with /",
-                  err->message, quote(path).text);
+    else if (err && !strcasestr(path, ".json") && access(path, F_OK) != 0 && errno == ENOENT)
+        advise_on_missing(path, err);
     return json_file_at(status, path, err);
 }
 

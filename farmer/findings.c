@@ -36,6 +36,10 @@ static struct diagnosis diagnose(const struct inquiry *inquiry)
 {
     enum farm_status status = inquiry->failure.status;
 
+    if (status == FARM_ESYSTEM)
+        return (struct diagnosis){
+            "local",
+            "The trouble is on this machine. Each farm takes a descriptor: see `ulimit -n`."};
     if (inquiry->reached == LINK_READY)
         return diagnose_greeted(status);
     if (status == FARM_EDENIED || status == FARM_ECONFIG)

@@ -182,6 +182,8 @@ static enum farm_status try_next_address(struct link *link, int cause, mono_ms n
         if (!cause)
             return FARM_OK;
     }
+    if (cause == EMFILE || cause == ENFILE)
+        return farm_fail(err, FARM_ESYSTEM, "cannot make a socket (%s)", error_text(cause));
     site_doubt_endpoints(link->site);
     if (!link->was_refused || !link->only_refused)
         return farm_fail(err, FARM_EUNREACHABLE, "cannot connect (%s)", error_text(cause));

@@ -16,11 +16,13 @@ $(Q)"$(CONDA)" create --yes --quiet --prefix "$(abspath $(@D))" \
 @touch $@
 endef
 
-# The oldest Python, because a newer one's headers make code that an older one cannot run.
+# The oldest Python, because a newer one's headers make code that an older one cannot run. The
+# tools that shape the binaries are held to one series.
 $(TOOLCHAIN)/created: mk/wheel.mk
-	$(call conda_create,gcc_impl_$(CONDA_PLATFORM) sysroot_$(CONDA_PLATFORM)=$(WHEEL_GLIBC) \
+	$(call conda_create,gcc_impl_$(CONDA_PLATFORM)=16 \
+	    sysroot_$(CONDA_PLATFORM)=$(WHEEL_GLIBC) \
 	    pkg-config msgpack-c=6 libevent jansson openssl=3 libopenssl-static=3 lz4-c xxhash \
-	    python=3.11 python-build wheel auditwheel patchelf)
+	    python=3.11 python-build wheel auditwheel=6.6 patchelf=0.19)
 
 .PHONY: wheel
 wheel: $(TOOLCHAIN)/created

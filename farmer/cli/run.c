@@ -77,12 +77,17 @@ static enum farm_status acquire(struct farmer *farmer, const struct invocation *
     const char *env = invocation->operand;
     enum farm_status status =
         farmer_batch_acquire(farmer, env, settings->envs, 0, options, batch, err);
-    if (settings->timeout == 0 || (status != FARM_EFULL && status != FARM_EUNREACHABLE))
+    bool lacks_room = status == FARM_EFULL || status == FARM_EUNREACHABLE;
+    /* A fixed list refuses again at once. One with a folder or a name waits, and says why itself.
+     */
+    bool refused = status == FARM_EDENIED || status == FARM_ENOENV || status == FARM_EVERSION;
+    if (settings->timeout == 0 || !(lacks_room || refused))
         return status;
 
     double timeout =
         settings->timeout >= NEVER ? FARMER_FOREVER : clock_to_seconds(settings->timeout);
-    terminal_print(stderr, "farmer: waiting: ", err->message);
+    if (lacks_room)
+        terminal_print(stderr, "farmer: waiting: ", err->message);
     return farmer_batch_acquire(farmer, env, settings->envs, timeout, options, batch, err);
 }
 

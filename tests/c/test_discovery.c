@@ -140,6 +140,22 @@ START_TEST(stale_entries_stand_in_nobodys_way)
 }
 END_TEST
 
+START_TEST(an_address_that_refused_is_asked_again)
+{
+    struct fleet_waiter waiter;
+
+    island_enter();
+    struct test_farm *stranger = test_farm_start(ARGS("--env=cartpole", "--listen=127.0.0.1:7000"));
+    forge_entry("a.farm", 7000, "");
+    rig_open_list(folder());
+    fleet_begin_waiting(&waiter, rig.farmer, 1);
+    WAIT_UNTIL(strstr(rig_warnings(), "waiting for more farms"));
+    test_farm_kill(stranger);
+    rig_farm(1, ARGS("--listen=127.0.0.1:7000"));
+    rig.batch = fleet_finish_waiting(&waiter);
+}
+END_TEST
+
 START_TEST(another_hosts_loopback_is_never_dialled)
 {
     forge_entry("a.farm", rig_farm(1, NULL)->port, "elsewhere");
@@ -228,6 +244,35 @@ START_TEST(a_name_is_looked_up_again_as_time_passes)
 }
 END_TEST
 
+static const char *status_of(const char *farm)
+{
+    char *json;
+
+    ASSERT_OK(farmer_ask(rig.farmer, "status", OPTIONS({"farm", farm}), &json, &client_error));
+    const char *copy = test_format("%s", json);
+    free(json);
+    return copy;
+}
+
+START_TEST(a_found_farm_can_be_asked_after_by_its_hosts_name_and_once_it_has_left)
+{
+    island_enter();
+    struct test_farm *farm = rig_farm(1, ARGS("--listen=127.0.0.2:0", "--register", folder()));
+    register_farm(1);
+    island_answer(ARGS("127.0.0.2"));
+    rig_open_list(folder());
+    ASSERT_SAYS(status_of("node7"), farm->address);
+
+    ck_assert_int_eq(test_farm_stop(farm), 0);
+    WAIT_UNTIL(!is_listed(farm->address));
+    ASSERT_SAYS(status_of(farm->address), "unreachable");
+    char *json;
+    ASSERT_FAILS(
+        farmer_ask(rig.farmer, "status", OPTIONS({"farm", "127.0.0.9"}), &json, &client_error),
+        FARM_EINVAL, "the list has no farm");
+}
+END_TEST
+
 START_TEST(a_resolver_that_fails_leaves_the_farms_in_use)
 {
     island_enter();
@@ -250,7 +295,9 @@ START_TEST(a_resolver_that_hangs_holds_up_nothing)
     island_stall();
     rig_open_list(
         test_format("[" BY_NAME ", {\"dir\": \"%s\"}, \"%s\"]", folder(), first->address));
-    WAIT_UNTIL(island_questions() == 1);
+    WAIT_UNTIL(island_questions() > 0);
+    for (int i = 0; i < 3; i++)
+        ASSERT_OK(farmer_reload(rig.farmer, &client_error));
 
     rig_begin(2, NULL);
     ASSERT_SAYS(status_within("200ms"), "the resolver has not answered yet");
@@ -259,7 +306,7 @@ START_TEST(a_resolver_that_hangs_holds_up_nothing)
     rig_release();
     farmer_close(rig.farmer);
     rig.farmer = NULL;
-    ck_assert_uint_eq(island_questions(), 1);
+    ck_assert_uint_le(island_questions(), 2); /* One look-up, for IPv4 and IPv6. */
 }
 END_TEST
 
@@ -268,6 +315,8 @@ static void add_tests(TCase *tests)
     tcase_add_loop_test(tests, a_single_try_finds_the_farms_that_are_there, 0, 3);
     tcase_add_test(tests, a_trainer_that_starts_first_waits_for_enough_farms);
     tcase_add_test(tests, stale_entries_stand_in_nobodys_way);
+    tcase_add_test(tests, an_address_that_refused_is_asked_again);
+    tcase_add_test(tests, a_found_farm_can_be_asked_after_by_its_hosts_name_and_once_it_has_left);
     tcase_add_test(tests, a_name_stands_for_every_address);
     tcase_add_test(tests, a_farm_that_joins_later_replaces_a_lost_one);
     tcase_add_test(tests, a_trainer_clears_the_entry_of_a_dead_farm);

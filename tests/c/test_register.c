@@ -44,6 +44,7 @@ START_TEST(a_farm_is_announced_while_it_listens)
     struct test_farm *farm = SERVE("--advertise=node7");
 
     ck_assert_str_eq(announced(), test_format("node7:%u;", farm->port));
+    ck_assert_ptr_nonnull(strstr(test_farm_log(farm), "node7 reaches it only through a tunnel"));
     ck_assert_int_eq(kill(farm->pid, stop_signals[_i]), 0);
     WAIT_UNTIL(!process_is_alive(farm->pid));
     ck_assert_msg(rmdir(folder()) == 0, "something is left: %s", announced());

@@ -138,14 +138,16 @@ END_TEST
 
 START_TEST(a_folder_that_cannot_be_read_leaves_the_view_as_it_was)
 {
+    view.folder = temp_path("farms");
+    EXPECT_REFUSAL(registry_view_update(&view, now, &err), err, FARM_ESTALE, "no such folder yet");
     announce("a.farm", 1);
     look_after(0);
     view.folder = temp_file("plain", "");
     EXPECT_REFUSAL(registry_view_update(&view, now, &err), err, FARM_ECONFIG, "Not a directory");
     ck_assert_uint_eq(view.count, 1);
     view.folder = temp_path("absent");
-    EXPECT_REFUSAL(registry_view_update(&view, now, &err), err, FARM_ESTALE, "no such folder");
-    ck_assert_uint_eq(view.count, 0);
+    EXPECT_REFUSAL(registry_view_update(&view, now, &err), err, FARM_ECONFIG, "No such file");
+    ck_assert_uint_eq(view.count, 1);
 }
 END_TEST
 

@@ -1,5 +1,6 @@
 """Each build and installation is made once, and shared by the tests that look at it."""
 
+import platform
 import shutil
 import sys
 import tomllib
@@ -35,7 +36,8 @@ def wheelhouse(tmp_path_factory, project):
     download = "-m", "pip", "download", "--only-binary", ":all:", "--dest", folder
     to_run, to_build = project["project"]["dependencies"], project["build-system"]["requires"]
     run(sys.executable, *download, *to_run, *to_build)
-    run(NEWER_PYTHON / "bin/python", *download, *to_run)
+    old_systems = [f"--platform=manylinux_2_{minor}_{platform.machine()}" for minor in (17, 27, 28)]
+    run(NEWER_PYTHON / "bin/python", *download, *old_systems, *to_run)
     return folder
 
 

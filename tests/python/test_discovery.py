@@ -43,13 +43,24 @@ def test_a_vector_env_waits_for_a_folder_that_is_yet_to_be_made(start_farm, tmp_
 
 @pytest.mark.parametrize("typed", ["node7:20099", "farms"])
 def test_a_word_that_is_no_file_is_refused_with_both_things_that_it_may_mean(typed):
-    with pytest.raises(envfarm.FarmError, match=rf'write \["{typed}"\], and end a folder'):
+    with pytest.raises(envfarm.FarmError, match=rf'end a folder .* write \["{typed}"\]'):
         envfarm.Farmer(typed)
 
 
 def test_a_missing_list_is_not_taken_for_a_folder(tmp_path):
     with pytest.raises(envfarm.FarmError, match=r"No such file or directory$"):
         envfarm.Farmer(tmp_path / "farmlist.json")
+    with pytest.raises(envfarm.FarmError, match=r"end a folder that is yet to be made with /$"):
+        envfarm.Farmer(tmp_path / "farms.123")
+
+
+def test_run_waits_past_a_farm_that_refuses(start_farm, tmp_path):
+    start_farm("--env", "pendulum", "--register", tmp_path)
+    command = [built_program("farmer"), "run", "cartpole", "--list", tmp_path]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as run:
+        assert "waiting for more farms" in run.stderr.readline()
+        start_farm("--env", "cartpole", "--register", tmp_path)
+        assert run.wait(60) == 0
 
 
 def test_an_empty_folder_is_a_problem_only_while_there_is_no_farm(start_farm, tmp_path):

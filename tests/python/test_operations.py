@@ -164,6 +164,12 @@ def test_check_tells_a_wrong_name_from_a_missing_route():
     assert findings(problems) == {("name", "nowhere.invalid:20099"), ("network", "192.0.2.1:20099")}
 
 
+def test_check_blames_its_own_machine_when_descriptors_run_out():
+    farms = [f"127.0.0.1:{port}" for port in range(1, 41)]
+    problems = report(farms, "check", within=(*ISOLATED, "prlimit", "--nofile=30"))["problems"]
+    assert {problem["kind"] for problem in problems} == {"port", "local"}
+
+
 def test_check_names_the_farm_whose_envs_differ_from_the_rest(start_farm):
     odd = start_farm("--env", "probe=pendulum")
     pool = [odd, *(start_farm("--env", probe(), "--env", "cartpole") for _ in range(2))]

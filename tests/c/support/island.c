@@ -16,30 +16,29 @@ enum verdict { FOUND = 0, SERVER_FAILURE = 2, NO_SUCH_NAME = 3, STALLED = -1 };
 static struct {
     int socket;
     pthread_mutex_t lock;
-    pthread_cond_t changed;
     enum verdict verdict;
     struct in_addr addresses[MOST_ADDRESSES];
     size_t count, questions;
 } server = {.lock = PTHREAD_MUTEX_INITIALIZER,
-            .changed = PTHREAD_COND_INITIALIZER,
+
             .verdict = NO_SUCH_NAME};
 
-/* Turns a question, which ends in its type and class, into its answer. Returns the new size. */
+/* Turns a question, which ends in its type and class, into its answer. Returns the new size, or 0
+ * for no answer. */
 static size_t answer(uint8_t *packet, size_t size)
 {
     static const uint8_t record[] = {0xC0, HEADER_SIZE, 0, TYPE_A, 0, 1, 0, 0, 0, 0, 0, 4};
 
     pthread_mutex_lock(&server.lock);
     server.questions++;
-    while (server.verdict == STALLED)
-        pthread_cond_wait(&server.changed, &server.lock);
+    bool stalled = server.verdict == STALLED;
     packet[2] |= 0x84;
     packet[3] = (uint8_t)(0x80 | server.verdict);
     packet[7] = server.verdict == FOUND && packet[size - 3] == TYPE_A ? (uint8_t)server.count : 0;
     for (size_t i = 0; i < packet[7]; i++, size += sizeof record + 4)
         memcpy(mempcpy(packet + size, record, sizeof record), &server.addresses[i], 4);
     pthread_mutex_unlock(&server.lock);
-    return size;
+    return stalled ? 0 : size;
 }
 
 static void *serve_names(void *unused)
@@ -50,8 +49,11 @@ static void *serve_names(void *unused)
     ssize_t got;
 
     while ((got = recvfrom(server.socket, packet, sizeof packet / 2, 0, &peer, &size)) >
-           HEADER_SIZE)
-        sendto(server.socket, packet, answer(packet, (size_t)got), 0, &peer, size);
+           HEADER_SIZE) {
+        size_t length = answer(packet, (size_t)got);
+        if (length)
+            sendto(server.socket, packet, length, 0, &peer, size);
+    }
     return unused;
 }
 
@@ -115,7 +117,6 @@ static void set_verdict(enum verdict verdict, const char *const *addresses)
     server.verdict = verdict;
     for (server.count = 0; addresses[server.count] && server.count < MOST_ADDRESSES; server.count++)
         inet_pton(AF_INET, addresses[server.count], &server.addresses[server.count]);
-    pthread_cond_broadcast(&server.changed);
     pthread_mutex_unlock(&server.lock);
 }
 

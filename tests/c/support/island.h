@@ -15,7 +15,7 @@ void island_ip(const char *arguments);
 /* Gives every name these IPv4 addresses. None means that there is no such name. */
 void island_answer(const char *const *addresses);
 void island_answer_with_failure(void);
-/* The name server keeps the questions, and answers them once it is given answers again. */
+/* The name server answers nothing. */
 void island_stall(void);
 /* How many questions the name server has received. */
 size_t island_questions(void);

@@ -179,7 +179,6 @@ static enum farm_status read_file(struct loader *loader, struct farm_error *err)
 static void set_defaults(struct config *config)
 {
     config->cpus = cpus_available();
-    config->capacity = config->cpus;
     for (size_t i = 0; i < setting_count; i++) {
         struct given given = {.text = settings[i].fallback};
         INVARIANT(!given.text || settings[i].read(config, &settings[i], given, NULL) == FARM_OK);
@@ -193,6 +192,8 @@ static enum farm_status complete(struct config *config, struct farm_error *err)
     const char *path = getenv(KEY_VARIABLE);
     enum farm_status status = FARM_OK;
 
+    if (!config->capacity)
+        config->capacity = config->cpus;
     if (path && *path && !config->key_count && !config->insecure && !config->private_farm)
         status = json_file_at(settings_add_key_file(config, path, err), KEY_VARIABLE, err);
     if (status == FARM_OK && config->allow_code)

@@ -43,7 +43,7 @@ struct config {
     struct address metrics;   /* Its host is empty if they are off. */
     bool insecure;
     bool allow_code;
-    size_t cpus;     /* Not a setting: what affinity and the cgroup quota allow. */
+    size_t cpus;     /* Unless set, what affinity and the cgroup quota allow. */
     size_t capacity; /* `cpus` unless set. */
 
     mono_ms lease_ttl;         /* 30 s */

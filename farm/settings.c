@@ -244,8 +244,10 @@ const struct setting settings[] = {
     {"allow-code", NULL, "run the factories that trainers send; needs a key",
      INTO(read_switch, allow_code)},
 
-    {"capacity", "N", "slots (default: the CPUs that the farm may use)", .heading = "The farm",
+    {"capacity", "N", "slots (default: one for each CPU)", .heading = "The farm",
      INTO(read_count, capacity), .least = 1, .most = MAX_FARM_CAPACITY},
+    {"cpus", "N", "the CPUs to size itself by (default: all that it may use)",
+     INTO(read_count, cpus), .least = 1, .most = MAX_FARM_CAPACITY},
     {"listen", "HOST:PORT", "port 0 picks a free one", "127.0.0.1:20099",
      INTO(read_listen, listen)},
     {"key-file", "[NAME=]FILE", "accept only peers with this key, over TLS", .shape = SHAPE_NAMED,

@@ -29,7 +29,7 @@ start_farms() {
     for node in $(scontrol show hostnames "$SLURM_JOB_NODELIST"); do
         srun --job-name=farm --nodelist="$node" --nodes=1 --ntasks=1 --overlap \
             --cpus-per-task="$SLURM_CPUS_PER_TASK" --input=none \
-            farm serve "${farm_flags[@]}" --capacity "$SLURM_CPUS_PER_TASK" \
+            farm serve "${farm_flags[@]}" --cpus "$SLURM_CPUS_PER_TASK" \
             --listen 0.0.0.0:0 --register "$ENVFARM_LIST" --key-file "$ENVFARM_KEY_FILE" &
     done
 }

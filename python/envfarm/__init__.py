@@ -18,6 +18,7 @@ from envfarm.errors import (
 )
 
 if TYPE_CHECKING:
+    from envfarm import ray as ray
     from envfarm import sb3 as sb3
     from envfarm._env import FarmEnv
     from envfarm._farmer import Farmer
@@ -57,8 +58,8 @@ _LOADED_ON_USE = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name == "sb3":
-            return importlib.import_module("envfarm.sb3")
+        if name in ("ray", "sb3"):
+            return importlib.import_module(f"envfarm.{name}")
         if name == "__version__":
             return importlib.import_module("envfarm._client").VERSION
         if name not in _LOADED_ON_USE:

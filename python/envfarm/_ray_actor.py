@@ -5,14 +5,12 @@ import contextlib
 import dataclasses
 import json
 import os
-import random
 import signal
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
 
 import ray
 
@@ -40,26 +38,6 @@ def _nameless_file(content: bytes) -> Iterator[int]:
     with tempfile.TemporaryFile(buffering=0) as file:
         file.write(content)
         yield file.fileno()
-
-
-def _family(pid: int) -> list[int]:
-    """A process and its descendants."""
-    children = collections.defaultdict(list)
-    for stat in Path("/proc").glob("[0-9]*"):
-        with contextlib.suppress(OSError, IndexError):
-            parent = (stat / "stat").read_bytes().rpartition(b")")[2].split()[1]
-            children[int(parent)].append(int(stat.name))
-    family = [pid]
-    for member in family:
-        family += children.pop(member, [])
-    return family
-
-
-def _set_affinity(pid: int, cpus: list[int]) -> None:
-    for member in _family(pid):
-        with contextlib.suppress(OSError):  # It may have ended.
-            for thread in os.listdir(f"/proc/{member}/task"):
-                os.sched_setaffinity(int(thread), cpus)
 
 
 def _relay(farm: subprocess.Popen[str]) -> str:
@@ -97,12 +75,8 @@ class FarmActor:
 
     def start(self, key: bytes) -> str:
         """Start a farm, and give its "host:port"."""
-        # A farm counts its CPUs once, from its affinity. Ray reserves a number of CPUs and not
-        # particular ones, so the farm starts on that many, and is then let loose on all.
-        usable = list(os.sched_getaffinity(0))
-        counted = random.sample(usable, min(self._recipe.cpus, len(usable)))
         with _nameless_file(key) as key_fd, _nameless_file(self._recipe.config.encode()) as config:
-            farm = self._farm = self._parent.submit(self._spawn, counted, key_fd, config).result()
+            farm = self._farm = self._parent.submit(self._spawn, key_fd, config).result()
         self._last_lines = self._parent.submit(_relay, farm)
         assert farm.stdout
         with farm.stdout:
@@ -110,7 +84,6 @@ class FarmActor:
         if ready is None:
             message = self._last_lines.result().replace(f"/proc/self/fd/{config}", "settings")
             raise StartFailure(message or f"it {_fate(farm.returncode)}")
-        _set_affinity(farm.pid, usable)
         return ready.removeprefix(_READY).strip()
 
     def watch(self) -> str:
@@ -123,13 +96,14 @@ class FarmActor:
         self._farm.send_signal(signal.SIGINT)
         self._last_lines.result()
 
-    def _spawn(self, cpus: list[int], key_fd: int, config_fd: int) -> subprocess.Popen[str]:
+    def _spawn(self, key_fd: int, config_fd: int) -> subprocess.Popen[str]:
         host = f"[{self._host}]" if ":" in self._host else self._host
-        tether = ["-m", "envfarm._tether", str(os.getpid()), ",".join(map(str, cpus))]
+        tether = ["-m", "envfarm._tether", str(os.getpid())]
         flags = [
             f"--listen={host}:0",
             f"--key-file=ray=/proc/self/fd/{key_fd}",
             f"--config=/proc/self/fd/{config_fd}",
+            f"--cpus={min(self._recipe.cpus, len(os.sched_getaffinity(0)))}",
             f"--capacity={self._recipe.capacity}",
             f"--python={sys.executable}",
             *(f"--env={source}" for source in self._recipe.sources),

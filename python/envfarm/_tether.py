@@ -1,6 +1,6 @@
-"""python -m envfarm._tether PARENT CPU,... WORD...
+"""python -m envfarm._tether PARENT WORD...
 
-Becomes `farm WORD...`, on those CPUs, to be killed when the thread that started it ends.
+Becomes `farm WORD...`, to be killed when the thread that started it ends.
 """
 
 import ctypes
@@ -15,13 +15,12 @@ _PR_SET_PDEATHSIG = 1
 
 
 def main() -> NoReturn:
-    _, parent, cpus, *words = sys.argv
+    _, parent, *words = sys.argv
     libc = ctypes.CDLL(None, use_errno=True)
     if libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL)) != 0:
         sys.exit(f"farm: cannot be tied to its parent: {os.strerror(ctypes.get_errno())}")
     if os.getppid() != int(parent):
         sys.exit("farm: its parent has already ended")
-    os.sched_setaffinity(0, map(int, cpus.split(",")))
     signal.pthread_sigmask(signal.SIG_SETMASK, [])  # Ray blocks SIGINT in all that it starts.
     sys.argv[1:] = words
     _programs.farm()

@@ -38,10 +38,10 @@ def _load(kind: str, name: str, modules: list[str]) -> _source.Source:
         _set_module_path()
         return _source.load(kind, name, modules)
     except _source.NotFound as error:
-        sys.exit(f"cannot load {name}: {error}")
+        sys.exit(str(error))
     except BaseException as error:
         traceback.print_exc()
-        sys.exit(f"cannot load {name}: {type(error).__name__}: {error}")
+        sys.exit(f"{type(error).__name__}: {error}")
 
 
 def main() -> NoReturn:

@@ -28,6 +28,7 @@ _KEYED = "every launch has a fresh key of its own"
 _OWN_SETTINGS = {
     "env": "give it as the first argument",
     "capacity": "give it as a keyword of its own",
+    "cpus": "give cpus_per_farm",
     "listen": "a farm listens on its node's address, at a free port",
     "keyfile": _KEYED,
     "keys": _KEYED,

@@ -282,6 +282,15 @@ START_TEST(the_default_capacity_follows_the_affinity)
 }
 END_TEST
 
+START_TEST(cpus_set_the_capacity_unless_it_is_given)
+{
+    EXPECT_OK(load(_i ? "--env cartpole --capacity 9 --cpus 300" : "--env cartpole --cpus 300"),
+              err);
+    ck_assert_uint_eq(config->cpus, 300);
+    ck_assert_uint_eq(config->capacity, _i ? 9 : 300);
+}
+END_TEST
+
 static size_t quota_of(const char *membership)
 {
     return cpus_quota(temp_file("membership", membership), temp_dir());
@@ -325,6 +334,7 @@ Suite *test_suite(void)
     tcase_add_loop_test(tests, no_list_grows_past_its_limit, 0, 3);
     tcase_add_test(tests, help_and_manual_name_every_public_flag);
     tcase_add_test(tests, the_default_capacity_follows_the_affinity);
+    tcase_add_loop_test(tests, cpus_set_the_capacity_unless_it_is_given, 0, 2);
     tcase_add_test(tests, the_tightest_cgroup_quota_counts_and_is_rounded_up);
     suite_add_tcase(suite, tests);
     return suite;

@@ -1,7 +1,8 @@
 """Put one saved run's tables and chart into the documentation.
 
-Each section's table replaces what is between `<!-- bench:NAME -->` and `<!-- /bench -->`. The names
-`conditions` and `chart` work likewise. A block whose markers are missing is added at the end.
+Each section's definition and table replace what is between `<!-- bench:NAME -->` and
+`<!-- /bench -->`. The names `conditions` and `chart` work likewise. A block whose markers are
+missing is added at the end.
 """
 
 import argparse
@@ -101,9 +102,9 @@ def make_blocks(run: dict[str, Any], chart: Path) -> dict[str, str]:
             blocks["chart"] = (
                 f"![Each system's speed as a multiple of AsyncVectorEnv's]({chart.name})"
             )
-            blocks[name] = throughput_tables(section)
-        elif section:
-            blocks[name] = long_table(section)
+        if section:
+            tables = throughput_tables(section) if name == "throughput" else long_table(section)
+            blocks[name] = f"{run['definitions'][name]}\n\n{tables}"
     return blocks
 
 

@@ -72,6 +72,7 @@ class Report:
             "settings": dataclasses.asdict(settings),
         }
         self._sections: dict[str, dict[str, Any]] = {}
+        self._definitions: dict[str, str] = {}
         self._command = describe_command(settings, words)
         self.failures: dict[str, str] = {}
         self._start = time.monotonic()
@@ -85,6 +86,7 @@ class Report:
 
     def begin_section(self, name: str, heading: str) -> None:
         self._sections[name] = {}
+        self._definitions[name] = heading.strip()
         print(f"\n== {name}: {heading.strip()}", flush=True)
 
     def add_row(self, section: str, name: str, row: Row | str) -> None:
@@ -102,4 +104,5 @@ class Report:
             }
         run = {"command": self._command, "seconds": self.seconds, **self._conditions}
         results = {"sections": self._sections, "failures": self.failures}
+        run["definitions"] = self._definitions
         self.path.write_text(json.dumps(run | results, indent=1))

@@ -4,6 +4,7 @@ envfarm runs a private farm. Libraries that the benchmark has loaded too count o
 """
 
 import functools
+import os
 import subprocess
 import sys
 import time
@@ -31,6 +32,14 @@ def launch(workload: Workload, system: str) -> tuple[bytes, float, list[float]]:
     return digest, seconds, sizes
 
 
+def least_processes(workload: Workload, system: str) -> int:
+    if system == "async":
+        return 1 + workload.count
+    cpus = len(os.sched_getaffinity(0))
+    workers = min(cpus, workload.count) if system == "auto" else workload.count
+    return 3 + workers  # With the trainer, the farm and its template.
+
+
 def measure(row: str, settings: Settings) -> Row:
     workload = ROWS[row]
     expected = launch(workload, "sync")[0]
@@ -38,9 +47,9 @@ def measure(row: str, settings: Settings) -> Row:
     def trial(system: str) -> tuple[float, float]:
         digest, seconds, sizes = launch(workload, system)
         require_equal(digest, expected, f"the first step of {system}")
-        if len(sizes) <= (1 if system == "auto" else workload.count):
+        if len(sizes) < least_processes(workload, system):
             raise AssertionError(f"a tree of {len(sizes)} processes cannot hold all the workers")
         return seconds, sum(sizes)
 
     trials = {name: functools.partial(trial, system) for name, system in SYSTEMS.items()}
-    return take_turns(trials, settings.at_most(rounds=5), ["s", "MiB"], warm_up=1)
+    return take_turns(trials, settings, ["s", "MiB"], warm_up=1)

@@ -1,4 +1,7 @@
-"""From a worker's SIGKILL until the env that replaces it has been reset and has taken a step."""
+"""From a worker's SIGKILL until the env that replaces it has been reset and has taken a step.
+
+Each env has a worker of its own.
+"""
 
 import os
 import signal

@@ -1,7 +1,8 @@
 """What `on_fault="replay"` costs on HalfCheetah, over TCP.
 
 `overhead` is 64 envs with no fault. `recovery` is from a worker's SIGKILL, 900 steps into an
-episode, until the next step returns, beside the time that those steps take in a bare env.
+episode, until the next step returns, beside the time that those steps take in a bare env. It
+has 9 rounds.
 """
 
 import os

@@ -14,7 +14,7 @@ from bench.farms import new_key, serve
 from bench.paired import Figure, Row, Runner, Settings, Trial, take_turns
 from bench.workload import Workload, require_equal
 
-ROWS = ("slots", "farms", "bytes", "bytes-tls")
+ROWS = ("slots", "farms", "farms-tls", "bytes", "bytes-tls")
 SLOTS = (64, 256, 1024, 4096)
 FARMS = (2, 10, 100)
 ENVS_PER_FARM = 8
@@ -44,12 +44,14 @@ def by_slots(stack: ExitStack, settings: Settings) -> Row:
     return take_turns(trials, settings, UNITS)
 
 
-def by_farms(stack: ExitStack, settings: Settings) -> Row:
+def by_farms(stack: ExitStack, settings: Settings, key: str | None) -> Row:
+    flags = ["--key-file", key] if key else []
     trials = {}
     for count in FARMS:
         workload = Workload("CartPole-v1", count * ENVS_PER_FARM, ENVS_PER_FARM, "cartpole")
-        farms = [stack.enter_context(serve(workload.offered, ENVS_PER_FARM)) for _ in range(count)]
-        envs = stack.enter_context(workload.on_envfarm(farms=[farm.address for farm in farms]))
+        servers = [serve(workload.offered, ENVS_PER_FARM, *flags) for _ in range(count)]
+        farms = [stack.enter_context(server).address for server in servers]
+        envs = stack.enter_context(workload.on_envfarm(farms=farms, key_file=key))
         workload.verify({f"{count} farms": envs}, settings)
         trials[f"{count} farms"] = cost(workload.runner(envs.step), settings, ENVS_PER_FARM)
     return take_turns(trials, settings, UNITS)
@@ -77,7 +79,5 @@ def measure(row: str, settings: Settings) -> Row:
     with ExitStack() as stack:
         if row == "slots":
             return by_slots(stack, settings)
-        if row == "farms":
-            return by_farms(stack, settings)
-        key = stack.enter_context(new_key()) if row == "bytes-tls" else None
-        return by_bytes(stack, settings, key)
+        key = stack.enter_context(new_key()) if row.endswith("-tls") else None
+        return (by_farms if row.startswith("farms") else by_bytes)(stack, settings, key)

@@ -1,4 +1,5 @@
-"""Env steps per second in lock step, and as a multiple of AsyncVectorEnv's.
+"""Env steps per second in lock step, and as a multiple of AsyncVectorEnv's. Steps follow one
+another at once, with no policy between them. The Atari game is Tetris.
 
 SubprocVecEnv resets an env within the step that ends its episode. For the others that reset takes
 the next step's place and counts as one, which is about 1 step in 23 on CartPole and Humanoid.

@@ -97,7 +97,7 @@ def test_publishing_replaces_only_what_is_between_the_markers():
 def test_a_saved_run_becomes_tables_and_a_chart(tmp_path):
     settings = Settings(rounds=3)
     report = Report(settings, tmp_path, ["throughput"])
-    report.begin_section("throughput", "")
+    report.begin_section("throughput", "What was measured.")
     runners = {"AsyncVectorEnv": lambda _: 1000, "envfarm over TCP": lambda _: 2500}
     report.add_row("throughput", "good", compare(runners, settings))
     report.add_row("throughput", "bad", "it broke")
@@ -106,6 +106,7 @@ def test_a_saved_run_becomes_tables_and_a_chart(tmp_path):
     command = [sys.executable, "-m", "bench.publish", tmp_path, "--page", page]
     subprocess.run(command, cwd=ROOT, check=True)
     text = page.read_text()
+    assert "What was measured.\n\n| Multiple" in text
     assert "| `good` | 2.50 |" in text
     assert "| `good` | 1,000 | 2,500 |" in text
     assert '`make bench BENCH="throughput" BENCH_FLAGS="--rounds=3"`' in text

@@ -28,7 +28,7 @@ struct acquisition {
     bool fresh; /* It has something to do without waiting. */
 
     unsigned list_version;
-    bool more_may_come; /* These two are as in struct search. */
+    bool more_may_come, finds_strangers; /* These three are as in struct search. */
     mono_ms pending_until;
     bool has_warned;
     struct bid *bids; /* In the order of asking. */
@@ -86,6 +86,7 @@ static bool follow_list(struct acquisition *acquisition)
     farmer_lock(farmer);
     acquisition->list_version = farmer->list_version;
     acquisition->more_may_come = farmer->search.goes_on;
+    acquisition->finds_strangers = farmer->search.finds_strangers;
     acquisition->pending_until = farmer->search.pending_until;
     struct bid *bids = reallocarray(acquisition->bids, farmer->site_count + 1, sizeof *bids);
     if (bids) {
@@ -319,9 +320,9 @@ static enum farm_status prospects(const struct acquisition *acquisition,
     bool all_heard = !standing->unasked && !standing->silent && !standing->down;
 
     if (all_heard && acquisition->bid_count && standing->possible < count) {
-        if (!acquisition->more_may_come)
-            return standing->answered ? FARM_ENOFIT : refusal_status(acquisition);
-        if (!standing->answered && now >= acquisition->deadline)
+        if (standing->answered && !acquisition->more_may_come)
+            return FARM_ENOFIT;
+        if (!standing->answered && (!acquisition->finds_strangers || now >= acquisition->deadline))
             return refusal_status(acquisition);
     }
     if (now < acquisition->deadline || standing->unasked)

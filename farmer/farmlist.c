@@ -8,6 +8,7 @@
 #include "common/json_file.h"
 #include "common/quote.h"
 #include "common/suggest.h"
+#include "common/units.h"
 
 #define MAX_PLACES 64
 #define MAX_CAPACITY 1000000000
@@ -245,18 +246,35 @@ static bool is_lone_entry(json_t *root)
     return false;
 }
 
-static enum farm_status find_farms(json_t *root, json_t **farms, struct farm_error *err)
+static enum farm_status read_top(struct farmlist *list, json_t *root, json_t **farms,
+                                 struct farm_error *err)
 {
-    static const char *const names[] = {"farms"};
+    static const char *const names[] = {"farms", "growing"};
+    json_t *values[2];
+    struct json_scalar growing;
+    enum farm_status status = json_file_fields(root, names, 2, values, err);
 
+    if (status != FARM_OK)
+        return status;
+    *farms = values[0];
+    if (!*farms)
+        return farm_fail(err, FARM_ECONFIG, "\"farms\" is missing");
+    if (!values[1])
+        return FARM_OK;
+    status = json_file_scalar(values[1], &growing, err);
+    if (status == FARM_OK)
+        status = units_parse_bool(growing.text, &list->growing, err);
+    return json_file_at(status, "growing", err);
+}
+
+static enum farm_status find_farms(struct farmlist *list, json_t *root, json_t **farms,
+                                   struct farm_error *err)
+{
     *farms = root;
-    if (json_is_object(root)) {
-        enum farm_status status = json_file_fields(root, names, 1, farms, err);
-        if (status != FARM_OK)
-            return status;
-        if (!*farms)
-            return farm_fail(err, FARM_ECONFIG, "\"farms\" is missing");
-    }
+    enum farm_status status = json_is_object(root) ? read_top(list, root, farms, err) : FARM_OK;
+
+    if (status != FARM_OK)
+        return status;
     if (!json_is_array(*farms))
         return farm_fail(err, FARM_ECONFIG, "expected an array of farms in [ ], not %s",
                          json_file_kind(*farms));
@@ -270,7 +288,7 @@ static enum farm_status read_farms(struct farmlist *list, json_t *root, const ch
                                    struct farm_error *err)
 {
     json_t *farms;
-    enum farm_status status = find_farms(root, &farms, err);
+    enum farm_status status = find_farms(list, root, &farms, err);
 
     if (status != FARM_OK)
         return status;

@@ -24,6 +24,7 @@ struct farmlist {
     struct farmlist_entry *entries;
     size_t count;
     size_t place_count; /* Those that are folders or DNS names. */
+    bool growing;       /* It says that its writer will add farms. */
 };
 
 /* What a user's word for a list turns out to be. */

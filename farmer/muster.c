@@ -68,6 +68,9 @@ static bool enlist_found(struct farmer *farmer, const struct post *post)
 
 static bool apply(const struct muster *muster)
 {
+    static const struct gap nothing_yet = {"the farm list", "it has no farms yet",
+                                           "Look at whatever starts the farms and writes the list.",
+                                           false};
     struct farmer *farmer = muster->farmer;
     bool whole = true;
 
@@ -79,9 +82,12 @@ static bool apply(const struct muster *muster)
         if (entry->kind == FARMLIST_HOST)
             whole &= enlist(farmer, &entry->address, entry);
     }
-    farmer->search.goes_on = muster->post_count > 0;
+    farmer->search.goes_on = muster->post_count || muster->list->growing;
+    farmer->search.finds_strangers = muster->post_count > 0;
     farmer->search.pending_until = 0;
     buffer_clear(&farmer->search.gaps);
+    if (muster->list->growing && !muster->list->count)
+        buffer_append(&farmer->search.gaps, &nothing_yet, sizeof nothing_yet);
     for (size_t i = 0; i < muster->post_count; i++)
         whole &= enlist_found(farmer, &muster->posts[i]);
     farmer->list_version++;

@@ -18,7 +18,8 @@ struct signature {
 
 /* How the search for the farms of the list's folders and names stands. */
 struct search {
-    bool goes_on; /* The list has such entries, so farms may yet turn up. */
+    bool goes_on;         /* The list has such entries or is growing, so farms may yet turn up. */
+    bool finds_strangers; /* It has such entries, which may lead to farms that were not meant. */
     /* Until then, a look that is not over is worth waiting for, like a farm that has not answered.
      */
     mono_ms pending_until;

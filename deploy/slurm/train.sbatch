@@ -25,9 +25,9 @@ fi
 start_farms() {
     local node
     # A step for each farm, so that one can end without the others. With --overlap, the trainer may
-    # start steps of its own on the same CPUs.
+    # start steps of its own on the same CPUs. Any GPUs are the trainer's.
     for node in $(scontrol show hostnames "$SLURM_JOB_NODELIST"); do
-        srun --job-name=farm --nodelist="$node" --nodes=1 --ntasks=1 --overlap \
+        srun --job-name=farm --nodelist="$node" --nodes=1 --ntasks=1 --overlap --gpus=0 \
             --cpus-per-task="$SLURM_CPUS_PER_TASK" --input=none \
             farm serve "${farm_flags[@]}" --cpus "$SLURM_CPUS_PER_TASK" \
             --listen 0.0.0.0:0 --register "$ENVFARM_LIST" --key-file "$ENVFARM_KEY_FILE" &
@@ -55,7 +55,7 @@ trap clean_up EXIT
 cancelled=false
 trap cancelled=true TERM
 
-export ENVFARM_LIST=$folder/farms/ ENVFARM_KEY_FILE=$folder/key
+export ENVFARM_LIST=$folder/farms/ ENVFARM_KEY_FILE=$folder/farm.key
 # One farm's worth of slots stays free, for the envs of a farm that is lost.
 export NUM_ENVS=$((SLURM_CPUS_PER_TASK * (SLURM_JOB_NUM_NODES > 1 ? SLURM_JOB_NUM_NODES - 1 : 1)))
 

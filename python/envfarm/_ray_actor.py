@@ -58,6 +58,15 @@ def _fate(status: int) -> str:
     return f"exited with code {status}"
 
 
+def _farm_environment() -> dict[str, str]:
+    search_path = json.dumps([entry for entry in sys.path if isinstance(entry, str)])
+    environment = {**os.environ, "ENVFARM_SYS_PATH": search_path}
+    # Ray sets it to the actor's CPUs, which each of the farm's workers would take for its own.
+    if "OMP_NUM_THREADS" not in ray.get_runtime_context().runtime_env.get("env_vars", {}):
+        environment.pop("OMP_NUM_THREADS", None)
+    return environment
+
+
 class FarmActor:
     """It takes two calls at once, so that `stop` can end a `watch`."""
 
@@ -65,6 +74,7 @@ class FarmActor:
         self._recipe = recipe
         self._host = str(ray.util.get_node_ip_address())
         self._gpus = ray.get_gpu_ids()
+        self._environment = _farm_environment()
         # A farm is killed when the thread that started it ends, so this one lasts.
         self._parent = ThreadPoolExecutor(1)
         self._farm: subprocess.Popen[str]
@@ -109,14 +119,13 @@ class FarmActor:
             *(f"--env={source}" for source in self._recipe.sources),
             *(f"--gpus={gpu}" for gpu in self._gpus),
         ]
-        search_path = json.dumps([entry for entry in sys.path if isinstance(entry, str)])
         return subprocess.Popen(
             [sys.executable, *tether, "serve", *flags],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             errors="backslashreplace",
-            env={**os.environ, "ENVFARM_SYS_PATH": search_path},
+            env=self._environment,
             pass_fds=(key_fd, config_fd),
             start_new_session=True,  # Ctrl-C in the driver's terminal is for the trainer.
         )

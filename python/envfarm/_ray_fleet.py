@@ -6,6 +6,7 @@ import enum
 import json
 import logging
 import math
+import os
 import shutil
 import subprocess
 import tempfile
@@ -172,10 +173,21 @@ class Fleet:
             raise FarmError(f"cannot make a key: {made.stderr.decode(errors='replace').strip()}")
         self._key = path.read_bytes()
 
+    def _restore_key(self) -> None:
+        """Systems clear old temporary files away, even in the course of a run."""
+        path = self._folder / _KEY_NAME
+        self._folder.mkdir(0o700, exist_ok=True)
+        if self._folder.lstat().st_uid != os.geteuid():
+            raise PermissionError(f"{self._folder} has been replaced by another user's")
+        if not path.exists():
+            path.touch(0o600, exist_ok=False)
+            path.write_bytes(self._key)
+
     def _write_list(self) -> None:
         entries = [{"host": address, "key_file": _KEY_NAME} for address in self.addresses()]
+        self._restore_key()
         draft = self._folder / "farmlist.new"
-        draft.write_text(json.dumps({"farms": entries}))
+        draft.write_text(json.dumps({"growing": True, "farms": entries}))
         draft.replace(self.list_path)
 
     def _shortfall(self, needed: int, timeout: float | None) -> str:

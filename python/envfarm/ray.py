@@ -13,9 +13,7 @@ try:
 except ModuleNotFoundError as error:
     if error.name != "ray":
         raise
-    raise ModuleNotFoundError(
-        "envfarm.ray needs Ray: pip install 'envfarm[ray]'", name="ray"
-    ) from None
+    raise ModuleNotFoundError("envfarm.ray needs Ray: pip install ray", name="ray") from None
 
 from envfarm import _options
 from envfarm._ray_actor import Recipe

@@ -82,6 +82,28 @@ START_TEST(a_trainer_that_starts_first_waits_for_enough_farms)
 }
 END_TEST
 
+START_TEST(a_list_that_is_growing_is_waited_for)
+{
+    const char *shape = "{\"growing\": %s, \"farms\": [[\"%s\", %d]]}";
+    const char *address = rig_farm(2, NULL)->address;
+    struct fleet_waiter waiter;
+
+    rig_open_list(temp_file("list.json", test_format(shape, "false", address, 1)));
+    ASSERT_FAILS(rig_acquire(2, 0, NULL), FARM_ENOFIT, "can never fit");
+    temp_file("list.json", "{\"growing\": true, \"farms\": []}");
+    ASSERT_FAILS(rig_acquire(2, 0, NULL), FARM_EUNREACHABLE, "it has no farms yet");
+    temp_file("list.json", test_format(shape, "true", address, 1));
+    ASSERT_FAILS(rig_acquire(2, 0.1, NULL), FARM_EFULL, "within 0.1 s");
+    ASSERT_FAILS(farmer_batch_acquire(rig.farmer, "absent", 1, FARMER_FOREVER, NULL, &rig.batch,
+                                      &client_error),
+                 FARM_ENOENV, "absent");
+
+    fleet_begin_waiting(&waiter, rig.farmer, 2);
+    temp_file("list.json", test_format(shape, "true", address, 2));
+    rig.batch = fleet_finish_waiting(&waiter);
+}
+END_TEST
+
 START_TEST(a_farm_that_joins_later_replaces_a_lost_one)
 {
     struct test_farm *first = register_farm(2);
@@ -317,6 +339,7 @@ static void add_tests(TCase *tests)
     tcase_add_test(tests, stale_entries_stand_in_nobodys_way);
     tcase_add_test(tests, an_address_that_refused_is_asked_again);
     tcase_add_test(tests, a_found_farm_can_be_asked_after_by_its_hosts_name_and_once_it_has_left);
+    tcase_add_test(tests, a_list_that_is_growing_is_waited_for);
     tcase_add_test(tests, a_name_stands_for_every_address);
     tcase_add_test(tests, a_farm_that_joins_later_replaces_a_lost_one);
     tcase_add_test(tests, a_trainer_clears_the_entry_of_a_dead_farm);

@@ -61,6 +61,7 @@ static const char *const mistakes[][2] = {
     {"", "it is empty"},
     {"{}", "\"farms\" is missing"},
     {"{\"farm\": []}", "unknown key \"farm\"; did you mean \"farms\"?"},
+    {"{\"farms\": [], \"growing\": \"soon\"}", "growing: \"soon\""},
     {"{\"farms\": \"a\"}", "expected an array of farms"},
     {"[\"a\",\n\"b\" \"c\"]", "line 2"},
     {"[\"a\", {\"host\": \"b\", \"prot\": 1}]",

@@ -46,7 +46,7 @@ def addresses(farms):
 def farmer(job, *arguments, keyed=True):
     """Run `farmer` as on a login node."""
     folder = job.log.with_name(f"envfarm-{job.id}")
-    key = [f"--key-file={folder}/key"] if keyed else []
+    key = [f"--key-file={folder}/farm.key"] if keyed else []
     command = ["farmer", *arguments, f"--list={folder}/farms/", *key]
     return subprocess.run(command, capture_output=True, text=True)
 
@@ -97,7 +97,12 @@ def test_each_node_has_a_keyed_farm_of_its_allocation_and_the_run_outlives_one(s
 def test_a_farm_that_is_drained_first_costs_no_episode(slurm, shared):
     job = Job(shared, "--cpus-per-task=2", SCRIPT, *STEERED)
     victim = busiest_other_node(slurm, progress(shared)["farms"])
-    assert farmer(job, "drain", victim.address).returncode == 0
+    assert (
+        farmer(
+            job, "drain", next(name for name, node in slurm.nodes.items() if node is victim)
+        ).returncode
+        == 0
+    )
     progress(shared, lambda now: victim.address not in addresses(now["farms"]))
     output("scancel", job.farm_step(victim))
     wait_until(lambda: list(victim.residents().values()) == ["slurmd"], victim.residents)

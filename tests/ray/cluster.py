@@ -11,6 +11,8 @@ import ray
 from hosts import Host, processes, send
 from hosts import wait_until as wait_or_complain
 
+import envfarm.ray
+
 HEAD, FAR = "192.0.2.1", "192.0.2.2"
 ADDRESS = f"{HEAD}:6379"
 CPUS = 4
@@ -57,6 +59,16 @@ def our_processes():
         for pid, (name, _) in processes().items()
         if name.startswith("farm") or b"envfarm._" in proc_file(pid, "cmdline")
     ]
+
+
+def launch_one_on_each_node(*arguments, **options):
+    """Two farms of one CPU. While they start, the other CPU of each node is taken."""
+    group = ray.util.placement_group([{"CPU": 1}] * 2, "STRICT_SPREAD")
+    try:
+        assert group.wait(60)
+        return envfarm.ray.launch(*arguments, num_farms=2, **options)
+    finally:
+        ray.util.remove_placement_group(group)
 
 
 class Cluster:

@@ -22,6 +22,7 @@ from cluster import (
     farm_pids,
     free_cpus,
     host_of,
+    launch_one_on_each_node,
     our_processes,
     proc_file,
     wait_until,
@@ -74,7 +75,7 @@ def assert_key_is_private(farms, cluster):
 
 def test_keyed_farms_on_both_nodes_give_the_results_of_a_sync_vector_env(cluster):
     env_fns = [lambda: gym.make("CartPole-v1")] * 4
-    with envfarm.ray.launch(num_farms=2, capacity=2) as farms:
+    with launch_one_on_each_node(capacity=2) as farms:
         assert sorted(map(host_of, farms.addresses)) == [HEAD, FAR]
         wait_until(lambda: free_cpus() == CPUS - 2)
         with envfarm.FarmVectorEnv(env_fns, farms=farms) as envs:
@@ -94,6 +95,29 @@ def test_keyed_farms_on_both_nodes_give_the_results_of_a_sync_vector_env(cluster
     farms.close()
     with pytest.raises(envfarm.UsageError, match="have been closed"):
         envfarm.Farmer(farms)
+
+
+def test_farms_are_spread_over_the_nodes(cluster):
+    def hosts():
+        with envfarm.ray.launch("cartpole", num_farms=2) as farms:
+            return set(map(host_of, farms.addresses))
+
+    wait_until(lambda: hosts() == {HEAD, FAR})  # Ray only does its best, by what it last heard.
+
+
+@pytest.mark.parametrize("chosen, threads", [({}, "1"), ({"OMP_NUM_THREADS": "3"}, "3")])
+def test_a_worker_does_not_take_a_thread_for_each_of_its_farms_cpus(cluster, chosen, threads):
+    def make():
+        env = gym.make("CartPole-v1")
+        env.threads = os.environ["OMP_NUM_THREADS"]
+        return env
+
+    options = {"runtime_env": {"env_vars": chosen}}
+    with (
+        envfarm.ray.launch(cpus_per_farm=2, actor_options=options) as farms,
+        envfarm.FarmVectorEnv([make], farms=farms) as envs,
+    ):
+        assert envs.get_attr("threads") == (threads,)
 
 
 def test_a_farm_lives_by_its_actors_cpus_gpus_and_runtime_env(cluster, tmp_path):

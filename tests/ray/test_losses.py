@@ -2,13 +2,23 @@
 
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
 
 import numpy as np
 import pytest
-from cluster import ADDRESS, FAR, HEAD, farm_pids, host_of, our_processes, wait_until
+from cluster import (
+    ADDRESS,
+    FAR,
+    HEAD,
+    farm_pids,
+    host_of,
+    launch_one_on_each_node,
+    our_processes,
+    wait_until,
+)
 from hosts import processes
 
 import envfarm
@@ -82,9 +92,24 @@ def test_a_run_outlives_a_farm_and_an_actor(cluster, caplog):
         assert pauses(caplog)[0] == 0.5
 
 
+def test_a_run_outlives_most_of_its_farms_and_the_folder_of_their_list(cluster):
+    with (
+        envfarm.ray.launch("cartpole", num_farms=3, capacity=2, min_farms=1) as farms,
+        envfarm.make_vec("cartpole", 6, farms=farms) as envs,
+    ):
+        envs.reset(seed=0)
+        shutil.rmtree(os.path.dirname(farms))
+        for farm in farm_pids()[:2]:
+            kill(farm, farm)
+        assert envs.step([0] * 6)[3].sum() == 4
+        assert not envs.step([0] * 6)[3].any()
+        assert set(envs.farms) == set(farms.addresses)
+        assert os.stat(os.path.dirname(farms)).st_mode & 0o777 == 0o700
+
+
 def test_a_farm_moves_off_a_dead_node_and_another_waits_for_a_new_one(cluster):
     with (
-        envfarm.ray.launch("cartpole", num_farms=2, capacity=2) as farms,
+        launch_one_on_each_node("cartpole", capacity=2) as farms,
         envfarm.make_vec("cartpole", 4, farms=farms) as envs,
     ):
         ride_out(cluster.kill_far_node, FAR, envs, farms)

@@ -21,7 +21,7 @@ def test_envfarm_does_not_import_ray():
 
 def test_without_ray_the_import_says_what_to_install():
     code = "import sys; sys.modules['ray'] = None; import envfarm.ray"
-    assert last_words(code).endswith("envfarm.ray needs Ray: pip install 'envfarm[ray]'")
+    assert last_words(code).endswith("envfarm.ray needs Ray: pip install ray")
 
 
 def test_launch_never_starts_ray_by_itself(cluster, monkeypatch):

@@ -16,12 +16,16 @@
  * order, with arrays of [seat, status, ended, payload]: one array for each that it got, unless that
  * would pass CHANNEL_SPLIT_SIZE. A seat is an env's place in its worker. A failure's payload is as
  * rpc_pack_error() makes it.
+ *
+ * A worker may write an array of answers in its outbox instead, and send [size] alone, which spares
+ * two copies through the kernel. The outbox is shared memory, in the same file as the progress.
  */
 #ifndef COMMON_CHANNEL_H
 #define COMMON_CHANNEL_H
 
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <stddef.h>
 
 #include "common/clock.h"
 
@@ -53,7 +57,18 @@ struct progress {
     _Atomic uint32_t op;   /* PROGRESS_IDLE between messages. */
     _Atomic uint32_t seat;
     _Atomic bool cores_are_free; /* The farm writes this one: it has no more workers than CPUs. */
+    _Atomic bool outbox_is_full; /* The worker sets it, and the farm clears it. */
 };
+
+/* Pages that are never written cost nothing. The offset is a multiple of every page size. */
+#define OUTBOX_OFFSET ((size_t)64 << 10)
+#define OUTBOX_SIZE (2 * CHANNEL_SPLIT_SIZE)
+#define PROGRESS_FILE_SIZE (OUTBOX_OFFSET + OUTBOX_SIZE)
+
+static inline uint8_t *outbox_of(struct progress *progress)
+{
+    return (uint8_t *)progress + OUTBOX_OFFSET;
+}
 
 #define PROGRESS_IDLE OP_COUNT
 

@@ -30,8 +30,8 @@ static int open_progress(struct child *child)
         return -1;
 
     void *page = MAP_FAILED;
-    if (ftruncate(fd, sizeof *child->progress) == 0 && fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK) == 0)
-        page = mmap(NULL, sizeof *child->progress, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (ftruncate(fd, PROGRESS_FILE_SIZE) == 0 && fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK) == 0)
+        page = mmap(NULL, PROGRESS_FILE_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (page == MAP_FAILED) {
         close(fd);
         return -1;
@@ -81,7 +81,7 @@ void child_close(struct child *child)
     server_forget_and_close(&child->guard);
     output_close(&child->output);
     if (child->progress)
-        munmap(child->progress, sizeof *child->progress);
+        munmap(child->progress, PROGRESS_FILE_SIZE);
     child->progress = NULL;
     child->channel.fd = -1;
 }

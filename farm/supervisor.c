@@ -66,6 +66,30 @@ static void take_answers(struct child *child, struct span message, mono_ms now)
     }
 }
 
+static enum farm_status take_message(struct child *child, struct span message, mono_ms now,
+                                     struct farm_error *err)
+{
+    struct reader reader = reader_of(message);
+    struct wire_token first =
+        read_array(&reader) == 1 ? read_token(&reader) : (struct wire_token){0};
+
+    if (first.type != WIRE_UINT) {
+        take_answers(child, message, now);
+        return FARM_OK;
+    }
+    struct span boxed = {outbox_of(child->progress), size_min(first.natural, OUTBOX_SIZE)};
+    struct scanner scanner = {0};
+    size_t size;
+    enum farm_status status = scanner_scan(&scanner, boxed, boxed.size, &size, err);
+    if (status != FARM_OK)
+        return status;
+    if (!size || size != first.natural)
+        return farm_fail(err, FARM_EPROTOCOL, "its outbox does not hold what it said");
+    take_answers(child, boxed, now);
+    child->progress->outbox_is_full = false;
+    return FARM_OK;
+}
+
 static void read_channel(struct child *child)
 {
     struct worker *worker = child->worker;
@@ -76,7 +100,7 @@ static void read_channel(struct child *child)
     enum farm_status status = stream_fill(&child->channel, &err);
     while (status == FARM_OK &&
            (status = stream_next(&child->channel, &message, &err)) == FARM_OK && message.size)
-        take_answers(child, message, now);
+        status = take_message(child, message, now, &err);
     observer_read(&child->observer);
     if (status == FARM_OK)
         return;

@@ -16,19 +16,20 @@ static void map_again(struct arena *arena)
 {
     struct stat file;
 
-    if (arena->data)
-        munmap(arena->data, arena->size);
-    *arena = (struct arena){0};
+    struct arena old = *arena;
+    *arena = (struct arena){0}; /* First, since another thread may fork at any time. */
+    if (old.data)
+        munmap(old.data, old.size);
     if (fcntl(ARENA_FD, F_GET_SEALS) != F_SEAL_SHRINK || fstat(ARENA_FD, &file) != 0)
         return;
     void *data = mmap(NULL, (size_t)file.st_size, PROT_READ | PROT_WRITE, MAP_SHARED, ARENA_FD, 0);
     if (data != MAP_FAILED)
-        *arena = (struct arena){data, (size_t)file.st_size};
+        *arena = (struct arena){.data = data, .size = (size_t)file.st_size};
 }
 
 struct buffer arena_buffer(struct arena *arena, struct place place)
 {
-    if (!holds(arena, place))
+    if (!holds(arena, place) && !arena->is_detached)
         map_again(arena);
     if (!holds(arena, place))
         return (struct buffer){0};

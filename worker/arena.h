@@ -8,6 +8,7 @@
 struct arena {
     uint8_t *data;
     size_t size;
+    bool is_detached; /* This is a fork of the worker, and must not map it. */
 };
 
 /* An empty buffer that writes to the place until it outgrows it. An ordinary one if there is no

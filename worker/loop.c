@@ -1,5 +1,6 @@
 /* The worker loop: reads the farm's items, runs them on their seats, and answers. */
 #include <malloc.h>
+#include <pthread.h>
 #include <sched.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -8,6 +9,7 @@
 #include "common/random.h"
 #include "common/stream.h"
 #include "worker/arena.h"
+#include "worker/outbox.h"
 #include "worker/seat.h"
 #include "worker/spin.h"
 #include "worker/worker.h"
@@ -19,6 +21,7 @@ struct loop {
     struct stream channel;
     struct bench bench;
     struct arena arena;
+    struct outbox outbox;
     struct spin spin;
     bool has_built; /* Since it last waited. */
     struct seat *seats;
@@ -28,6 +31,7 @@ struct loop {
 
 /* For the env's own code, which can ask at any time. */
 static struct seat *running_seat;
+static struct loop *running_loop;
 
 bool worker_slot(size_t *slot)
 {
@@ -143,6 +147,7 @@ static bool send_results(struct loop *loop)
     /* A child that the env forked, and that has fallen out of its code, must not answer. */
     if (getpid() != loop->pid)
         _exit(0);
+    outbox_close(&loop->outbox, &loop->channel.out);
     do {
         if (stream_flush(&loop->channel, NULL) != FARM_OK)
             return false;
@@ -156,6 +161,7 @@ static bool run_message(struct loop *loop, struct span message)
     struct reader items = reader_of(message);
 
     for (size_t left = read_array(&items); left;) {
+        outbox_open(&loop->outbox, out);
         size_t mark = pack_array_open(out);
         size_t count = 0;
         for (; left && out->size < CHANNEL_SPLIT_SIZE; left--, count++)
@@ -199,19 +205,39 @@ static void seed_c_library(void)
     srand48(seeds[2]);
 }
 
+static void make_private(void *shared, size_t size)
+{
+    (void)!mmap(shared, size, PROT_READ | PROT_WRITE,
+                MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+}
+
+/* A child that the env forks can fall out of its code, and write results of its own. */
+static void detach_fork(void)
+{
+    if (!running_loop)
+        return;
+    make_private(running_loop->bench.progress, PROGRESS_FILE_SIZE);
+    if (running_loop->arena.data)
+        make_private(running_loop->arena.data, running_loop->arena.size);
+    running_loop->arena.is_detached = true;
+}
+
 int worker_serve(const struct host *host)
 {
     struct loop loop = {.bench = {.host = host, .max_message = DEFAULT_MAX_MESSAGE},
                         .pid = getpid()};
 
     loop.bench.progress =
-        mmap(NULL, sizeof(struct progress), PROT_READ | PROT_WRITE, MAP_SHARED, PROGRESS_FD, 0);
+        mmap(NULL, PROGRESS_FILE_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, PROGRESS_FD, 0);
     /* Address space only: seats that are never used cost nothing, and none ever moves. */
     loop.seats = mmap(NULL, MAX_SEATS * sizeof *loop.seats, PROT_READ | PROT_WRITE,
                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (loop.bench.progress == MAP_FAILED || loop.seats == MAP_FAILED)
         return 1;
     close(PROGRESS_FD);
+    loop.outbox.progress = loop.bench.progress;
+    running_loop = &loop;
+    pthread_atfork(NULL, NULL, detach_fork);
     seed_c_library();
     /* Or the first worker to be woken would push the farm off its core before it wakes the rest. */
     if (sched_getscheduler(0) == SCHED_OTHER)
@@ -222,6 +248,7 @@ int worker_serve(const struct host *host)
     for (size_t i = 0; i < loop.seat_count; i++)
         seat_close(&loop.bench, take_seat(&loop, i));
 
+    running_loop = NULL;
     stream_free(&loop.channel);
     buffer_free(&loop.bench.failure.details);
     buffer_free(&loop.bench.start);

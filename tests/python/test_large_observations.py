@@ -6,6 +6,7 @@ import signal
 import gymnasium as gym
 import numpy as np
 import pytest
+from envs.bulky import Bulky
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from oracles import assert_same, assert_same_run
 
@@ -64,3 +65,31 @@ def test_the_last_good_image_outlives_a_worker_that_dies_while_writing_the_next(
         assert truncated[0]
         assert "SIGKILL" in infos["fault"][0]
         assert_same(observations, last)
+
+
+@pytest.fixture(params=["tcp", "private"])
+def bulky(request, start_farm):
+    """Three envs in one worker, and their oracle."""
+    oracle = SyncVectorEnv([Bulky] * 3)
+    if request.param == "tcp":
+        farm = start_farm("--factory", "bulky=envs.bulky:Bulky", "--capacity", 3)
+        envs = envfarm.make_vec("bulky", 3, farms=[farm.address], envs_per_worker=3)
+    else:
+        envs = envfarm.FarmVectorEnv([Bulky] * 3, envs_per_worker=3)
+    with envs:
+        assert_same(envs.reset(seed=0), oracle.reset(seed=0))
+        yield envs, oracle
+
+
+def test_results_of_any_size_may_follow_one_another(bulky):
+    envs, oracle = bulky
+    for actions in np.random.default_rng(0).choice([1, 1, 300_000, 1_100_000, 3_000_000], (40, 3)):
+        assert_same(envs.step(actions), oracle.step(actions))
+
+
+def test_a_fork_that_returns_a_result_spoils_none_of_its_workers(bulky):
+    envs, oracle = bulky
+    assert_same(envs.step([1] * 3), oracle.step([1] * 3))
+    envs.set_attr("forks", [False, True, False])
+    for _ in range(3):
+        assert_same(envs.step([1] * 3), oracle.step([1] * 3))

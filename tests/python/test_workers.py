@@ -21,6 +21,8 @@ FACTORIES = [
 ]
 SIMULATOR = FACTORIES[0]
 CHANNEL_NONSENSE = {
+    "an empty outbox": [b"\x91\x10"],
+    "more than an outbox holds": [b"\x91\xcf" + b"\xff" * 8],
     "not MessagePack": (b"\xc1", 1),
     "not an array": (b"\x07", 1),
     "an answer of the wrong shape": (b"\x91\x92\x00\x00", 1),

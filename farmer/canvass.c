@@ -51,7 +51,7 @@ static bool is_at(const struct site *site, struct span addresses)
 {
     const struct address *wanted = (const struct address *)addresses.data;
 
-    for (size_t i = 0; i < addresses.size / sizeof *wanted; i++) {
+    for (size_t i = 0; wanted && i < addresses.size / sizeof *wanted; i++) {
         if (strcmp(site->address.host, wanted[i].host) == 0 &&
             (!wanted[i].port || site->address.port == wanted[i].port))
             return true;
@@ -115,6 +115,7 @@ static enum farm_status keep_only(struct canvass *canvass, const char *name, str
         return refuse_name(canvass, name, err);
     canvass->inquiries[0].site = found;
     canvass->count = 1;
+    canvass->gaps.size = 0;
     return FARM_OK;
 }
 
@@ -142,6 +143,15 @@ static enum farm_status await_search(struct farmer *farmer, mono_ms deadline,
     return status;
 }
 
+static enum farm_status begin_inquiry(struct inquiry *inquiry, struct farm_error *err)
+{
+    INVARIANT(inquiry->site);
+    inquiry->row =
+        json_pack("{so sn}", "farm", document_text(span_of_text(inquiry->site->name)), "error");
+    inquiry->link = link_new(inquiry->site); /* An idle one may have died unnoticed. */
+    return inquiry->row && inquiry->link ? FARM_OK : farm_out_of_memory(err);
+}
+
 enum farm_status canvass_init(struct canvass *canvass, struct farmer *farmer, const char *name,
                               mono_ms patience, struct farm_error *err)
 {
@@ -155,18 +165,10 @@ enum farm_status canvass_init(struct canvass *canvass, struct farmer *farmer, co
     if (!canvass->count && !canvass->more_may_come)
         return farm_fail(err, FARM_ECONFIG, "the farm list is empty");
 
-    if (name) {
-        buffer_clear(&canvass->gaps);
+    if (name)
         status = keep_only(canvass, name, err);
-    }
-    for (size_t i = 0; status == FARM_OK && i < canvass->count; i++) {
-        struct inquiry *inquiry = &canvass->inquiries[i];
-        inquiry->row =
-            json_pack("{so sn}", "farm", document_text(span_of_text(inquiry->site->name)), "error");
-        inquiry->link = link_new(inquiry->site); /* An idle one may have died unnoticed. */
-        if (!inquiry->row || !inquiry->link)
-            status = farm_out_of_memory(err);
-    }
+    for (size_t i = 0; status == FARM_OK && i < canvass->count; i++)
+        status = begin_inquiry(&canvass->inquiries[i], err);
     return status;
 }
 

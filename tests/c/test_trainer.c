@@ -60,11 +60,14 @@ static void be_a_forked_child(void)
     _exit(0);
 }
 
-static void be_a_trainer(const char *list)
+static void be_a_trainer(void)
 {
+    char list[256] = "";
     enum order order;
 
     prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (read(line, list, sizeof list - 1) <= 0)
+        _exit(1);
     farmer = fleet_open(list);
     lease = fleet_lease(farmer);
     while (read(line, &order, sizeof order) == sizeof order) {
@@ -76,17 +79,25 @@ static void be_a_trainer(const char *list)
     _exit(0);
 }
 
-static void start_trainer(const char *address)
+/* Before the test has another thread: in a fork, the sanitizer's allocator may keep a lock that
+ * such a thread was holding. */
+static void start_trainer(void)
 {
     int ends[2];
 
-    ck_assert_int_eq(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends), 0);
+    ck_assert_int_eq(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends), 0);
     trainer = fork();
     ck_assert_int_ge(trainer, 0);
     line = ends[trainer == 0];
     close(ends[trainer != 0]);
     if (trainer == 0)
-        be_a_trainer(FLEET_LIST(address));
+        be_a_trainer();
+}
+
+static void send_trainer_to(const char *address)
+{
+    const char *list = FLEET_LIST(address);
+    ck_assert_int_eq(write(line, list, strlen(list)), strlen(list));
 }
 
 static enum farm_status ask(enum order order)
@@ -172,9 +183,10 @@ START_TEST(a_trainer_that_is_gone_loses_its_slot_but_not_early)
     enum fate fate = (enum fate)(_i / 2);
     fleet_use_key(_i % 2);
     struct test_farm *farm = fleet_farm(1, SHORT_TTL);
+    start_trainer();
     struct proxy *proxy = proxy_start(farm->port);
 
-    start_trainer(proxy_address(proxy));
+    send_trainer_to(proxy_address(proxy));
     ASSERT_OK(ask(ORDER_STEP));
     double last_heard = test_seconds();
     ASSERT_OK(ask(ORDER_STEP));
@@ -203,7 +215,8 @@ START_TEST(a_forked_child_can_neither_use_nor_release_nor_prolong_a_lease)
     fleet_use_key(_i);
     struct test_farm *farm = fleet_farm(1, SHORT_TTL);
 
-    start_trainer(farm->address);
+    start_trainer();
+    send_trainer_to(farm->address);
     ASSERT_OK(ask(ORDER_FORK));
     ASSERT_OK(ask(ORDER_STEP));
     ck_assert_uint_eq(fleet_count(farm, "leased"), 1);

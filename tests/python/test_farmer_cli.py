@@ -139,16 +139,14 @@ def test_an_episode_cut_short_by_a_fault_is_marked_and_left_out(start_farm):
     with subprocess.Popen(command_line(*args), **PIPES) as process:
         process.stdout.readline()
         workers = set(farm.descendants()) - idle
-        wait_until(lambda: any(has_been_woken_often(pid) for pid in workers))
-        for pid in filter(has_been_woken_often, workers):
-            os.kill(pid, signal.SIGKILL)
+        os.kill(wait_until(lambda: next(filter(is_stepping, workers), None)), signal.SIGKILL)
         out, err = process.communicate(timeout=30)
     assert "1 episode cut short by a fault" in out
     assert "mean return" not in out
     assert "warning" in err
 
 
-def has_been_woken_often(pid):
+def is_stepping(pid):
     with open(f"/proc/{pid}/status") as status:
         return sum(map(int, re.findall(r"ctxt_switches:\s+(\d+)", status.read()))) > 100
 

@@ -280,6 +280,8 @@ def test_no_key_shows_in_logs_replies_or_processes(start_farm, dial, lease, tmp_
     def shown_by(pid):
         return b"".join(Path(f"/proc/{pid}/{name}").read_bytes() for name in ("cmdline", "environ"))
 
+    # The worker that told the spaces ends. The template, a guardian and the lease's worker stay.
+    support.wait_until(lambda: len(farm.descendants()) == 3)
     children = [shown_by(pid) for pid in farm.descendants()]
     assert len(children) >= 2 and not any(b"the.key" in shown for shown in children)
     log = Path(f"/proc/{farm.pid}/fd/2").read_bytes()

@@ -49,9 +49,10 @@ announce = @mkdir -p $(@D) && echo "  $1 $@"
 # $(call objects,PATTERNS,EXCEPTIONS)
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out $2,$(wildcard $1)))
 
-COMMON_OBJECTS := $(call objects,common/*.c)
-FARMER_OBJECTS := $(call objects,farmer/*.c)
-NATIVE_HOST := worker/plugin%.c worker/envs/%.c
+# The HTTP server needs libevent, so it is linked into the programs alone.
+HTTP := common/net/http.c
+COMMON_OBJECTS := $(call objects,common/*/*.c,$(HTTP))
+FARMER_OBJECTS := $(call objects,farmer/*.c farmer/*/*.c,farmer/cli/%)
 
 # Internal archives: each part without its main(), so that a test links only what it uses.
 COMMON_A := $(BUILD)/obj/common.a
@@ -84,18 +85,18 @@ $(BUILD)/obj/%.o: %.c | need-build
 	$(Q)$(COMPILE) -c $< -o $@
 
 $(COMMON_A): $(COMMON_OBJECTS)
-$(FARM_A): $(call objects,farm/*.c farm/core/*.c farm/admin/*.c common/http/*.c,farm/main.c)
-$(WORKER_A): $(call objects,worker/*.c,worker/main.c $(NATIVE_HOST))
-$(NATIVE_A): $(call objects,worker/plugin*.c worker/envs/*.c)
+$(FARM_A): $(call objects,farm/*.c farm/*/*.c $(HTTP),farm/main.c)
+$(WORKER_A): $(call objects,worker/*.c worker/process/*.c)
+$(NATIVE_A): $(call objects,worker/plugin/*.c worker/plugin/envs/*.c,worker/plugin/main.c)
 $(FARMER_A): $(FARMER_OBJECTS)
-$(CLI_A): $(call objects,farmer/cli/*.c common/http/*.c,farmer/cli/main.c)
+$(CLI_A): $(call objects,farmer/cli/*.c $(HTTP),farmer/cli/main.c)
 $(BUILD)/obj/%.a:
 	$(call announce,AR)
 	$(Q)rm -f $@ && $(AR) rcs $@ $^
 
 $(BUILD)/bin/farm: $(BUILD)/obj/farm/main.o $(FARM_A) $(COMMON_A)
 $(BUILD)/bin/farm $(BUILD)/bin/farmer: PROGRAM_LIBS = $(EVENT_LIBS)
-$(BUILD)/bin/farm-worker: $(BUILD)/obj/worker/main.o $(NATIVE_A) $(WORKER_A) $(COMMON_A)
+$(BUILD)/bin/farm-worker: $(BUILD)/obj/worker/plugin/main.o $(NATIVE_A) $(WORKER_A) $(COMMON_A)
 $(BUILD)/bin/farmer: $(BUILD)/obj/farmer/cli/main.o $(CLI_A) $(FARMER_A) $(COMMON_A)
 $(BUILD)/bin/%:
 	$(call announce,LD)

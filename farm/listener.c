@@ -8,11 +8,11 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "common/log.h"
-#include "common/private.h"
-#include "farm/peers.h"
+#include "common/base/log.h"
+#include "common/protocol/private_farm.h"
+#include "farm/own_address.h"
 #include "farm/registrar.h"
-#include "farm/whereabouts.h"
+#include "farm/rpc/connections.h"
 
 #define MAX_SOCKETS 8
 #define ACCEPTS_AT_ONCE 16

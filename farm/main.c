@@ -5,13 +5,13 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include "common/key.h"
-#include "common/log.h"
-#include "common/private.h"
-#include "common/process.h"
-#include "common/suggest.h"
-#include "common/text.h"
-#include "farm/launch.h"
+#include "common/base/log.h"
+#include "common/base/process.h"
+#include "common/base/text.h"
+#include "common/config/suggest.h"
+#include "common/net/key.h"
+#include "common/protocol/private_farm.h"
+#include "farm/process/template_exec.h"
 #include "farm/server.h"
 
 enum { EXIT_USAGE = 2 };

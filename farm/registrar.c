@@ -3,10 +3,10 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "common/log.h"
-#include "common/random.h"
-#include "common/registry_view.h"
-#include "farm/whereabouts.h"
+#include "common/base/log.h"
+#include "common/base/random.h"
+#include "common/config/registry_view.h"
+#include "farm/own_address.h"
 
 /* Each farm watches only so many others, or a folder's load would grow with the square of them. */
 #define NEIGHBOURS 32

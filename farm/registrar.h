@@ -3,8 +3,8 @@
 #ifndef FARM_REGISTRAR_H
 #define FARM_REGISTRAR_H
 
-#include "common/chore.h"
-#include "farm/config.h"
+#include "common/base/periodic_thread.h"
+#include "farm/config/config.h"
 
 /* Without --register, these do nothing. */
 

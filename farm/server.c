@@ -5,19 +5,19 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "common/http/http.h"
-#include "common/log.h"
-#include "common/private.h"
-#include "common/random.h"
+#include "common/base/log.h"
+#include "common/base/random.h"
+#include "common/net/http.h"
+#include "common/protocol/private_farm.h"
 #include "farm/admin/metrics.h"
-#include "farm/call.h"
-#include "farm/drain.h"
-#include "farm/keyring.h"
 #include "farm/listener.h"
-#include "farm/peers.h"
-#include "farm/reservation.h"
-#include "farm/source.h"
-#include "farm/supervisor.h"
+#include "farm/process/env_source.h"
+#include "farm/process/supervisor.h"
+#include "farm/rpc/connections.h"
+#include "farm/rpc/drain.h"
+#include "farm/rpc/keyring.h"
+#include "farm/rpc/reservation.h"
+#include "farm/rpc/run.h"
 
 #define TICK_MS 25
 #define SWEEP_MS 250 /* For deadlines that can be later. */

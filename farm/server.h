@@ -6,9 +6,9 @@
 
 #include <event2/event.h>
 
-#include "farm/admin/admin.h"
-#include "farm/config.h"
+#include "farm/config/config.h"
 #include "farm/core/pool.h"
+#include "farm/telemetry/telemetry.h"
 
 #define SERVER_SIGNAL_COUNT 5
 

@@ -2,14 +2,14 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "common/random.h"
-#include "farmer/descriptor.h"
-#include "farmer/keeper.h"
-#include "farmer/link.h"
-#include "farmer/options.h"
-#include "farmer/private_farm.h"
-#include "farmer/roster.h"
-#include "farmer/state.h"
+#include "common/base/random.h"
+#include "farmer/base/descriptor.h"
+#include "farmer/base/options.h"
+#include "farmer/discovery/list_watcher.h"
+#include "farmer/net/connection.h"
+#include "farmer/net/context.h"
+#include "farmer/net/heartbeat.h"
+#include "farmer/net/private_farm.h"
 
 #define DEFAULT_CONNECT_TIMEOUT 10000
 #define NO_LOGGER (FARMER_LOG_ERROR + 1)

@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
-#include "common/channel.h"
+#include "common/protocol/worker_channel.h"
 
 static bool holds(const struct arena *arena, struct place place)
 {

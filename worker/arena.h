@@ -1,8 +1,8 @@
-/* A worker's view of the arena: see common/placed.h. */
+/* A worker's view of the arena: see common/protocol/arena_ref.h. */
 #ifndef WORKER_ARENA_H
 #define WORKER_ARENA_H
 
-#include "common/placed.h"
+#include "common/protocol/arena_ref.h"
 
 /* All zeroes has nothing mapped yet. */
 struct arena {

@@ -6,8 +6,8 @@
 #ifndef WORKER_HOST_H
 #define WORKER_HOST_H
 
-#include "common/buffer.h"
-#include "common/error.h"
+#include "common/base/buffer.h"
+#include "common/base/error.h"
 
 struct host_failure {
     /* FARM_EENV: the env's code raised. FARM_EFAULT: the env is beyond use, and its worker must go.
@@ -28,7 +28,7 @@ struct host {
     void *context;
 
     /* Builds an env and appends its description, a map:
-     *   observation_space, action_space   as in common/space.h
+     *   observation_space, action_space   as in common/protocol/space.h
      *   episode_key   text, only if the env records episode statistics in its info under that key
      *   uncarried     array of text, only if it has wrappers whose state save() cannot carry
      * and whatever else the host's own clients want to know. */

@@ -5,12 +5,12 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "common/pack.h"
-#include "common/random.h"
-#include "common/stream.h"
+#include "common/base/random.h"
+#include "common/msgpack/writer.h"
+#include "common/net/stream.h"
 #include "worker/arena.h"
+#include "worker/hosted_env.h"
 #include "worker/outbox.h"
-#include "worker/seat.h"
 #include "worker/spin.h"
 #include "worker/worker.h"
 

@@ -1,6 +1,6 @@
 #include "worker/outbox.h"
 
-#include "common/pack.h"
+#include "common/msgpack/writer.h"
 
 #define LEAST_THAT_PAYS ((size_t)16 << 10)
 

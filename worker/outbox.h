@@ -1,9 +1,9 @@
-/* The worker's side of the outbox: see common/channel.h. */
+/* The worker's side of the outbox: see common/protocol/worker_channel.h. */
 #ifndef WORKER_OUTBOX_H
 #define WORKER_OUTBOX_H
 
-#include "common/buffer.h"
-#include "common/channel.h"
+#include "common/base/buffer.h"
+#include "common/protocol/worker_channel.h"
 
 /* With only `progress` set, it is ready for use. */
 struct outbox {

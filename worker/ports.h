@@ -2,7 +2,7 @@
 #ifndef WORKER_PORTS_H
 #define WORKER_PORTS_H
 
-#include "common/error.h"
+#include "common/base/error.h"
 
 /* All zeroes is no claim. */
 struct port_claim {

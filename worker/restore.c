@@ -1,7 +1,7 @@
 #include "worker/restore.h"
 
-#include "common/pack.h"
-#include "common/transition.h"
+#include "common/msgpack/writer.h"
+#include "common/protocol/transition.h"
 
 static enum farm_status load_state(struct bench *bench, struct seat *seat, struct span argument)
 {

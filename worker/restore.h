@@ -2,7 +2,7 @@
 #ifndef WORKER_RESTORE_H
 #define WORKER_RESTORE_H
 
-#include "worker/seat.h"
+#include "worker/hosted_env.h"
 
 /* `argument` is {state, diverge, mid_episode, calls, replay}: see docs/protocol.md. Appends the
  * digest of what the replay gave, or nil without one. */

@@ -4,7 +4,7 @@
 #include <sched.h>
 #include <stdbool.h>
 
-#include "common/clock.h"
+#include "common/base/clock.h"
 
 #define LONGEST_SPIN_US 400
 #define REST_FACTOR 32

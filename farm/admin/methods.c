@@ -1,11 +1,11 @@
 #include "farm/admin/methods.h"
 
-#include "common/log.h"
-#include "common/pack.h"
+#include "common/base/log.h"
+#include "common/msgpack/writer.h"
 #include "farm/admin/status.h"
-#include "farm/options.h"
-#include "farm/reservation.h"
-#include "farm/source.h"
+#include "farm/process/env_source.h"
+#include "farm/rpc/option_map.h"
+#include "farm/rpc/reservation.h"
 
 #define DEFAULT_ENTRIES 1000
 #define MOST_ENTRIES 10000

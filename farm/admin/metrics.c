@@ -3,11 +3,11 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "common/http/http.h"
-#include "common/log.h"
-#include "common/text.h"
-#include "farm/admin/survey.h"
-#include "farm/source.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
+#include "common/net/http.h"
+#include "farm/admin/summary.h"
+#include "farm/process/env_source.h"
 
 struct page {
     struct buffer text;

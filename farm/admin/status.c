@@ -3,10 +3,10 @@
 #include <math.h>
 #include <unistd.h>
 
-#include "common/pack.h"
-#include "farm/admin/fields.h"
-#include "farm/admin/survey.h"
-#include "farm/child.h"
+#include "common/msgpack/writer.h"
+#include "farm/admin/summary.h"
+#include "farm/process/worker_process.h"
+#include "farm/telemetry/fields.h"
 
 #define BUSY_MS 1000
 

@@ -1,6 +1,6 @@
 #include "farm/core/blob.h"
 
-#include "common/error.h"
+#include "common/base/error.h"
 
 /* Results vary a little in size, and an episode's last is the largest. */
 #define SLACK 64

@@ -3,7 +3,7 @@
 #ifndef FARM_CORE_BLOB_H
 #define FARM_CORE_BLOB_H
 
-#include "common/buffer.h"
+#include "common/base/buffer.h"
 
 struct blob {
     size_t owners;

@@ -1,6 +1,6 @@
 /* The end of a worker, and what its holder is told. */
-#include "common/pack.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/msgpack/writer.h"
 #include "farm/core/internal.h"
 
 static void describe_fault(struct buffer *text, const struct worker *worker, size_t index,

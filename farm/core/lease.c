@@ -1,7 +1,7 @@
 /* Leases: finding them by id, and running each of their items at most once. */
 #include <inttypes.h>
 
-#include "common/random.h"
+#include "common/base/random.h"
 #include "farm/core/internal.h"
 
 /* Ids are random, so their first characters need only be folded. */

@@ -6,9 +6,9 @@
 #ifndef FARM_CORE_POOL_H
 #define FARM_CORE_POOL_H
 
-#include "common/clock.h"
-#include "common/list.h"
-#include "common/protocol.h"
+#include "common/base/clock.h"
+#include "common/base/list.h"
+#include "common/protocol/rpc.h"
 #include "farm/core/blob.h"
 
 #define NO_SLOT SIZE_MAX

@@ -1,8 +1,8 @@
 /* A worker's record: its state, its seats, and the answers that it owes. */
 #include <stdio.h>
 
-#include "common/channel.h"
-#include "common/pack.h"
+#include "common/msgpack/writer.h"
+#include "common/protocol/worker_channel.h"
 #include "farm/core/internal.h"
 
 #define NO_ARGUMENT ((struct span){NULL, 0})

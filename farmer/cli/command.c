@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "common/suggest.h"
+#include "common/config/suggest.h"
 
 enum { LIST, KEY_FILE, JSON, HELP, SHARED_COUNT };
 

@@ -2,7 +2,7 @@
 #ifndef FARMER_CLI_COMMAND_H
 #define FARMER_CLI_COMMAND_H
 
-#include "common/error.h"
+#include "common/base/error.h"
 
 #define MAX_FLAGS 16
 

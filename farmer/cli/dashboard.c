@@ -1,9 +1,9 @@
 /* farmer dashboard: one read-only page, on loopback. */
 #include <signal.h>
 
-#include "common/http/http.h"
-#include "common/units.h"
-#include "farmer/cli/feed.h"
+#include "common/config/units.h"
+#include "common/net/http.h"
+#include "farmer/cli/dashboard_feed.h"
 #include "farmer/cli/terminal.h"
 
 #define DEFAULT_DASHBOARD_PORT 20098

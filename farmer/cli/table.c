@@ -5,8 +5,8 @@
 #include <stdio.h>
 #include <wchar.h>
 
-#include "common/error.h"
-#include "common/text.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
 
 #define GAP 2
 #define END_OF_ROW '\n'

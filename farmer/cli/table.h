@@ -2,7 +2,7 @@
 #ifndef FARMER_CLI_TABLE_H
 #define FARMER_CLI_TABLE_H
 
-#include "common/buffer.h"
+#include "common/base/buffer.h"
 
 #define MAX_COLUMNS 16
 

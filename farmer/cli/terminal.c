@@ -3,7 +3,7 @@
 #include <signal.h>
 #include <stdatomic.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 static atomic_int stop_signal;
 

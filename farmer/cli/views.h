@@ -5,7 +5,7 @@
 
 #include <stdio.h>
 
-#include "farmer/document.h"
+#include "farmer/admin/json.h"
 
 typedef void view(const json_t *document);
 

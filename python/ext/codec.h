@@ -19,7 +19,7 @@
 #define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
 #include <numpy/arrayobject.h>
 
-#include "common/space.h"
+#include "common/protocol/space.h"
 
 /* Call once, when the module is initialised. 0, or -1 with an exception. */
 int codec_init(void);

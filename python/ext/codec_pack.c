@@ -2,7 +2,7 @@
  * arrives as its base unnoticed. */
 #include "python/ext/codec_private.h"
 
-#include "common/pack.h"
+#include "common/msgpack/writer.h"
 
 /* One step of a key path. Neither a key nor an index is a level that the user never wrote. */
 struct level {

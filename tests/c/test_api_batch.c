@@ -1,7 +1,7 @@
 /* Batches, through the public header, on two real farms. */
 #include <signal.h>
 
-#include "common/buffer.h"
+#include "common/base/buffer.h"
 #include "tests/c/support/client.h"
 
 #define COUNT 6

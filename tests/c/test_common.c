@@ -1,11 +1,11 @@
 /* The small parts: reading the wire, its limits, values, spaces, text and request ids. */
 #include <math.h>
 
-#include "common/pack.h"
-#include "common/scanner.h"
-#include "common/space.h"
-#include "common/text.h"
-#include "farmer/link.h"
+#include "common/base/text.h"
+#include "common/msgpack/scanner.h"
+#include "common/msgpack/writer.h"
+#include "common/protocol/space.h"
+#include "farmer/net/connection.h"
 #include "tests/c/support/expect.h"
 
 #define BYTES(literal) ((struct span){(const uint8_t *)(literal), sizeof(literal) - 1})

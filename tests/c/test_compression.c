@@ -1,8 +1,8 @@
 /* LZ4 for large payloads: the format, and the choice of when to use it. */
-#include "common/pack.h"
-#include "common/random.h"
-#include "common/squeeze.h"
-#include "farm/thrift.h"
+#include "common/base/random.h"
+#include "common/msgpack/writer.h"
+#include "common/protocol/compression.h"
+#include "farm/rpc/compression_policy.h"
 #include "tests/c/support/support.h"
 
 #define FRAME_SIZE ((size_t)100800)

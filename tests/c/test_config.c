@@ -2,9 +2,9 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
-#include "common/protocol.h"
-#include "farm/cpus.h"
-#include "farm/settings.h"
+#include "common/protocol/rpc.h"
+#include "farm/config/cpus.h"
+#include "farm/config/settings.h"
 #include "tests/c/support/expect.h"
 
 static struct farm_error err;

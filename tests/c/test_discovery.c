@@ -2,8 +2,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "common/key.h"
-#include "common/registry.h"
+#include "common/config/registry.h"
+#include "common/net/key.h"
 #include "tests/c/support/fleet.h"
 #include "tests/c/support/island.h"
 #include "tests/c/support/rig.h"

@@ -1,5 +1,5 @@
-#include "common/buffer.h"
-#include "farmer/farmlist.h"
+#include "common/base/buffer.h"
+#include "farmer/discovery/farmlist.h"
 #include "tests/c/support/expect.h"
 
 static struct farm_error err;

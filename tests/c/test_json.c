@@ -1,9 +1,9 @@
 #include <sys/stat.h>
 #include <uchar.h>
 
-#include "common/json_file.h"
-#include "common/json_value.h"
-#include "common/value.h"
+#include "common/config/json_file.h"
+#include "common/config/json_to_msgpack.h"
+#include "common/msgpack/typed_value.h"
 #include "tests/c/support/expect.h"
 
 static struct farm_error err;

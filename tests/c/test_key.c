@@ -1,7 +1,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "common/key.h"
+#include "common/net/key.h"
 #include "tests/c/support/expect.h"
 
 static struct farm_error err;

@@ -1,6 +1,6 @@
 /* What a batch makes of a fault: "truncate" and "raise", in each autoreset mode. */
-#include "common/random.h"
-#include "common/wire.h"
+#include "common/base/random.h"
+#include "common/msgpack/reader.h"
 #include "tests/c/support/rig.h"
 
 #define COUNT 3

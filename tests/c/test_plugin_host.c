@@ -1,10 +1,10 @@
 /* The plug-in host, driven as the worker loop drives it. */
-#include "common/json_value.h"
-#include "common/pack.h"
-#include "common/space.h"
-#include "common/transition.h"
+#include "common/config/json_to_msgpack.h"
+#include "common/msgpack/writer.h"
+#include "common/protocol/space.h"
+#include "common/protocol/transition.h"
 #include "tests/c/support/support.h"
-#include "worker/plugin.h"
+#include "worker/plugin/host.h"
 
 #define NIL ((struct span){(const uint8_t *)"\xc0", 1})
 

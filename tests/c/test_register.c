@@ -4,8 +4,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "common/registry_view.h"
-#include "farm/config.h"
+#include "common/config/registry_view.h"
+#include "farm/config/config.h"
 #include "tests/c/support/expect.h"
 #include "tests/c/support/island.h"
 

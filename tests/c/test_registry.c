@@ -4,7 +4,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "common/registry_view.h"
+#include "common/config/registry_view.h"
 #include "tests/c/support/expect.h"
 
 #define LIFE 60000

@@ -6,8 +6,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "common/buffer.h"
-#include "common/tls.h"
+#include "common/base/buffer.h"
+#include "common/net/tls.h"
 #include "tests/c/support/expect.h"
 
 #define ALL SIZE_MAX

@@ -1,8 +1,8 @@
 /* Quantities, addresses and names, as people type them. */
-#include "common/address.h"
-#include "common/quote.h"
-#include "common/suggest.h"
-#include "common/units.h"
+#include "common/base/quote.h"
+#include "common/config/address.h"
+#include "common/config/suggest.h"
+#include "common/config/units.h"
 #include "tests/c/support/expect.h"
 
 static struct farm_error err;

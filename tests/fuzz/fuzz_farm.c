@@ -5,13 +5,13 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "common/log.h"
-#include "common/pack.h"
-#include "farm/call.h"
-#include "farm/keyring.h"
-#include "farm/peers.h"
-#include "farm/reservation.h"
-#include "farm/supervisor.h"
+#include "common/base/log.h"
+#include "common/msgpack/writer.h"
+#include "farm/process/supervisor.h"
+#include "farm/rpc/connections.h"
+#include "farm/rpc/keyring.h"
+#include "farm/rpc/reservation.h"
+#include "farm/rpc/run.h"
 #include "tests/fuzz/fuzz.h"
 
 #define PLAYERS 4

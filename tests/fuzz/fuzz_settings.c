@@ -4,12 +4,12 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "common/json_file.h"
-#include "common/json_value.h"
-#include "common/registry.h"
-#include "common/units.h"
-#include "farm/config.h"
-#include "farmer/farmlist.h"
+#include "common/config/json_file.h"
+#include "common/config/json_to_msgpack.h"
+#include "common/config/registry.h"
+#include "common/config/units.h"
+#include "farm/config/config.h"
+#include "farmer/discovery/farmlist.h"
 #include "tests/fuzz/fuzz.h"
 
 /* The path of a file in memory that holds `content`. */

@@ -1,6 +1,6 @@
 /* Spaces, the values in them, and text. The input is a space's description, then a value. */
-#include "common/space.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/protocol/space.h"
 #include "tests/fuzz/fuzz.h"
 
 #define LARGEST_LAYOUT 4096

@@ -1,13 +1,13 @@
 /* The scanner and the reader against msgpack-c, and what a farmer reads of a reply: the envelope,
  * errors, wrapped payloads and transitions. The input is a byte that seeds the splitting, then a
  * message. */
-#include "common/pack.h"
-#include "common/placed.h"
-#include "common/random.h"
-#include "common/scanner.h"
-#include "common/squeeze.h"
-#include "common/text.h"
-#include "farmer/episode.h"
+#include "common/base/random.h"
+#include "common/base/text.h"
+#include "common/msgpack/scanner.h"
+#include "common/msgpack/writer.h"
+#include "common/protocol/arena_ref.h"
+#include "common/protocol/compression.h"
+#include "farmer/core/episode.h"
 #include "tests/fuzz/fuzz.h"
 
 #define MAX_SIZE 4096

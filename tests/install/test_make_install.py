@@ -93,7 +93,7 @@ def test_a_trainer_links_to_the_static_library(prefix, tmp_path):
 
 def test_the_second_build_is_by_clang_against_msgpack_6(msgpack_6_prefix, checkout):
     assert "clang" in run("readelf", "--string-dump=.comment", msgpack_6_prefix / "bin/farm")
-    headers = (checkout / "build/clang/obj/common/pack.d").read_text().split()
+    headers = (checkout / "build/clang/obj/common/msgpack/writer.d").read_text().split()
     version = TOOLCHAIN / "include/msgpack/version_master.h"
     assert str(version) in headers
     assert re.search(r"MSGPACK_VERSION_MAJOR +6\n", version.read_text())

@@ -56,7 +56,7 @@ def test_libfarmer_names_exactly_the_exported_functions(pages, prefix):
 
 
 def test_farmlist_describes_exactly_the_keys_that_the_parser_knows(pages):
-    parser = (ROOT / "farmer/farmlist.c").read_text()
+    parser = (ROOT / "farmer/discovery/farmlist.c").read_text()
     table = re.search(r"field_names\[\w*\] = {(.*?)}", parser, re.DOTALL)
     described = re.findall(r"^\.TP\n\.B ([a-z_]+)$", pages["farmlist.json"].read_text(), re.M)
     assert sorted(described) == sorted(re.findall(r'"(\w+)"', table[1]))

@@ -19,7 +19,7 @@ from envfarm._host import pack, unpack
 
 pytestmark = pytest.mark.oldest_gymnasium
 
-# From common/protocol.h and farmer.h.
+# From common/protocol/rpc.h and farmer.h.
 STEP, RESET, CALL, INSPECT, RESTORE, MAKE, RESUME, CLOSE = range(8)
 REFUSED, RAISED, NOT_BUILT, FAULT = 1, 16, 17, 18
 ACTION = np.float32([0.5, 1])

@@ -7,7 +7,7 @@
 
 #include "python/ext/codec.h"
 
-#include "farmer/batch.h"
+#include "farmer/batch/batch.h"
 
 struct farmer_object {
     PyObject ob_base;

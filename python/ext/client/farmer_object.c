@@ -3,7 +3,7 @@
 
 #include <unistd.h>
 
-#include "farmer/private.h"
+#include "farmer/net/private_farm_api.h"
 
 #define CLOSE_PATIENCE_MS 500 /* Waits notice a close within 100 ms. */
 

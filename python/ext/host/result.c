@@ -1,6 +1,6 @@
 #include "python/ext/host/result.h"
 
-#include "common/pack.h"
+#include "common/msgpack/writer.h"
 
 #define RESET_FORM "(observation, info)"
 #define STEP_FORM "(observation, reward, terminated, truncated, info)"

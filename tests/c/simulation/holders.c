@@ -1,6 +1,6 @@
 #include <stdio.h>
 
-#include "common/pack.h"
+#include "common/msgpack/writer.h"
 #include "tests/c/simulation/world.h"
 
 static void deliver(void *context, struct waiter *waiter, const struct outcome *outcome)

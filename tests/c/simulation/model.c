@@ -1,4 +1,4 @@
-#include "common/random.h"
+#include "common/base/random.h"
 #include "tests/c/simulation/world.h"
 
 struct world world;

@@ -1,5 +1,5 @@
-#include "common/channel.h"
-#include "common/pack.h"
+#include "common/msgpack/writer.h"
+#include "common/protocol/worker_channel.h"
 #include "tests/c/simulation/world.h"
 
 #define NOTHING ((struct span){NULL, 0})

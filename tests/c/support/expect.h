@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "tests/c/support/support.h"
 
 /* The number of rows in a table, for a loop test. */

@@ -4,8 +4,8 @@
 #include <poll.h>
 #include <unistd.h>
 
-#include "common/pack.h"
-#include "common/stream.h"
+#include "common/msgpack/writer.h"
+#include "common/net/stream.h"
 
 enum { MOST_ENVS = 64, HELLO_ID = 1, DESCRIBE_ID = 2 };
 

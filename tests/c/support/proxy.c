@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "common/scanner.h"
+#include "common/msgpack/scanner.h"
 
 enum { MAX_PROXIES = 8, MAX_OPEN = 64, CHUNK = 16384 };
 

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "common/process.h"
+#include "common/base/process.h"
 #include "tests/c/support/fleet.h"
 
 enum { MOST_FLAGS = 32, WORKER_DEPTH = 3 }; /* Below the farm: template, guardian, worker. */

@@ -1,0 +1,18 @@
+/* Telling whether any of some files has changed, without reading them. */
+#ifndef COMMON_BASE_FILE_STAMP_H
+#define COMMON_BASE_FILE_STAMP_H
+
+#include <sys/stat.h>
+
+#include "common/base/buffer.h"
+
+struct stamp {
+    uint64_t hash;       /* Of each file's identity, size and times. */
+    uint64_t changed_us; /* The latest change to any, since 1970. */
+};
+
+void stamp_add(struct stamp *stamp, const struct stat *file);
+/* Each of the paths ends in a NUL. A file may be missing. */
+struct stamp stamp_files(struct span paths);
+
+#endif

@@ -1,0 +1,17 @@
+/* What libfarmer and the private farm that it starts agree on.
+ *
+ * The trainer runs `farm serve --private` in a session of its own, with three descriptors. That
+ * farm accepts only its parent process, expires no lease, runs shipped code without a key, and
+ * copies its workers' output to standard error. */
+#ifndef COMMON_PROTOCOL_PRIVATE_FARM_H
+#define COMMON_PROTOCOL_PRIVATE_FARM_H
+
+/* A Unix socket that is listening already. */
+#define PRIVATE_LISTENER_FD 3
+/* A socket. A byte from the trainer stops the farm in good order, and end of file stops it in
+ * haste. A farm that cannot start writes why. */
+#define PRIVATE_LIFELINE_FD 4
+/* The arena: see common/protocol/arena_ref.h. */
+#define PRIVATE_ARENA_FD 5
+
+#endif

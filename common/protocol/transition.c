@@ -1,0 +1,81 @@
+#include "common/protocol/transition.h"
+
+#include "common/msgpack/writer.h"
+
+static const struct {
+    const char *name;
+    size_t offset;
+} extras[] = {
+    {"final_observation", offsetof(struct transition, final_observation)},
+    {"final_info", offsetof(struct transition, final_info)},
+    {"start", offsetof(struct transition, start)},
+    {"tally", offsetof(struct transition, tally)},
+    {"length", offsetof(struct transition, length)},
+    {"checkpoint", offsetof(struct transition, checkpoint)},
+    {"fault", offsetof(struct transition, fault)},
+};
+#define EXTRA_COUNT (sizeof extras / sizeof *extras)
+
+static struct span extra_of(const struct transition *transition, size_t index)
+{
+    return *(const struct span *)((const char *)transition + extras[index].offset);
+}
+
+static void read_extras(struct reader *reader, struct transition *transition)
+{
+    for (size_t left = read_map(reader); left && !reader->failed; left--) {
+        struct span name = read_text(reader);
+        struct span value = read_value(reader);
+        for (size_t i = 0; i < EXTRA_COUNT; i++) {
+            if (span_is(name, extras[i].name))
+                *(struct span *)((char *)transition + extras[i].offset) = value;
+        }
+    }
+}
+
+bool transition_read(struct span payload, struct transition *transition)
+{
+    struct reader reader = reader_of(payload);
+    size_t count = read_array(&reader);
+
+    *transition = (struct transition){0};
+    transition->observation = read_value(&reader);
+    transition->reward = read_real(&reader);
+    transition->terminated = read_bool(&reader);
+    transition->truncated = read_bool(&reader);
+    transition->info = read_value(&reader);
+    if (count > TRANSITION_FIELDS)
+        read_extras(&reader, transition);
+    return count >= TRANSITION_FIELDS && !reader.failed &&
+           wire_type_of(transition->info) == WIRE_MAP;
+}
+
+uint64_t transition_digest(const struct transition *transition, uint64_t digest)
+{
+    const double rest[] = {transition->reward, transition->terminated, transition->truncated};
+
+    digest = span_hash(transition->observation, digest);
+    return transition->start.size
+               ? digest
+               : span_hash((struct span){(const uint8_t *)rest, sizeof rest}, digest);
+}
+
+void transition_pack(struct buffer *out, const struct transition *transition)
+{
+    size_t present = 0;
+    for (size_t i = 0; i < EXTRA_COUNT; i++)
+        present += extra_of(transition, i).size > 0;
+
+    pack_array(out, TRANSITION_FIELDS + (present > 0));
+    pack_raw(out, transition->observation);
+    pack_real(out, transition->reward);
+    pack_bool(out, transition->terminated);
+    pack_bool(out, transition->truncated);
+    pack_raw(out, transition->info);
+    if (present)
+        pack_map(out, present);
+    for (size_t i = 0; i < EXTRA_COUNT; i++) {
+        if (extra_of(transition, i).size)
+            pack_field_raw(out, extras[i].name, extra_of(transition, i));
+    }
+}

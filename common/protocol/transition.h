@@ -1,0 +1,32 @@
+/* What a reset or a step gives: [observation, reward, terminated, truncated, info], and at times a
+ * sixth element, a map of extras. A reset has reward 0 and both flags false. */
+#ifndef COMMON_PROTOCOL_TRANSITION_H
+#define COMMON_PROTOCOL_TRANSITION_H
+
+#include "common/msgpack/reader.h"
+
+#define TRANSITION_FIELDS 5
+
+/* The spans are packed values inside the payload. Extras that are absent are empty. */
+struct transition {
+    struct span observation;
+    double reward;
+    bool terminated;
+    bool truncated;
+    struct span info;
+    struct span final_observation; /* An episode ended, and "same_step" began the next. */
+    struct span final_info;
+    struct span start;  /* An episode began: the env's saved state from just before its reset. */
+    struct span tally;  /* The episode's return so far, as the env's own statistics count it. */
+    struct span length; /* Likewise its length, which differs where frames are skipped. */
+    struct span checkpoint; /* The env's saved state from just before this step. */
+    struct span fault;      /* Text: the farmer made this transition up, to end a broken episode. */
+};
+
+bool transition_read(struct span payload, struct transition *transition);
+/* Carries a digest on over what the trainer was given. At an episode's start that is only the
+ * observation: with "same_step" the rest belongs to the episode before. */
+uint64_t transition_digest(const struct transition *transition, uint64_t digest);
+void transition_pack(struct buffer *out, const struct transition *transition);
+
+#endif

@@ -1,0 +1,94 @@
+/* What a farm and its templates and workers agree on. They come from one build, so none of this has
+ * a version.
+ *
+ * A template is a host program that has loaded a source and made no env. It has CHANNEL_FD, a
+ * packet socket, and LIFELINE_FD, a pipe whose closing kills it. When it is ready it
+ * sends a packet with the path of each file that holds the source's code, and then one of a NUL and
+ * that code's fingerprint. Each packet that it gets asks for a worker: a `struct spawn_request`
+ * with SPAWN_FD_COUNT descriptors.
+ *
+ * Each worker has a guardian as its parent. On the guard socket the guardian sends the worker's
+ * pid, and later its wait status, each an int. When the worker ends, or the farm's end of that
+ * socket is shut, it kills all of its descendants and exits. So end of file there means that all
+ * are gone.
+ *
+ * On the channel the farm sends arrays of [seat, op, argument]. The worker answers the items in
+ * order, with arrays of [seat, status, ended, payload]: one array for each that it got, unless that
+ * would pass CHANNEL_SPLIT_SIZE. A seat is an env's place in its worker. A failure's payload is as
+ * rpc_pack_error() makes it.
+ *
+ * A worker may write an array of answers in its outbox instead, and send [size] alone, which spares
+ * two copies through the kernel. The outbox is shared memory, in the same file as the progress.
+ */
+#ifndef COMMON_PROTOCOL_WORKER_CHANNEL_H
+#define COMMON_PROTOCOL_WORKER_CHANNEL_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "common/base/clock.h"
+
+#define CHANNEL_SPLIT_SIZE ((size_t)1 << 20)
+#define MAX_SEATS 65536
+#define FINGERPRINT_SIZE 17 /* With its NUL. */
+
+#define CHANNEL_FD 3
+#define LIFELINE_FD 4 /* Of a template. */
+#define PROGRESS_FD 4 /* Of a worker. */
+#define ARENA_FD                                                                                   \
+    5 /* Of both: see common/protocol/arena_ref.h. /dev/null unless the farm is private. */
+
+#define GUARDIAN_NAME "farm-guardian"
+
+/* "template" or "worker". */
+#define ROLE_VARIABLE "ENVFARM_ROLE"
+
+enum spawn_fd { SPAWN_CHANNEL, SPAWN_PROGRESS, SPAWN_OUTPUT, SPAWN_GUARD, SPAWN_FD_COUNT };
+
+struct spawn_request {
+    int execute;  /* Execute the host afresh, even if forking would be safe. */
+    char gpu[96]; /* Or empty. */
+};
+
+/* In shared memory. The worker writes it as it starts each item, so the farm can hold each env of a
+ * packed worker to its own deadline, and name the one that died, without a message. */
+struct progress {
+    _Atomic mono_ms since; /* By clock_coarse(). */
+    _Atomic uint32_t op;   /* PROGRESS_IDLE between messages. */
+    _Atomic uint32_t seat;
+    _Atomic bool cores_are_free; /* The farm writes this one: it has no more workers than CPUs. */
+    _Atomic bool outbox_is_full; /* The worker sets it, and the farm clears it. */
+};
+
+/* Pages that are never written cost nothing. The offset is a multiple of every page size. */
+#define OUTBOX_OFFSET ((size_t)64 << 10)
+#define OUTBOX_SIZE (2 * CHANNEL_SPLIT_SIZE)
+#define PROGRESS_FILE_SIZE (OUTBOX_OFFSET + OUTBOX_SIZE)
+
+static inline uint8_t *outbox_of(struct progress *progress)
+{
+    return (uint8_t *)progress + OUTBOX_OFFSET;
+}
+
+#define PROGRESS_IDLE OP_COUNT
+
+/* OP_MAKE's argument is an array of these. */
+enum make_field {
+    MAKE_SLOT,
+    MAKE_OPTIONS, /* The holder's map, as it came. */
+    MAKE_CODE,    /* A bin, or nil. */
+    MAKE_RECYCLE_EPISODES,
+    MAKE_RECYCLE_STEPS,
+    MAKE_RECYCLE_MEMORY,
+    MAKE_MAX_MESSAGE,
+    MAKE_ALONE, /* No other env will share the worker. */
+    MAKE_FIELD_COUNT
+};
+
+/* A status beyond enum farm_status: the worker is retiring, and has closed this env at its reset.
+ * An env that is alone is closed afterwards, with its worker. The payload is the argument of the
+ * OP_RESUME that finishes the item on a new env. */
+#define STATUS_HANDOVER 100
+
+#endif

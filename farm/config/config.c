@@ -1,0 +1,292 @@
+#include "farm/config/config.h"
+
+#include <stdio.h>
+
+#include "common/base/quote.h"
+#include "common/config/json_file.h"
+#include "common/config/suggest.h"
+#include "farm/config/cpus.h"
+#include "farm/config/settings_envs_keys.h"
+
+#define KEY_VARIABLE "ENVFARM_KEY_FILE"
+
+struct loader {
+    struct config *config;
+    const char *file;           /* Of --config. Or NULL. */
+    bool flagged[SETTINGS_MAX]; /* The flags have given this setting, so the file does not. */
+};
+
+static enum farm_status refuse_flag(const char *name, struct farm_error *err)
+{
+    const char *names[SETTINGS_MAX] = {"help"};
+    size_t count = 1;
+
+    for (size_t i = 0; i < setting_count; i++)
+        if (settings[i].help)
+            names[count++] = settings[i].name;
+
+    const char *nearest = suggest_nearest(name, names, count);
+    if (nearest)
+        return farm_fail(err, FARM_ECONFIG, "unknown flag %s; did you mean --%s?", quote(name).text,
+                         nearest);
+    return farm_fail(err, FARM_ECONFIG, "unknown flag %s; see farm serve --help", quote(name).text);
+}
+
+static bool is_flag(const char *word)
+{
+    return strncmp(word, "--", 2) == 0;
+}
+
+static enum farm_status find_flag(const char *word, size_t *index, struct farm_error *err)
+{
+    char name[2 * QUOTE_MAX_BYTES];
+
+    if (word[0] != '-')
+        return farm_fail(err, FARM_ECONFIG,
+                         "unexpected %s; each value follows its own flag, as in --env cartpole",
+                         quote(word).text);
+    span_copy_text((struct span){(const uint8_t *)word, strcspn(word, "=")}, name, sizeof name);
+    for (*index = 0; is_flag(word) && *index < setting_count; ++*index)
+        if (suggest_same(name, settings[*index].name))
+            return FARM_OK;
+    return refuse_flag(name, err);
+}
+
+/* Reads the flag at `*at`, and moves on to the last word that it used. */
+static enum farm_status read_flag(struct loader *loader, int argc, char *const *argv, int *at,
+                                  struct farm_error *err)
+{
+    const char *equals = strchr(argv[*at], '=');
+    size_t index;
+    enum farm_status status = find_flag(argv[*at], &index, err);
+
+    if (status != FARM_OK)
+        return status;
+
+    const struct setting *setting = &settings[index];
+    struct given given = {.text = equals ? equals + 1 : "true"};
+    if (!equals && setting->argument) {
+        if (*at + 1 == argc || is_flag(argv[*at + 1]))
+            return farm_fail(err, FARM_ECONFIG, "--%s needs a value: %s", setting->name,
+                             setting->argument);
+        given.text = argv[++*at];
+    }
+    loader->flagged[index] = true;
+    if (setting->read) {
+        char place[64];
+
+        (void)snprintf(place, sizeof place, "--%s", setting->name);
+        return json_file_at(setting->read(loader->config, setting, given, err), place, err);
+    }
+    if (loader->file || !*given.text)
+        return farm_fail(err, FARM_ECONFIG, "--config takes one file");
+    loader->file = given.text;
+    return FARM_OK;
+}
+
+static enum farm_status read_scalar(struct loader *loader, const struct setting *setting,
+                                    const char *name, const json_t *value, struct farm_error *err)
+{
+    struct json_scalar scalar;
+    /* A number or a boolean is no env, file or NAME=VALUE, though it may be a variable's value. */
+    enum farm_status status = setting->shape == SHAPE_NAMED && !name
+                                  ? json_file_string(value, &scalar.text, err)
+                                  : json_file_scalar(value, &scalar, err);
+
+    if (status != FARM_OK)
+        return status;
+    return setting->read(loader->config, setting, (struct given){scalar.text, name, loader->file},
+                         err);
+}
+
+static enum farm_status read_elements(struct loader *loader, const struct setting *setting,
+                                      json_t *array, struct farm_error *err)
+{
+    enum farm_status status = FARM_OK;
+
+    for (size_t i = 0; status == FARM_OK && i < json_array_size(array); i++) {
+        char place[32];
+
+        (void)snprintf(place, sizeof place, "item %zu", i + 1);
+        status = read_scalar(loader, setting, NULL, json_array_get(array, i), err);
+        status = json_file_at(status, place, err);
+    }
+    return status;
+}
+
+static enum farm_status read_members(struct loader *loader, const struct setting *setting,
+                                     json_t *object, struct farm_error *err)
+{
+    const char *name;
+    json_t *value;
+
+    json_object_foreach(object, name, value)
+    {
+        enum farm_status status = read_scalar(loader, setting, name, value, err);
+        if (status != FARM_OK)
+            return json_file_at(status, quote(name).text, err);
+    }
+    return FARM_OK;
+}
+
+static enum farm_status read_setting(struct loader *loader, const struct setting *setting,
+                                     json_t *value, struct farm_error *err)
+{
+    if (json_is_array(value) && setting->shape != SHAPE_ONE)
+        return read_elements(loader, setting, value, err);
+    if (json_is_object(value) && setting->shape == SHAPE_NAMED)
+        return read_members(loader, setting, value, err);
+    return read_scalar(loader, setting, NULL, value, err);
+}
+
+static enum farm_status read_root(struct loader *loader, json_t *root, struct farm_error *err)
+{
+    const char *names[SETTINGS_MAX];
+    size_t rows[SETTINGS_MAX];
+    json_t *values[SETTINGS_MAX];
+    size_t count = 0;
+
+    for (size_t row = 0; row < setting_count; row++) {
+        if (settings[row].help && settings[row].read) {
+            names[count] = settings[row].name;
+            rows[count++] = row;
+        }
+    }
+    names[count] = "keys"; /* The one key that has no flag. */
+
+    enum farm_status status = json_file_fields(root, names, count + 1, values, err);
+    for (size_t i = 0; status == FARM_OK && i < count; i++)
+        if (values[i] && !loader->flagged[rows[i]])
+            status = json_file_at(read_setting(loader, &settings[rows[i]], values[i], err),
+                                  names[i], err);
+    if (status != FARM_OK || !values[count])
+        return status;
+    return json_file_at(settings_read_keys(loader->config, values[count], loader->file, err),
+                        "keys", err);
+}
+
+static enum farm_status read_file(struct loader *loader, struct farm_error *err)
+{
+    json_t *root;
+    enum farm_status status = json_file_load(loader->file, &root, err);
+
+    if (status == FARM_OK)
+        status = read_root(loader, root, err);
+    json_decref(root);
+    return json_file_at(status, loader->file, err);
+}
+
+static void set_defaults(struct config *config)
+{
+    config->cpus = cpus_available();
+    for (size_t i = 0; i < setting_count; i++) {
+        struct given given = {.text = settings[i].fallback};
+        INVARIANT(!given.text || settings[i].read(config, &settings[i], given, NULL) == FARM_OK);
+    }
+    config->listen_given = false;
+}
+
+/* Adds what follows from the settings. */
+static enum farm_status complete(struct config *config, struct farm_error *err)
+{
+    const char *path = getenv(KEY_VARIABLE);
+    enum farm_status status = FARM_OK;
+
+    if (!config->capacity)
+        config->capacity = config->cpus;
+    if (path && *path && !config->key_count && !config->insecure && !config->private_farm)
+        status = json_file_at(settings_add_key_file(config, path, err), KEY_VARIABLE, err);
+    if (status == FARM_OK && config->allow_code)
+        status = json_file_at(settings_add_code(config, err), "--allow-code", err);
+    if (config->registry && !config->listen_given && (config->key_count || config->insecure))
+        strcpy(config->listen.host, "0.0.0.0");
+    return status;
+}
+
+static enum farm_status check(const struct config *config, struct farm_error *err)
+{
+    if (config->source_count == 0)
+        return farm_fail(
+            err, FARM_ECONFIG,
+            "there is nothing to offer; name an env, as in: farm serve --env cartpole");
+    if (config->insecure && config->key_count)
+        return farm_fail(err, FARM_ECONFIG,
+                         "--insecure and a key contradict each other; leave out one of them");
+    if (config->advertise.host[0] && !config->registry)
+        return farm_fail(
+            err, FARM_ECONFIG,
+            "--advertise is the address that --register announces; add --register DIR");
+    if (config->allow_code && !config->key_count && !config->private_farm)
+        return farm_fail(err, FARM_ECONFIG,
+                         "--allow-code lets a peer run anything, so it needs a key, even on "
+                         "loopback:\n  farm keygen farm.key\n"
+                         "  farm serve --allow-code --key-file farm.key");
+    return FARM_OK;
+}
+
+static bool asks_for_help(int argc, char *const *argv)
+{
+    for (int i = 0; i < argc; i++)
+        if (strcmp(argv[i], "--help") == 0 || strcmp(argv[i], "-h") == 0)
+            return true;
+    return false;
+}
+
+static enum farm_status load(struct config *config, int argc, char *const *argv,
+                             struct farm_error *err)
+{
+    struct loader loader = {.config = config};
+    enum farm_status status = FARM_OK;
+
+    for (int at = 0; status == FARM_OK && at < argc; at++)
+        status = read_flag(&loader, argc, argv, &at, err);
+    if (status == FARM_OK && loader.file)
+        status = read_file(&loader, err);
+    if (status == FARM_OK)
+        status = complete(config, err);
+    return status == FARM_OK ? check(config, err) : status;
+}
+
+enum farm_status config_load(int argc, char *const *argv, struct config **out,
+                             struct farm_error *err)
+{
+    struct config *config = must_allocate(1, sizeof *config);
+
+    set_defaults(config);
+    config->help = asks_for_help(argc, argv);
+
+    enum farm_status status = config->help ? FARM_OK : load(config, argc, argv, err);
+    *out = status == FARM_OK ? config : NULL;
+    if (status != FARM_OK)
+        config_free(config);
+    return status;
+}
+
+static void text_list_free(struct text_list *list)
+{
+    for (size_t i = 0; i < list->count; i++)
+        free(list->items[i]);
+    free(list->items);
+}
+
+void config_free(struct config *config)
+{
+    if (!config)
+        return;
+    for (size_t i = 0; i < config->source_count; i++) {
+        free(config->sources[i].name);
+        free(config->sources[i].source);
+    }
+    for (size_t i = 0; i < config->key_count; i++) {
+        free(config->keys[i].name);
+        free(config->keys[i].file);
+    }
+    free(config->sources);
+    free(config->keys);
+    free(config->python);
+    free(config->registry);
+    text_list_free(&config->preload);
+    text_list_free(&config->gpus);
+    text_list_free(&config->worker_env);
+    free(config);
+}

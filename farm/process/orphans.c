@@ -1,0 +1,45 @@
+#include "farm/process/orphans.h"
+
+#include <signal.h>
+#include <unistd.h>
+
+#include "common/base/process.h"
+#include "common/protocol/worker_channel.h"
+#include "farm/process/env_source.h"
+
+/* Orphans arrive only as their parents finish dying, which takes a large process a while. */
+#define PATIENCE_MS 30000
+#define BIRTH_PRECISION_MS 20
+
+struct search {
+    const struct server *server;
+    mono_ms born_after;
+};
+
+void strays_expect(struct strays *strays, mono_ms started_at, mono_ms now)
+{
+    if (now >= strays->expected_until || started_at < strays->born_after)
+        strays->born_after = started_at;
+    strays->expected_until = now + PATIENCE_MS;
+}
+
+/* The farm's other children are templates, guardians that have outlived theirs, daemons that an
+ * import started, and whatever it had before it was executed. */
+static void kill_if_stray(pid_t pid, void *context)
+{
+    const struct search *search = context;
+
+    if (sources_find_template(search->server, pid))
+        return;
+    if (getsid(pid) != getsid(0) && !process_is_named(pid, GUARDIAN_NAME) &&
+        process_birth(pid) >= search->born_after)
+        kill(pid, SIGKILL);
+}
+
+void strays_sweep(const struct strays *strays, const struct server *server, mono_ms now)
+{
+    struct search search = {server, strays->born_after - BIRTH_PRECISION_MS};
+
+    if (now < strays->expected_until)
+        process_each_child(getpid(), kill_if_stray, &search);
+}

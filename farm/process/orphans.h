@@ -1,0 +1,18 @@
+/* What a worker leaves running when its guardian is killed. The farm, a subreaper, adopts it. */
+#ifndef FARM_PROCESS_ORPHANS_H
+#define FARM_PROCESS_ORPHANS_H
+
+#include "farm/server.h"
+
+/* All zeroes expects none. */
+struct strays {
+    mono_ms born_after;
+    mono_ms expected_until;
+};
+
+/* A worker that started at `started_at` has lost its guardian. */
+void strays_expect(struct strays *strays, mono_ms started_at, mono_ms now);
+/* Kills those that the farm has adopted by now. The death of each can bring it more. */
+void strays_sweep(const struct strays *strays, const struct server *server, mono_ms now);
+
+#endif

@@ -1,0 +1,26 @@
+/* What a template or a worker prints. It is always read, so printing never blocks, and only its end
+ * is kept. */
+#ifndef FARM_PROCESS_OUTPUT_TAIL_H
+#define FARM_PROCESS_OUTPUT_TAIL_H
+
+#include "farm/server.h"
+
+/* Gets all that is printed, and no bytes at the end. */
+typedef void output_sink(void *context, struct span bytes);
+
+/* All zeroes is an output that is not open. */
+struct output {
+    struct event *readable;
+    struct buffer kept;
+    output_sink *sink;
+    void *context;
+    bool forwarded; /* Also copied to standard error, at a bounded rate. */
+};
+
+/* Returns the end to print to, or -1 with errno. */
+int output_open(struct output *output, struct server *server, output_sink *sink, void *context);
+/* Reads what is waiting, and gives the last lines. */
+struct span output_tail(struct output *output, size_t lines);
+void output_close(struct output *output);
+
+#endif

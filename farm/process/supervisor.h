@@ -1,0 +1,20 @@
+/* Carries out what the core decides for its workers, and tells it what they do. */
+#ifndef FARM_PROCESS_SUPERVISOR_H
+#define FARM_PROCESS_SUPERVISOR_H
+
+#include "farm/process/env_source.h"
+
+struct supervisor *supervisor_new(struct server *server);
+void supervisor_free(struct supervisor *supervisor);
+/* Fills in the effects that concern workers. Their context is the server. */
+void supervisor_provide(struct pool_effects *effects);
+
+/* True if it did anything. */
+bool supervisor_flush(struct supervisor *supervisor);
+void supervisor_sweep(struct supervisor *supervisor);
+/* The edition's template has come or gone. With `failure`, the workers that wait for it fail. */
+void supervisor_edition_changed(struct edition *edition, const struct farm_error *failure);
+/* Counts every worker as gone, without waiting for its guardian. */
+void supervisor_abandon_all(struct supervisor *supervisor);
+
+#endif

@@ -1,0 +1,72 @@
+/* One peer's connection: its requests in, its replies out. */
+#ifndef FARM_RPC_CONNECTION_H
+#define FARM_RPC_CONNECTION_H
+
+#include "common/net/stream.h"
+#include "farm/rpc/compression_policy.h"
+#include "farm/server.h"
+
+/* NEW -first byte-> STRANGER -hello-> KNOWN.  Any -> PARTING, which sends what is queued, -> DEAD.
+ */
+enum connection_state {
+    CONNECTION_NEW,
+    CONNECTION_STRANGER,
+    CONNECTION_KNOWN,
+    CONNECTION_PARTING,
+    CONNECTION_DEAD
+};
+
+struct connection {
+    struct list link;       /* Among the strangers, or the known. */
+    struct list dirty_link; /* It has something to do in server_settle(). */
+    struct server *server;
+    enum connection_state state;
+    mono_ms state_since;
+    char peer[64];
+    bool unwelcome; /* It took the farm's last descriptor. */
+    bool shut;      /* PARTING has sent everything. */
+    bool stalled;   /* It has requests that wait for its replies to be read, or for its turn. */
+    mono_ms turn_ends;
+
+    struct stream stream;
+    struct event *readable, *writable, *next_turn;
+    bool is_local; /* On loopback or a Unix socket. */
+    bool takes_notices;
+    bool may_compress;
+    struct thrift thrift;
+    size_t backlog;        /* Bytes buffered, as last added to the total of all peers. */
+    mono_ms backlog_since; /* When it last finished a request, or had no backlog. */
+    uint64_t moved;        /* As at `moved_at`. */
+    mono_ms moved_at;
+
+    struct holder *holder; /* Set while it is KNOWN. */
+    bool anonymous;        /* It named no holder, so it has no other connection for heartbeats. */
+    struct list running;   /* Calls. */
+    struct list finished;  /* Calls whose replies wait for room. */
+    size_t calls, items, reservations;
+};
+
+struct request {
+    struct connection *connection;
+    uint32_t id;
+    struct span params;
+    mono_ms now;
+};
+
+struct connection *connection_new(struct server *server, int fd, const char *peer);
+/* Does what server_settle() owes it. False if it is DEAD, and to be freed. */
+bool connection_flush(struct connection *connection);
+void connection_free(struct connection *connection);
+
+/* Starts a reply. The caller appends the result. */
+struct buffer *connection_reply(struct connection *connection, uint32_t id);
+void connection_refuse(struct connection *connection, uint32_t id, const struct farm_error *err);
+/* Says why, in a reply numbered `id`, and parts. */
+void connection_dismiss(struct connection *connection, uint32_t id, const struct farm_error *err);
+/* The holder, if any, stays until connection_flush(). */
+void connection_end(struct connection *connection, enum connection_state state);
+void connection_touch(struct connection *connection);
+/* Too much is queued for it to be given more. */
+bool connection_is_congested(const struct connection *connection);
+
+#endif

@@ -1,0 +1,17 @@
+/* Reading the options of an acquire or a commit. */
+#ifndef FARM_RPC_LEASE_OPTIONS_H
+#define FARM_RPC_LEASE_OPTIONS_H
+
+#include "farm/config/config.h"
+#include "farm/core/pool.h"
+
+/* FARM_ENOENV, with what the farm does offer, if it has no env of that name. */
+FARM_MUST_CHECK enum farm_status terms_find_source(const struct config *config, struct span name,
+                                                   size_t *source, struct farm_error *err);
+/* `options` is a map or nil. A holder's limits can tighten the operator's, never loosen them. The
+ * terms point into `options` and into `identity`, which the caller frees. */
+FARM_MUST_CHECK enum farm_status terms_read(const struct config *config, size_t source,
+                                            size_t count, struct span options, struct terms *terms,
+                                            struct buffer *identity, struct farm_error *err);
+
+#endif

@@ -1,0 +1,23 @@
+/* Writing the payloads of a reply, which can be large: compressed where that pays, and otherwise
+ * from where they lie, without a copy. */
+#ifndef FARM_RPC_REPLY_H
+#define FARM_RPC_REPLY_H
+
+#include "farm/rpc/connection.h"
+
+struct reply {
+    struct connection *connection;
+    bool decided, compresses;
+    size_t saved;
+    uint64_t spent_us;
+    size_t loan_count;
+    struct stream_loan loans[STREAM_MOST_LOANS];
+};
+
+/* Starts a successful reply. Append the rest to the buffer that it returns, and payloads by
+ * reply_add(). They must stay where they are until reply_end(). */
+struct buffer *reply_begin(struct reply *reply, struct connection *connection, uint32_t id);
+void reply_add(struct reply *reply, struct span payload);
+void reply_end(struct reply *reply);
+
+#endif

@@ -1,0 +1,441 @@
+#include "farm/rpc/reservation.h"
+
+#include "common/base/log.h"
+#include "common/msgpack/writer.h"
+#include "farm/process/env_source.h"
+#include "farm/rpc/lease_options.h"
+#include "farm/rpc/run.h"
+
+#define MAX_RESERVATIONS 64 /* On one connection. */
+#define MAX_WAITING_OPTIONS ((size_t)1 << 20)
+#define LONGEST_WATCH_MS 10000
+/* A reservation whose holder neither watches nor commits it stops blocking others after this. */
+#define LAPSE_MS 2000
+
+/* What is owed to the request that is waiting, if one is. */
+enum owed { OWED_NOTHING, OWED_GRANT, OWED_LEASE, OWED_LEASES, OWED_SPACES };
+
+struct reservation {
+    struct list link;
+    struct connection *connection;
+    struct claim claim;
+    size_t source;
+    enum owed owed;
+    uint32_t id;
+    uint64_t seen; /* OWED_GRANT waits while the grant is this. */
+    mono_ms deadline;
+    struct buffer options; /* Of an acquire. */
+};
+
+static void reservation_free(struct reservation *reservation)
+{
+    claim_drop(reservation->connection->server->pool, &reservation->claim);
+    reservation->connection->reservations--;
+    list_remove(&reservation->link);
+    buffer_free(&reservation->options);
+    free(reservation);
+}
+
+static struct reservation *find(const struct connection *connection, const struct id *token)
+{
+    list_each (node, &connection->server->reservations) {
+        struct reservation *reservation = list_item(node, struct reservation, link);
+        if (reservation->connection == connection && reservation->owed <= OWED_GRANT &&
+            strcmp(reservation->claim.token.text, token->text) == 0)
+            return reservation;
+    }
+    return NULL;
+}
+
+static enum farm_status reservation_new(struct connection *connection, const struct id *token,
+                                        struct reservation **out, struct farm_error *err)
+{
+    if (connection->reservations >= MAX_RESERVATIONS)
+        return farm_fail(err, FARM_ELIMIT, "a connection may wait for slots %d times at once",
+                         MAX_RESERVATIONS);
+    struct reservation *reservation = must_allocate(1, sizeof *reservation);
+    reservation->connection = connection;
+    reservation->claim.holder = connection->holder;
+    reservation->claim.token = *token;
+    list_init(&reservation->claim.link);
+    list_append(&connection->server->reservations, &reservation->link);
+    connection->reservations++;
+    *out = reservation;
+    return FARM_OK;
+}
+
+/* The most that this connection's holder could ever have. */
+static size_t most_for(const struct connection *connection)
+{
+    return size_min(connection->server->pool->settings.capacity,
+                    connection->holder->account->quota);
+}
+
+static size_t unleased_for(const struct connection *connection)
+{
+    const struct pool *pool = connection->server->pool;
+    const struct account *account = connection->holder->account;
+    return size_min(pool->draining ? 0 : pool->settings.capacity - pool->leased,
+                    account->quota - size_min(account->quota, account->leased));
+}
+
+static void report_grant(struct reservation *reservation, mono_ms now)
+{
+    struct connection *connection = reservation->connection;
+    const struct config *config = connection->server->config;
+    struct buffer *out = connection_reply(connection, reservation->id);
+
+    pack_map(out, 7);
+    pack_field_bool(out, "draining", connection->server->pool->draining);
+    pack_field_uint(out, "granted", reservation->claim.granted);
+    pack_field_uint(out, "unleased", unleased_for(connection));
+    pack_field_uint(out, "held", connection->holder->leased);
+    pack_field_uint(out, "capacity", connection->server->pool->settings.capacity);
+    pack_field_uint(out, "most", most_for(connection));
+    pack_field_uint(out, "cpus", config->cpus);
+    reservation->owed = OWED_NOTHING;
+    reservation->deadline = now + LAPSE_MS;
+}
+
+static enum farm_status farm_is_full(const struct connection *connection, struct farm_error *err)
+{
+    size_t capacity = connection->server->pool->settings.capacity;
+    if (connection->server->pool->draining)
+        return farm_fail(err, FARM_EFULL, "draining: it gives no new leases");
+    if (most_for(connection) < capacity)
+        return farm_fail(err, FARM_EFULL, "full, and you hold %zu; your key's quota is %zu",
+                         connection->holder->leased, most_for(connection));
+    return farm_fail(err, FARM_EFULL, "full, and you hold %zu of its %zu",
+                     connection->holder->leased, capacity);
+}
+
+static enum farm_status never_fits(const struct connection *connection, struct farm_error *err)
+{
+    return farm_fail(err, FARM_ENOFIT, "you can never hold more than %zu of this farm's slots",
+                     most_for(connection));
+}
+
+/* Code is taken only for the source that --allow-code adds. */
+static enum farm_status read_codes(const struct source_config *source, struct span packed,
+                                   size_t count, struct span **codes, struct farm_error *err)
+{
+    struct reader reader = reader_of(packed);
+
+    if (source->kind != SOURCE_CODE)
+        return wire_is_nil(packed)
+                   ? FARM_OK
+                   : farm_fail(err, FARM_EINVAL, "only the env %s takes code", CODE_ENV_NAME);
+    *codes = must_allocate(count, sizeof **codes);
+    bool one_each = read_array(&reader) == count;
+    for (size_t i = 0; i < count; i++)
+        (*codes)[i] = read_text(&reader);
+    if (!one_each || reader.failed)
+        return farm_fail(err, FARM_EINVAL, "the env %s needs a commit with code for each slot",
+                         CODE_ENV_NAME);
+    return FARM_OK;
+}
+
+/* Returns the leases, for the caller to free, or NULL. */
+static struct lease **commit(struct reservation *reservation, size_t count, struct span options,
+                             struct span packed_codes, struct farm_error *err)
+{
+    struct connection *connection = reservation->connection;
+    const struct config *config = connection->server->config;
+    struct source *source = &connection->server->sources[reservation->source];
+    struct lease **leases = must_allocate(count, sizeof(struct lease *));
+    struct buffer identity = {0};
+    struct span *codes = NULL;
+    struct terms terms;
+
+    enum farm_status status =
+        terms_read(config, reservation->source, count, options, &terms, &identity, err);
+    source_refresh(source);
+    terms.edition = source->newest->number;
+    if (status == FARM_OK)
+        status = read_codes(source->config, packed_codes, count, &codes, err);
+    if (status == FARM_OK && !claim_commit(connection->server->pool, &reservation->claim, count,
+                                           &terms, codes, leases, clock_now()))
+        status = farm_is_full(connection, err);
+    buffer_free(&identity);
+    free(codes);
+    if (status != FARM_OK) {
+        free((void *)leases);
+        return NULL;
+    }
+    admin_note_leases(&connection->server->admin, leases, count, clock_now());
+    log_debug("leased %zu of %s to %s", count, source->config->name, connection->holder->label);
+    return leases;
+}
+
+static void pack_ids(struct buffer *out, struct lease *const *leases, size_t count)
+{
+    pack_array(out, count);
+    for (size_t i = 0; i < count; i++)
+        pack_text(out, leases[i]->id.text);
+}
+
+static void pack_ids_by_worker(struct buffer *out, struct lease *const *leases, size_t count)
+{
+    size_t mark = pack_array_open(out);
+    size_t workers = 0;
+
+    for (size_t done = 0; done < count; done += leases[done]->worker->leases, workers++)
+        pack_ids(out, leases + done, leases[done]->worker->leases);
+    pack_array_close(out, mark, workers);
+}
+
+enum farm_status reservation_reserve(const struct request *request, struct farm_error *err)
+{
+    struct connection *connection = request->connection;
+    struct span wish = wire_at(request->params, 0);
+    struct id token;
+    size_t source;
+
+    enum farm_status status = terms_find_source(connection->server->config,
+                                                wire_text(wire_get(wish, "env")), &source, err);
+    if (status == FARM_OK)
+        status = methods_read_token(wire_get(wish, "token"), &token, err);
+    struct reservation *reservation = status == FARM_OK ? find(connection, &token) : NULL;
+    if (status == FARM_OK && !reservation)
+        status = reservation_new(connection, &token, &reservation, err);
+    if (status != FARM_OK)
+        return status;
+
+    if (reservation->owed == OWED_GRANT)
+        report_grant(reservation, request->now);
+    mono_ms wait = clock_from_seconds(wire_real(wire_get(wish, "wait"), 0));
+    reservation->source = source;
+    reservation->owed = OWED_GRANT;
+    reservation->id = request->id;
+    reservation->seen = wire_uint(wire_get(wish, "seen"), UINT64_MAX);
+    reservation->deadline = request->now + clock_min(wait, LONGEST_WATCH_MS);
+    reservation->claim.ticket = wire_uint(wire_get(wish, "ticket"), clock_wall_us());
+    reservation->claim.want = size_min(wire_uint(wire_get(wish, "want"), 1), most_for(connection));
+    claim_place(connection->server->pool, &reservation->claim);
+    return FARM_OK;
+}
+
+enum farm_status reservation_commit(const struct request *request, struct farm_error *err)
+{
+    struct connection *connection = request->connection;
+    uint64_t count = wire_uint(wire_at(request->params, 1), 0);
+    struct id token;
+
+    enum farm_status status = methods_read_token(wire_at(request->params, 0), &token, err);
+    if (status != FARM_OK)
+        return status;
+    if (!count)
+        return farm_fail(err, FARM_EINVAL, "commit takes a token and a count above 0");
+    struct reservation *reservation = find(connection, &token);
+    if (!reservation || count > reservation->claim.want)
+        return farm_fail(err, FARM_EFULL, "the reservation has lapsed, or is for fewer slots");
+
+    if (reservation->owed == OWED_GRANT)
+        report_grant(reservation, request->now);
+    struct lease **leases =
+        commit(reservation, count, wire_at(request->params, 2), wire_at(request->params, 3), err);
+    if (!leases)
+        return err->status;
+    pack_ids_by_worker(connection_reply(connection, request->id), leases, count);
+    reservation_free(reservation);
+    free((void *)leases);
+    return FARM_OK;
+}
+
+static enum farm_status answer_acquire(const struct request *request, enum owed owed,
+                                       struct lease *const *leases, size_t count,
+                                       struct farm_error *err)
+{
+    if (owed == OWED_SPACES)
+        return call_probe(request, leases[0], err);
+    struct buffer *out = connection_reply(request->connection, request->id);
+    if (owed == OWED_LEASE)
+        pack_text(out, leases[0]->id.text);
+    else
+        pack_ids(out, leases, count);
+    return FARM_OK;
+}
+
+static void finish_acquire(struct reservation *reservation, mono_ms now)
+{
+    struct request request = {
+        .connection = reservation->connection, .id = reservation->id, .now = now};
+    size_t count = reservation->claim.want;
+    struct farm_error err;
+    struct lease **leases = commit(reservation, count, buffer_span(&reservation->options),
+                                   (struct span){NULL, 0}, &err);
+
+    if (!leases || answer_acquire(&request, reservation->owed, leases, count, &err) != FARM_OK)
+        connection_refuse(request.connection, request.id, &err);
+    free((void *)leases);
+    reservation_free(reservation);
+}
+
+/* An acquire that is repeated with its token gets the leases that it made the first time. */
+static bool repeat_acquire(const struct request *request, enum owed owed, const struct id *token)
+{
+    const struct holder *holder = request->connection->holder;
+    struct lease **leases = must_allocate(holder->leased, sizeof(struct lease *));
+    size_t count = 0;
+
+    list_each (node, &holder->leases) {
+        struct lease *lease = list_item(node, struct lease, link);
+        if (strcmp(lease->token.text, token->text) == 0)
+            leases[count++] = lease;
+    }
+    bool repeated = count && answer_acquire(request, owed, leases, count, NULL) == FARM_OK;
+    free((void *)leases);
+    return repeated;
+}
+
+static enum farm_status check_acquire(const struct connection *connection, size_t source,
+                                      uint64_t count, struct span options, struct farm_error *err)
+{
+    struct buffer identity = {0};
+    struct terms terms;
+
+    if (!count)
+        return farm_fail(err, FARM_EINVAL, "the count must be a whole number above 0");
+    if (count > most_for(connection))
+        return never_fits(connection, err);
+    if (options.size > MAX_WAITING_OPTIONS)
+        return farm_fail(err, FARM_ELIMIT, "options above 1 MiB must go by reserve and commit");
+    enum farm_status status =
+        terms_read(connection->server->config, source, count, options, &terms, &identity, err);
+    buffer_free(&identity);
+    return status;
+}
+
+static enum farm_status acquire(const struct request *request, enum owed owed, uint64_t count,
+                                struct span options, struct farm_error *err)
+{
+    struct connection *connection = request->connection;
+    struct server *server = connection->server;
+    struct span given_token = owed == OWED_SPACES ? (struct span){0} : wire_get(options, "token");
+    struct reservation *reservation;
+    struct id token;
+    size_t source;
+
+    enum farm_status status =
+        terms_find_source(server->config, wire_text(wire_at(request->params, 0)), &source, err);
+    if (status == FARM_OK)
+        status = check_acquire(connection, source, count, options, err);
+    if (status == FARM_OK)
+        status = methods_read_token(given_token, &token, err);
+    if (status != FARM_OK || (!wire_is_nil(given_token) && repeat_acquire(request, owed, &token)))
+        return status;
+
+    reservations_cancel(server, connection->holder, span_of_text(token.text));
+    status = reservation_new(connection, &token, &reservation, err);
+    if (status != FARM_OK)
+        return status;
+    reservation->source = source;
+    reservation->owed = owed;
+    reservation->id = request->id;
+    reservation->deadline =
+        request->now + clock_from_seconds(wire_real(wire_get(options, "wait"), 0));
+    buffer_assign(&reservation->options, options);
+    reservation->claim.ticket = clock_wall_us();
+    reservation->claim.want = count;
+    claim_place(server->pool, &reservation->claim);
+    return FARM_OK;
+}
+
+enum farm_status reservation_acquire(const struct request *request, struct farm_error *err)
+{
+    return acquire(request, OWED_LEASE, 1, wire_at(request->params, 1), err);
+}
+
+enum farm_status reservation_acquire_batch(const struct request *request, struct farm_error *err)
+{
+    return acquire(request, OWED_LEASES, wire_uint(wire_at(request->params, 1), 0),
+                   wire_at(request->params, 2), err);
+}
+
+enum farm_status reservation_spaces(const struct request *request, struct farm_error *err)
+{
+    const struct server *server = request->connection->server;
+    struct span options = wire_at(request->params, 1);
+    size_t source;
+
+    enum farm_status status =
+        terms_find_source(server->config, wire_text(wire_at(request->params, 0)), &source, err);
+    if (status != FARM_OK)
+        return status;
+    source_refresh(&server->sources[source]);
+    const struct blob *known = server->sources[source].description;
+    if (!known || !wire_is_nil(wire_get(options, "env_kwargs")))
+        return acquire(request, OWED_SPACES, 1, options, err);
+    pack_raw(connection_reply(request->connection, request->id), blob_span(known));
+    return FARM_OK;
+}
+
+static void serve(struct reservation *reservation, mono_ms now)
+{
+    const struct claim *claim = &reservation->claim;
+    bool due = now >= reservation->deadline;
+
+    if (reservation->connection->state != CONNECTION_KNOWN)
+        return; /* It is about to be dropped, and its holder may be gone. */
+    if (reservation->owed == OWED_NOTHING) {
+        if (due)
+            reservation_free(reservation);
+    } else if (reservation->owed == OWED_GRANT) {
+        if (due || claim->granted != reservation->seen)
+            report_grant(reservation, now);
+    } else if (due || claim->granted == claim->want) {
+        finish_acquire(reservation, now);
+    }
+}
+
+void reservations_serve(struct server *server, mono_ms now)
+{
+    list_each (node, &server->reservations)
+        serve(list_item(node, struct reservation, link), now);
+}
+
+void reservations_cancel(struct server *server, const struct holder *holder, struct span token)
+{
+    struct farm_error err;
+
+    list_each (node, &server->reservations) {
+        struct reservation *reservation = list_item(node, struct reservation, link);
+        if (reservation->connection->holder != holder ||
+            !span_is(token, reservation->claim.token.text))
+            continue;
+        if (reservation->owed != OWED_NOTHING) {
+            error_set(&err, FARM_EINTERRUPTED,
+                      "a later request with this token has ended the wait");
+            connection_refuse(reservation->connection, reservation->id, &err);
+        }
+        reservation_free(reservation);
+    }
+}
+
+void reservations_refit(struct server *server)
+{
+    struct farm_error err;
+
+    list_each (node, &server->reservations) {
+        struct reservation *reservation = list_item(node, struct reservation, link);
+        struct connection *connection = reservation->connection;
+        if (connection->state != CONNECTION_KNOWN ||
+            reservation->claim.want <= most_for(connection))
+            continue;
+        reservation->claim.want = most_for(connection);
+        if (reservation->owed > OWED_GRANT) {
+            never_fits(connection, &err);
+            connection_refuse(connection, reservation->id, &err);
+            reservation_free(reservation);
+        }
+    }
+}
+
+void reservations_drop(struct connection *connection)
+{
+    list_each (node, &connection->server->reservations) {
+        struct reservation *reservation = list_item(node, struct reservation, link);
+        if (reservation->connection == connection)
+            reservation_free(reservation);
+    }
+}

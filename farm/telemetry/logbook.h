@@ -1,0 +1,85 @@
+/* What workers and templates have printed, or how they have failed. A logbook is bounded, outlives
+ * its authors, and lets none of them push out the others. */
+#ifndef FARM_TELEMETRY_LOGBOOK_H
+#define FARM_TELEMETRY_LOGBOOK_H
+
+#include <sys/types.h>
+
+#include "farm/core/pool.h"
+
+enum logbook_kind { LOGBOOK_LOGS, LOGBOOK_ERRORS, LOGBOOK_COUNT };
+
+/* An author's entries in one logbook. */
+struct share {
+    struct list link; /* Among the logbook's large shares, if it is one. */
+    struct list entries;
+    size_t size;
+};
+
+/* A worker or a template. It lasts as long as any entry or span tells of it. */
+struct author {
+    size_t owners;
+    uint64_t serial;
+    const char *env;
+    pid_t pid;                     /* 0 until it is known. */
+    struct blob *holder;           /* A packed map. NULL for a template. */
+    const struct account *account; /* NULL for a template. */
+    size_t slot;                   /* Its first, or NO_SLOT. */
+    size_t seats;
+    uint64_t first_lease; /* The serial at seat 0. Those of the others follow on. */
+    struct share shares[LOGBOOK_COUNT];
+    struct buffer line; /* What it has printed since its last newline. */
+    uint64_t listed;    /* Scratch, while a trace is collected. */
+};
+
+/* The one env that an entry is about. */
+struct subject {
+    uint64_t lease; /* Or 0. */
+    size_t slot;    /* Or NO_SLOT. */
+};
+#define NO_SUBJECT ((struct subject){0, NO_SLOT})
+
+struct logbook {
+    enum logbook_kind kind;
+    size_t size, room;
+    uint64_t last_number;
+    struct list entries;
+    struct list large_shares;
+};
+
+struct failure {
+    const char *kind;
+    struct span message, traceback;
+};
+
+struct logbook_query {
+    const struct account *viewer;
+    uint64_t lease; /* 0 for all. */
+    bool newest;    /* Or else those after `after`. */
+    uint64_t after;
+    size_t most_entries, most_bytes;
+};
+
+/* `holder` is NULL for a template. The caller is its one owner. */
+struct author *author_new(uint64_t serial, const char *env, const struct holder *holder);
+/* Accepts NULL. */
+void author_drop(struct author *author);
+/* Appends three pairs of a map: env, pid and holder. */
+void author_pack(struct buffer *out, const struct author *author);
+
+static inline bool account_may_see(const struct account *viewer, const struct account *owner)
+{
+    return viewer->admin || viewer == owner;
+}
+
+void logbook_init(struct logbook *logbook, enum logbook_kind kind, size_t room);
+void logbook_free(struct logbook *logbook);
+/* Enters each line that these bytes complete. No bytes mean that the output has ended. */
+void logbook_print(struct logbook *logs, struct author *author, struct span bytes);
+void logbook_report(struct logbook *errors, struct author *author, struct subject subject,
+                    struct failure failure);
+/* Appends the result of `logs` or `errors`. */
+void logbook_pack(struct buffer *out, const struct logbook *logbook,
+                  const struct logbook_query *query);
+
+#endif

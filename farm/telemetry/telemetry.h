@@ -1,0 +1,25 @@
+/* What a farm keeps for those who watch it. docs/admin-protocol.md tells what they are shown. */
+#ifndef FARM_TELEMETRY_TELEMETRY_H
+#define FARM_TELEMETRY_TELEMETRY_H
+
+#include "farm/telemetry/logbook.h"
+#include "farm/telemetry/trace.h"
+
+struct admin {
+    uint64_t began_us;
+    uint64_t last_lease, last_author; /* Serial numbers. */
+    struct logbook logs, errors;
+    struct trace trace;
+    struct list observers; /* The longest unmeasured first. */
+    mono_ms measured_at;
+};
+
+void admin_init(struct admin *admin);
+void admin_free(struct admin *admin);
+
+/* Keeps who a holder says it is. `peer` stands in for a host that it does not name. */
+void admin_note_holder(struct holder *holder, struct span greeting, const char *peer);
+/* Numbers leases that have just been made. */
+void admin_note_leases(struct admin *admin, struct lease *const *leases, size_t count, mono_ms now);
+
+#endif

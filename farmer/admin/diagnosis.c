@@ -1,0 +1,150 @@
+/* What is wrong with a pool, and how to mend it. */
+#include "farmer/admin/query.h"
+#include "farmer/discovery/finder.h"
+
+struct diagnosis {
+    const char *kind, *remedy;
+};
+
+void findings_add(struct survey *survey, enum gravity gravity, const char *kind, const json_t *row,
+                  const char *env, json_t *message, json_t *remedy)
+{
+    json_t *finding = json_pack("{ss ss so so so}", "kind", kind, "farm", text_at(row, "farm"),
+                                "env", env ? document_text(span_of_text(env)) : json_null(),
+                                "message", message, "remedy", remedy);
+
+    json_array_append_new(json_object_get(survey->document, gravity == HINT ? "hints" : "problems"),
+                          finding);
+    if (gravity == PROBLEM)
+        json_object_set_new(survey->document, "ok", json_false());
+}
+
+static struct diagnosis diagnose_greeted(enum farm_status status)
+{
+    if (status == FARM_ETIMEOUT || status == FARM_ELOST)
+        return (struct diagnosis){"silent",
+                                  "It answered hello and no more. Look at its log, and at "
+                                  "its machine's load and memory."};
+    if (status == FARM_EBUSY)
+        return (struct diagnosis){"refused", "Try again in a while."};
+    if (status == FARM_EDENIED)
+        return (struct diagnosis){"key", "Use an administrator's key."};
+    return (struct diagnosis){"refused", "See that the farm runs the same release as this farmer."};
+}
+
+static struct diagnosis diagnose(const struct inquiry *inquiry)
+{
+    enum farm_status status = inquiry->failure.status;
+
+    if (status == FARM_ESYSTEM)
+        return (struct diagnosis){
+            "local",
+            "The trouble is on this machine. Each farm takes a descriptor: see `ulimit -n`."};
+    if (inquiry->reached == LINK_READY)
+        return diagnose_greeted(status);
+    if (status == FARM_EDENIED || status == FARM_ECONFIG)
+        return (struct diagnosis){
+            "key", "Give the farm and the farmer copies of one key file, each with --key-file."};
+    if (status == FARM_EVERSION)
+        return (struct diagnosis){"version", "Install one release of envfarm on both machines."};
+    if (inquiry->reached == LINK_LOOKING_UP)
+        return (struct diagnosis){
+            "name", "Correct the host's name in the farm list, or give its address instead."};
+    if (inquiry->reached == LINK_CONNECTING && inquiry->was_refused)
+        return (struct diagnosis){"port", "Start `farm serve` there, or correct the port in the "
+                                          "list. For other machines it needs --listen 0.0.0.0."};
+    if (inquiry->reached == LINK_CONNECTING)
+        return (struct diagnosis){
+            "network", "See that the machine is up, and that no firewall blocks the port."};
+    if (status == FARM_ETIMEOUT || status == FARM_EUNREACHABLE)
+        return (struct diagnosis){"silent", "The port is open, so the farm is stopped or "
+                                            "overloaded, or another program has the port."};
+    if (status == FARM_ELIMIT)
+        return (struct diagnosis){"refused", "Close some of its connections, or try again later."};
+    return (struct diagnosis){"port", "What listens there does not behave as a farm. Correct the "
+                                      "port in the list, or look at the farm's log."};
+}
+
+void findings_add_failure(struct survey *survey, const struct inquiry *inquiry)
+{
+    struct diagnosis diagnosis = diagnose(inquiry);
+    json_t *message = document_text(span_of_text(inquiry->failure.message));
+
+    json_object_set(inquiry->row, "error", message);
+    findings_add(survey, PROBLEM, diagnosis.kind, inquiry->row, NULL, message,
+                 json_string(diagnosis.remedy));
+}
+
+void findings_add_gaps(struct survey *survey)
+{
+    const struct canvass *canvass = &survey->canvass;
+    const struct gap *gaps = (const struct gap *)canvass->gaps.data;
+
+    for (size_t i = 0; i < canvass->gaps.size / sizeof *gaps; i++) {
+        json_t *row = json_pack("{so}", "farm", document_text(span_of_text(gaps[i].place)));
+        findings_add(survey, gaps[i].is_fault || !canvass->count ? PROBLEM : HINT, "search", row,
+                     NULL, document_text(span_of_text(gaps[i].message)),
+                     json_string(gaps[i].remedy));
+        json_decref(row);
+    }
+}
+
+json_t *findings_env(const json_t *row, const char *name)
+{
+    json_t *env;
+
+    document_each (env, json_object_get(row, "envs")) {
+        if (strcmp(text_at(env, "name"), name) == 0)
+            return env;
+    }
+    return NULL;
+}
+
+static size_t count_votes(const json_t *farms, const char *name, const char *key, const char *text)
+{
+    const json_t *row;
+    size_t votes = 0;
+
+    document_each (row, farms)
+        votes += *text && strcmp(text_at(findings_env(row, name), key), text) == 0;
+    return votes;
+}
+
+const json_t *findings_outvoted_by(const struct survey *survey, const json_t *env, const char *key)
+{
+    const json_t *farms = json_object_get(survey->document, "farms"), *row, *winner = NULL;
+    const char *name = text_at(env, "name"), *own = text_at(env, key), *commonest = own;
+    size_t most = 0;
+
+    if (!*own || 2 * count_votes(farms, name, key, own) > json_array_size(farms))
+        return NULL;
+    document_each (row, farms) {
+        const char *text = text_at(findings_env(row, name), key);
+        size_t votes = count_votes(farms, name, key, text);
+        if (votes > most) {
+            most = votes;
+            winner = row;
+            commonest = text;
+        }
+    }
+    return strcmp(commonest, own) != 0 ? winner : NULL;
+}
+
+void findings_judge_code(struct survey *survey, enum gravity gravity, const json_t *row,
+                         const json_t *env)
+{
+    const char *name = text_at(env, "name");
+    const json_t *other = findings_outvoted_by(survey, env, "fingerprint");
+
+    if (*text_at(env, "problem"))
+        findings_add(survey, PROBLEM, "load", row, name,
+                     document_printf("%s does not load: %s", name, text_at(env, "problem")),
+                     json_string("Mend its source on that machine. `farmer errors` has more."));
+    if (other)
+        findings_add(survey, gravity, "code", row, name,
+                     document_printf("the code of %s is %s here, but %s on %s", name,
+                                     text_at(env, "fingerprint"),
+                                     text_at(findings_env(other, name), "fingerprint"),
+                                     text_at(other, "farm")),
+                     json_string("Put the same source on both machines. New leases then get it."));
+}

@@ -1,0 +1,34 @@
+/* The topics "drain" and "restart". */
+#include "common/msgpack/writer.h"
+#include "farmer/admin/query.h"
+
+static enum farm_status drain(void *context, struct inquiry *inquiry,
+                              const struct rpc_message *answer)
+{
+    const struct survey *survey = context;
+
+    if (answer)
+        return inquiry_take(inquiry, answer);
+    pack_bool(inquiry_ask(inquiry, "drain", 1), !survey->question.undo);
+    return FARM_OK;
+}
+
+static enum farm_status restart(void *context, struct inquiry *inquiry,
+                                const struct rpc_message *answer)
+{
+    const struct question *question = &((const struct survey *)context)->question;
+
+    if (answer)
+        return inquiry_take(inquiry, answer);
+    struct buffer *out = inquiry_ask(inquiry, "restart", 1);
+    pack_map(out, question->capacity ? 2 : 1);
+    pack_field_bool(out, "force", question->force);
+    if (question->capacity)
+        pack_field_uint(out, "capacity", question->capacity);
+    return FARM_OK;
+}
+
+const struct topic drain_topic = {
+    .name = "drain", .options = {"undo"}, .steers = true, .converse = drain};
+const struct topic restart_topic = {
+    .name = "restart", .options = {"capacity", "force"}, .steers = true, .converse = restart};

@@ -1,0 +1,89 @@
+/* A batch in terms of packed values. The public C calls and the Python extension are both written
+ * on this; a single lease is a batch of one.
+ *
+ * Stage an operation for some envs, submit them together, then collect. Each env has one operation
+ * at a time. Everything is resumable: after FARM_ETIMEOUT or FARM_EINTERRUPTED, collect again, or
+ * drain, or release. */
+#ifndef FARMER_BATCH_BATCH_H
+#define FARMER_BATCH_BATCH_H
+
+#include "common/protocol/rpc.h"
+#include "common/protocol/space.h"
+#include "common/protocol/transition.h"
+
+struct batch_request {
+    const char *env; /* CODE_ENV_NAME with `codes`. */
+    size_t count;
+    double timeout;
+    /* A lone lease: it has no autoreset unless asked, may be stepped past an episode's end, ends at
+     * a fault, and its errors name no index. */
+    bool single;
+    /* env_kwargs        a JSON object
+     * envs_per_worker   a count, or "auto"
+     * autoreset         "next_step" (the default), "same_step" or "disabled"
+     * on_fault          "truncate" (the default), "raise" or "replay"
+     * replay_limit, checkpoint_steps
+     * fault_on          "module.Class" names, parted by commas
+     * step_timeout, reset_timeout, construct_timeout
+     * recycle_episodes, recycle_steps, recycle_memory
+     * spares            a count
+     * reuse             a truth value */
+    const struct farmer_option *options;
+    struct span kwargs;       /* A packed map, in the place of env_kwargs. Or empty. */
+    const struct span *codes; /* A pickled factory for each env. Or NULL. */
+};
+
+/* Returns with every env built. If a constructor raised (FARM_EBUILD) and `details` is not NULL, it
+ * gets the host's packed details. */
+FARM_MUST_CHECK enum farm_status batch_open(struct farmer *farmer,
+                                            const struct batch_request *request,
+                                            struct farmer_batch **out, struct buffer *details,
+                                            struct farm_error *err);
+/* The packed description of an env, as its host made it. Without `codes`, all have equal spaces. */
+struct span batch_description(const struct farmer_batch *batch, size_t index);
+
+/* Gives the buffer to which the caller appends the one packed argument of `op`:
+ *   OP_STEP   the action
+ *   OP_RESET  [seed, options]
+ *   OP_CALL   [verb, name, args, kwargs]
+ * NULL if the index is out of range, is staged already or has an operation that has not been
+ * collected, or if the batch cannot be used. Then all that was staged is dropped. */
+struct buffer *batch_stage(struct farmer_batch *batch, size_t index, enum op op,
+                           struct farm_error *err);
+/* Drops all that is staged. */
+void batch_unstage(struct farmer_batch *batch);
+
+enum batch_pace {
+    BATCH_LOCK_STEP,  /* One request for each farm. */
+    BATCH_FIRST_READY /* One for each worker, so that none waits for another. */
+};
+
+/* Checks all that is staged, then sends all of it, or drops all of it. Does not block. */
+FARM_MUST_CHECK enum farm_status batch_submit(struct farmer_batch *batch, enum batch_pace pace,
+                                              struct farm_error *err);
+/* Operations submitted and not yet collected. */
+size_t batch_pending(const struct farmer_batch *batch);
+
+/* Waits for, and collects, every pending operation. If any failed, returns the failure of the
+ * lowest index. */
+FARM_MUST_CHECK enum farm_status batch_collect_all(struct farmer_batch *batch, double timeout,
+                                                   struct farm_error *err);
+/* Collects the `count` that finish first, and writes their indices. A failed one is collected
+ * alone, and its failure returned. */
+FARM_MUST_CHECK enum farm_status batch_collect_first(struct farmer_batch *batch, size_t *indices,
+                                                     size_t count, double timeout,
+                                                     struct farm_error *err);
+/* Waits for every pending operation and drops its result or failure. */
+FARM_MUST_CHECK enum farm_status batch_drain(struct farmer_batch *batch, struct farm_error *err);
+
+/* An env's latest transition, which stands until its next reset or step is submitted and succeeds.
+ * NULL before the first. After a fault, its info holds "fault", and the episode's statistics if the
+ * env records them (with "same_step", those are in final_info). */
+const struct transition *batch_transition(const struct farmer_batch *batch, size_t index);
+/* The packed value that an env's latest OP_CALL gave. */
+struct span batch_value(const struct farmer_batch *batch, size_t index);
+/* Of the failure that a collect has just returned: the env, and the host's packed details, if any.
+ * False if it was not the failure of one env. */
+bool batch_failure(const struct farmer_batch *batch, size_t *index, struct span *details);
+
+#endif

@@ -1,0 +1,15 @@
+/* Results as C callers get them: observations in their space's layout, end to end. */
+#ifndef FARMER_BATCH_C_RESULTS_H
+#define FARMER_BATCH_C_RESULTS_H
+
+#include "common/base/error.h"
+
+struct layout;
+
+FARM_MUST_CHECK enum farm_status layout_attach(struct farmer_batch *batch, struct farm_error *err);
+/* Brings an env's result up to date, unless it has an operation pending. */
+FARM_MUST_CHECK enum farm_status layout_publish(struct farmer_batch *batch, size_t index,
+                                                struct farm_error *err);
+void layout_free(struct layout *layout);
+
+#endif

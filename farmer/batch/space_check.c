@@ -1,0 +1,140 @@
+/* Making sure, as each env is built, that it is the env that the batch has. */
+#include <stdio.h>
+
+#include "common/base/text.h"
+#include "farmer/base/spaces_hash.h"
+#include "farmer/core/env.h"
+#include "farmer/net/context.h"
+
+static enum farm_status spaces_differ(const struct farmer_batch *batch, const char *other,
+                                      struct farm_error *err)
+{
+    return farm_fail(err, FARM_ECONFIG,
+                     "its %s has other observation or action spaces than the one on %s",
+                     batch->order.codes ? "env" : batch->order.env, other);
+}
+
+static enum farm_status check_space(struct span description, const char *key,
+                                    struct farm_error *err)
+{
+    struct farmer_space *space = NULL;
+    enum farm_status status = space_parse(wire_get(description, key), &space, err);
+
+    space_free(space);
+    return status;
+}
+
+/* So that nonsense is not taken for a farm's own idea of the env, and held against other farms. */
+static enum farm_status check_spaces(struct span description, struct farm_error *err)
+{
+    enum farm_status status = check_space(description, "observation_space", err);
+    return status == FARM_OK ? check_space(description, "action_space", err) : status;
+}
+
+static void warn_of_uncarried(struct farmer_batch *batch, struct span description)
+{
+    struct reader names = reader_of(wire_get(description, "uncarried"));
+    struct buffer text = {0};
+
+    for (size_t left = read_array(&names); left; left--) {
+        text_append_safe(&text, read_text(&names));
+        buffer_printf(&text, left > 1 ? ", " : "");
+    }
+    if (text.size && (batch->open || wire_is_true(wire_get(description, "recycled"))))
+        farmer_log(
+            batch->farmer, FARMER_LOG_WARNING,
+            "the state of %s is not carried over when an env is recycled or replaced; give it "
+            "envfarm_save() and envfarm_restore()",
+            buffer_text(&text));
+    buffer_free(&text);
+}
+
+static void read_fingerprint(struct span description, char *out, size_t size)
+{
+    struct buffer safe = {0};
+
+    text_append_safe(&safe, wire_text(wire_get(description, "fingerprint")));
+    span_copy_text(buffer_span(&safe), out, size);
+    buffer_free(&safe);
+}
+
+/* A trainer's own code is the same everywhere, as the trainer sends it. */
+static void warn_of_other_code(struct farmer_batch *batch, const struct member *member,
+                               struct span description)
+{
+    char code[sizeof batch->model_code];
+
+    read_fingerprint(description, code, sizeof code);
+    if (batch->order.codes || !code[0] || !batch->model_code[0] ||
+        strcmp(code, batch->model_code) == 0)
+        return;
+    farmer_log(batch->farmer, FARMER_LOG_WARNING,
+               "the envs of this batch run different code for %s: its fingerprint is %s on %s, and "
+               "%s on %s",
+               batch->order.env, batch->model_code, batch->model_farm, code,
+               member->tenancy.site->name);
+    batch->model_code[0] = '\0';
+}
+
+static enum farm_status take_as_model(struct farmer_batch *batch, const struct member *member,
+                                      struct span description, struct farm_error *err)
+{
+    const struct order *order = &batch->order;
+    struct signature signature = {
+        span_hash(buffer_span(&order->kwargs), span_hash(span_of_text(order->env), 0)),
+        likeness_of_spaces(description), member->tenancy.site};
+    const struct site *other =
+        order->codes ? NULL : farmer_compare_spaces(batch->farmer, signature);
+
+    if (other)
+        return spaces_differ(batch, other->name, err);
+    space_free(batch->observation_space);
+    enum farm_status status =
+        space_parse(wire_get(description, "observation_space"), &batch->observation_space, err);
+    if (status == FARM_OK)
+        status = space_parse(wire_get(description, "action_space"), &batch->action_space, err);
+    if (status != FARM_OK)
+        return status;
+    batch->model = member;
+    read_fingerprint(description, batch->model_code, sizeof batch->model_code);
+    (void)snprintf(batch->model_farm, sizeof batch->model_farm, "%s", member->tenancy.site->name);
+    warn_of_uncarried(batch, description);
+    return FARM_OK;
+}
+
+/* Each of a trainer's own factories may have spaces of its own, but must keep to them. A custom
+ * space is a pickle, whose bytes can differ between equal objects. */
+static const struct member *standard_for(const struct farmer_batch *batch,
+                                         const struct member *member)
+{
+    if (!batch->order.codes)
+        return batch->model;
+    bool comparable = batch->observation_space->fixed && batch->action_space->fixed;
+    const struct member *env = &batch->members[member->index];
+    return comparable && env->description.size ? env : NULL;
+}
+
+enum farm_status inspection_take(struct farmer_batch *batch, struct member *member,
+                                 struct span description, struct farm_error *err)
+{
+    uint64_t hash = likeness_of_spaces(description);
+    bool familiar = batch->model && batch->model->spaces_hash == hash;
+    enum farm_status status = familiar ? FARM_OK : check_spaces(description, err);
+
+    if (status != FARM_OK)
+        return status;
+    if (!batch->model) {
+        status = take_as_model(batch, member, description, err);
+        if (status != FARM_OK)
+            return status;
+    } else if (standard_for(batch, member) && standard_for(batch, member)->spaces_hash != hash) {
+        return spaces_differ(batch, batch->model_farm, err);
+    } else if (batch->open && !member->standby) {
+        warn_of_uncarried(batch, description);
+    }
+    warn_of_other_code(batch, member, description);
+    member->spaces_hash = hash;
+    buffer_assign(&member->description, description);
+    member->inspected = !member->description.failed;
+    return member->inspected ? FARM_OK : farm_out_of_memory(err);
+}

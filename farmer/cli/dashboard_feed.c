@@ -1,0 +1,126 @@
+#include "farmer/cli/dashboard_feed.h"
+
+#include <poll.h>
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "common/base/clock.h"
+#include "farmer/admin/json.h"
+
+#define INTERVAL_MS 1000
+#define SLICE_MS 50
+#define HISTORY_LENGTH 300
+#define ERRORS_FROM_EACH "20"
+
+enum { STATUS, ERRORS, SOURCE_COUNT };
+
+struct source {
+    struct feed *feed;
+    const char *topic, *limit;
+    pthread_t thread;
+    bool running;
+};
+
+struct feed {
+    struct farmer *farmer;
+    const char *timeout;
+    struct source sources[SOURCE_COUNT];
+    atomic_bool stopping;
+    pthread_mutex_t lock; /* Guards `data`. */
+    json_t *data;
+};
+
+static void extend_history(json_t *history, const json_t *status)
+{
+    json_t *rates = json_object();
+    const json_t *row;
+
+    document_each (row, json_object_get(status, "farms"))
+        json_object_set_new(rates, text_at(row, "farm"),
+                            json_real(number_at(row, "steps_per_second")));
+    json_array_append_new(history, json_pack("[fo]", (double)clock_wall_us() / 1e6, rates));
+    if (json_array_size(history) > HISTORY_LENGTH)
+        json_array_remove(history, 0);
+}
+
+static enum farm_status refresh(const struct source *source, struct farm_error *err)
+{
+    struct feed *feed = source->feed;
+    const struct farmer_option options[] = {
+        {"timeout", feed->timeout}, {source->limit ? "limit" : NULL, source->limit}, {NULL, NULL}};
+    char *text;
+    enum farm_status status = farmer_ask(feed->farmer, source->topic, options, &text, err);
+    json_t *document = text ? json_loads(text, 0, NULL) : json_null();
+
+    free(text);
+    pthread_mutex_lock(&feed->lock);
+    if (source == &feed->sources[STATUS]) {
+        extend_history(json_object_get(feed->data, "history"), document);
+        json_object_set_new(feed->data, "failure",
+                            status == FARM_OK ? json_null()
+                                              : document_text(span_of_text(err->message)));
+    }
+    json_object_set_new(feed->data, source->topic, document);
+    pthread_mutex_unlock(&feed->lock);
+    return status;
+}
+
+static void *keep_fresh(void *context)
+{
+    const struct source *source = context;
+    mono_ms due = source == &source->feed->sources[STATUS] ? clock_now() + INTERVAL_MS : 0;
+    struct farm_error err;
+
+    while (!source->feed->stopping) {
+        if (clock_now() >= due) {
+            due = clock_now() + INTERVAL_MS;
+            refresh(source, &err);
+        }
+        poll(NULL, 0, SLICE_MS);
+    }
+    return NULL;
+}
+
+enum farm_status feed_start(struct farmer *farmer, const char *timeout, struct feed **out,
+                            struct farm_error *err)
+{
+    struct feed *feed = *out = must_allocate(1, sizeof *feed);
+
+    feed->farmer = farmer;
+    feed->timeout = timeout;
+    feed->sources[STATUS] = (struct source){.feed = feed, .topic = "status"};
+    feed->sources[ERRORS] =
+        (struct source){.feed = feed, .topic = "errors", .limit = ERRORS_FROM_EACH};
+    feed->data = json_pack("{sn s[]}", "errors", "history");
+    pthread_mutex_init(&feed->lock, NULL);
+
+    enum farm_status status = refresh(&feed->sources[STATUS], err);
+    for (size_t i = 0; status == FARM_OK && i < SOURCE_COUNT; i++) {
+        struct source *source = &feed->sources[i];
+        source->running = pthread_create(&source->thread, NULL, keep_fresh, source) == 0;
+        if (!source->running)
+            status = farm_fail(err, FARM_ESYSTEM, "cannot start a thread");
+    }
+    return status;
+}
+
+void feed_append_json(struct feed *feed, struct buffer *out)
+{
+    pthread_mutex_lock(&feed->lock);
+    document_append(out, feed->data);
+    pthread_mutex_unlock(&feed->lock);
+}
+
+void feed_stop(struct feed *feed)
+{
+    if (!feed)
+        return;
+    feed->stopping = true;
+    for (size_t i = 0; i < SOURCE_COUNT; i++) {
+        if (feed->sources[i].running)
+            pthread_join(feed->sources[i].thread, NULL);
+    }
+    pthread_mutex_destroy(&feed->lock);
+    json_decref(feed->data);
+    free(feed);
+}

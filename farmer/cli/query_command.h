@@ -1,0 +1,40 @@
+/* A command that is one topic of farmer_ask(), whose flags are that topic's options. */
+#ifndef FARMER_CLI_QUERY_COMMAND_H
+#define FARMER_CLI_QUERY_COMMAND_H
+
+#include "farmer/cli/command.h"
+#include "farmer/cli/views.h"
+
+#define FARM_FLAG                                                                                  \
+    {                                                                                              \
+        "--farm", "FARM", "only this farm, as the list names it"                                   \
+    }
+#define TIMEOUT_FLAG                                                                               \
+    {                                                                                              \
+        "--timeout", "T", "how long a farm may take to answer (default: 5s)"                       \
+    }
+
+struct session {
+    const struct invocation *invocation;
+    struct farmer *farmer;
+    struct farmer_option options[MAX_FLAGS + 3];
+    size_t option_count;
+    char *text;       /* The latest answer. */
+    json_t *document; /* The same, but for a trace's events. */
+};
+
+typedef enum farm_status session_body(struct session *session, struct farm_error *err);
+
+/* Opens the farmer, runs `body` and closes it. The first `own_flags` flags are no options. */
+FARM_MUST_CHECK enum farm_status session_run(const struct invocation *invocation, size_t own_flags,
+                                             session_body *body, struct farm_error *err);
+/* Sets or replaces an option. `value` is borrowed. */
+void session_set(struct session *session, const char *name, const char *value);
+FARM_MUST_CHECK enum farm_status session_ask(struct session *session, struct farm_error *err);
+/* Prints the answer: as JSON, or by `show` and then its findings, which go to `findings`. */
+void session_print(const struct session *session, view *show, FILE *findings);
+/* Fails if the answer tells of trouble. */
+FARM_MUST_CHECK enum farm_status session_verdict(const struct session *session,
+                                                 struct farm_error *err);
+
+#endif

@@ -1,0 +1,209 @@
+#include "farmer/core/episode.h"
+
+#include "common/msgpack/writer.h"
+
+#define FAULT_KEY "fault"
+
+/* Makes `payload`, which must last, the latest transition, if it is one. */
+static bool adopt_lasting(struct episode *episode, struct span payload)
+{
+    struct transition transition;
+
+    if (!transition_read(payload, &transition))
+        return false;
+    episode->transition = transition;
+    episode->over =
+        (transition.terminated || transition.truncated) && !transition.final_observation.size;
+    return true;
+}
+
+static bool adopt(struct episode *episode)
+{
+    if (episode->incoming.failed || !adopt_lasting(episode, buffer_span(&episode->incoming)))
+        return false;
+    buffer_swap(&episode->payload, &episode->incoming);
+    return true;
+}
+
+struct place episode_next_place(const struct episode *episode)
+{
+    size_t half = episode->shared.size / 2;
+    bool in_first =
+        (uintptr_t)episode->transition.observation.data - (uintptr_t)episode->shared.data < half;
+    return (struct place){episode->shared_offset + (in_first ? half : 0), half};
+}
+
+static bool adopt_step(struct episode *episode, struct span payload)
+{
+    struct place place;
+
+    if (!episode->shared.size || !placed_read(payload, &place, &payload)) {
+        buffer_assign(&episode->incoming, payload);
+        return adopt(episode);
+    }
+    struct place asked = episode_next_place(episode);
+    const uint8_t *data = episode->shared.data + (asked.offset - episode->shared_offset);
+    return place.offset == asked.offset && place.size <= asked.size &&
+           adopt_lasting(episode, (struct span){data, place.size});
+}
+
+static void begin(struct episode *episode, uint64_t seed_hash, mono_ms now)
+{
+    episode->begun = true;
+    episode->length = 0;
+    episode->began_at = now;
+    episode->seed_hash = seed_hash;
+    buffer_assign(&episode->start, episode->transition.start);
+    buffer_clear(&episode->calls);
+    episode->call_count = 0;
+}
+
+bool episode_take_reset(struct episode *episode, struct span payload, struct span argument,
+                        mono_ms now)
+{
+    struct span seed = wire_at(argument, 0);
+
+    buffer_assign(&episode->incoming, payload);
+    if (!adopt(episode))
+        return false;
+    begin(episode, wire_is_nil(seed) ? 0 : span_hash(seed, 0), now);
+    return true;
+}
+
+bool episode_take_step(struct episode *episode, struct span payload, mono_ms now)
+{
+    if (!adopt_step(episode, payload))
+        return false;
+    episode->begun = true;
+    episode->length++;
+    if (episode->transition.start.size)
+        begin(episode, 0, now);
+    return true;
+}
+
+static bool sets_the_same(struct span a, struct span b)
+{
+    return span_equal(wire_at(a, 0), wire_at(b, 0)) && span_equal(wire_at(a, 1), wire_at(b, 1));
+}
+
+/* Only the last value of each attribute is kept, so that an endless episode takes bounded memory.
+ */
+void episode_note_call(struct episode *episode, struct span call)
+{
+    struct span verb = wire_text(wire_at(call, 0));
+    struct reader earlier = reader_of(buffer_span(&episode->calls));
+    struct buffer kept = {0};
+    size_t count = 1;
+
+    if (verb.size < 3 || memcmp(verb.data, "set", 3) != 0)
+        return;
+    for (size_t i = 0; i < episode->call_count; i++) {
+        struct span other = read_value(&earlier);
+        if (!sets_the_same(other, call)) {
+            buffer_append(&kept, other.data, other.size);
+            count++;
+        }
+    }
+    buffer_append(&kept, call.data, call.size);
+    if (!kept.failed) {
+        buffer_swap(&episode->calls, &kept);
+        episode->call_count = count;
+    }
+    buffer_free(&kept);
+}
+
+void episode_pack_restore(const struct episode *episode, struct buffer *out)
+{
+    pack_map(out, 3);
+    pack_field_raw(out, "state", buffer_span(&episode->start));
+    pack_field_bool(out, "diverge", true);
+    pack_text(out, "calls");
+    pack_array(out, episode->call_count);
+    buffer_append(out, episode->calls.data, episode->calls.size);
+}
+
+/* A seed that follows from the last keeps the run repeatable, without playing the episode again. */
+void episode_pack_reset(const struct episode *episode, struct buffer *out)
+{
+    pack_array(out, 2);
+    if (episode->seed_hash)
+        pack_uint(out, episode->seed_hash % INT32_MAX);
+    else
+        pack_nil(out);
+    pack_nil(out);
+}
+
+/* Appends `info` with the fault added, and the episode's statistics if there is a key for them. */
+static void pack_info(struct buffer *out, const struct episode *episode, struct span info,
+                      struct span fault, struct span statistics_key, mono_ms now)
+{
+    struct reader pairs = reader_of(info);
+    struct buffer kept = {0};
+    size_t count = 0;
+
+    for (size_t left = read_map(&pairs); left; left--) {
+        struct span key = read_value(&pairs);
+        struct span value = read_value(&pairs);
+        if (span_is(wire_text(key), FAULT_KEY) ||
+            (statistics_key.size && span_equal(wire_text(key), statistics_key)))
+            continue;
+        buffer_append(&kept, key.data, key.size + value.size);
+        count++;
+    }
+    pack_map(out, count + 1 + (statistics_key.size > 0));
+    buffer_append(out, kept.data, kept.size);
+    out->failed |= kept.failed;
+    buffer_free(&kept);
+    pack_field_raw(out, FAULT_KEY, fault);
+    if (!statistics_key.size)
+        return;
+    pack_str(out, statistics_key);
+    pack_map(out, 3);
+    pack_field_real(out, "r", wire_real(episode->transition.tally, 0));
+    double length = wire_real(episode->transition.length, -1);
+    pack_field_uint(out, "l", length >= 0 && length < 0x1p63 ? (uint64_t)length : episode->length);
+    pack_field_real(out, "t", clock_to_seconds(now - episode->began_at));
+}
+
+bool episode_truncate(struct episode *episode, struct span fault, struct span statistics_key,
+                      struct span next, mono_ms now)
+{
+    const struct transition *last = &episode->transition;
+    struct transition cut = {.observation = last->observation};
+    struct buffer cause = {0};
+    struct buffer last_info = {0};
+    struct buffer next_info = {0};
+
+    if (next.size && !transition_read(next, &cut))
+        return false;
+    pack_str(&cause, fault);
+    cut.fault = buffer_span(&cause);
+    cut.truncated = true;
+    pack_info(&last_info, episode, last->info, cut.fault, statistics_key, now);
+    if (next.size) {
+        pack_info(&next_info, episode, cut.info, cut.fault, (struct span){NULL, 0}, now);
+        cut.final_observation = last->observation;
+        cut.final_info = buffer_span(&last_info);
+    }
+    cut.info = buffer_span(next.size ? &next_info : &last_info);
+    buffer_clear(&episode->incoming);
+    transition_pack(&episode->incoming, &cut);
+    episode->incoming.failed |= cause.failed || last_info.failed || next_info.failed;
+    buffer_free(&cause);
+    buffer_free(&last_info);
+    buffer_free(&next_info);
+
+    if (!adopt(episode))
+        return false;
+    if (next.size)
+        begin(episode, 0, now);
+    return true;
+}
+
+void episode_free(struct episode *episode)
+{
+    buffer_free(&episode->payload);
+    buffer_free(&episode->incoming);
+    buffer_free(&episode->start);
+    buffer_free(&episode->calls);
+}

@@ -1,0 +1,257 @@
+#include "farmer/net/private_farm.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/un.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "common/base/random.h"
+#include "common/base/text.h"
+#include "common/protocol/private_farm.h"
+#include "farmer/base/descriptor.h"
+#include "farmer/discovery/farmlist.h"
+#include "farmer/net/context.h"
+#include "farmer/net/heartbeat.h"
+#include "farmer/net/private_farm_api.h"
+
+#define LAST_WORDS_MS 500
+#define CLOSE_PATIENCE_MS 30000
+#define HASTY_PATIENCE_MS 2000
+#define SLICE_MS 100
+#define HANDED_FD_COUNT 3
+
+struct private_farm {
+    struct farmer *farmer;
+    pid_t pid;
+    atomic_bool aborted;
+
+    pthread_mutex_t lock; /* Guards the rest. */
+    int lifeline;
+    int arena;
+    size_t arena_size;
+    bool ended;
+    struct buffer last_words;
+};
+
+/* True once the farm has ended. */
+static bool await_end(struct private_farm *farm, mono_ms patience)
+{
+    mono_ms deadline = clock_now() + patience;
+    char words[4096];
+
+    pthread_mutex_lock(&farm->lock);
+    for (mono_ms left = patience; !farm->ended && left > 0; left = deadline - clock_now()) {
+        if (poll(&(struct pollfd){.fd = farm->lifeline, .events = POLLIN}, 1, (int)left) <= 0)
+            continue;
+        ssize_t got = read(farm->lifeline, words, sizeof words);
+        farm->ended = got <= 0;
+        buffer_append(&farm->last_words, words, farm->ended ? 0 : (size_t)got);
+    }
+    bool ended = farm->ended;
+    pthread_mutex_unlock(&farm->lock);
+    return ended;
+}
+
+enum farm_status private_farm_explain(struct private_farm *farm, enum farm_status status,
+                                      struct farm_error *err)
+{
+    struct buffer text = {0};
+
+    if (!await_end(farm, LAST_WORDS_MS))
+        return status;
+    text_append_safe(&text, buffer_span(&farm->last_words));
+    error_set(err, FARM_ECONFIG, "%s", text.size ? buffer_text(&text) : "its process has ended");
+    buffer_free(&text);
+    return FARM_ECONFIG;
+}
+
+static bool wants_haste(const struct private_farm *farm)
+{
+    const struct farmer *farmer = farm->farmer;
+    return farm->aborted || (farmer->interrupt && farmer->interrupt(farmer->interrupt_context));
+}
+
+void private_farm_stop(struct private_farm *farm)
+{
+    mono_ms deadline = clock_now() + CLOSE_PATIENCE_MS;
+
+    if (!farm)
+        return;
+    if (farm->pid > 0) {
+        (void)send(farm->lifeline, "", 1, MSG_NOSIGNAL);
+        while (!await_end(farm, SLICE_MS) && clock_now() < deadline && !wants_haste(farm))
+            continue;
+        shutdown(farm->lifeline, SHUT_WR);
+        if (!await_end(farm, HASTY_PATIENCE_MS))
+            kill(farm->pid,
+                 SIGKILL); /* It still holds the lifeline, so the pid is still its own. */
+        while (waitpid(farm->pid, NULL, 0) < 0 && errno == EINTR)
+            continue;
+    }
+    pthread_mutex_lock(&farm->lock);
+    farm->ended = true;
+    descriptor_close(&farm->lifeline);
+    descriptor_close(&farm->arena);
+    pthread_mutex_unlock(&farm->lock);
+}
+
+struct span private_farm_share(struct private_farm *farm, size_t size, uint64_t *offset)
+{
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    void *data = MAP_FAILED;
+
+    size = (size + page - 1) / page * page;
+    pthread_mutex_lock(&farm->lock);
+    *offset = farm->arena_size;
+    if (ftruncate(farm->arena, (off_t)(*offset + size)) == 0) {
+        farm->arena_size += size;
+        data = mmap(NULL, size, PROT_READ, MAP_SHARED, farm->arena, (off_t)*offset);
+    }
+    pthread_mutex_unlock(&farm->lock);
+    return data == MAP_FAILED ? (struct span){NULL, 0} : (struct span){data, size};
+}
+
+void private_farm_unshare(struct span shared)
+{
+    if (shared.size)
+        munmap((void *)shared.data, shared.size);
+}
+
+void private_farm_free(struct private_farm *farm)
+{
+    if (!farm)
+        return;
+    pthread_mutex_destroy(&farm->lock);
+    buffer_free(&farm->last_words);
+    free(farm);
+}
+
+void farmer_abort_private(struct farmer *farmer)
+{
+    if (farmer->private_farm)
+        farmer->private_farm->aborted = true;
+}
+
+/* An abstract name leaves no file behind. Listening before the farm runs means no wait for it. */
+static int listen_for(struct site *site)
+{
+    struct sockaddr_un *address = (struct sockaddr_un *)&site->endpoints.items[0].address;
+    int fd = descriptor_socket(AF_UNIX);
+    struct id name;
+
+    random_id(&name);
+    address->sun_family = AF_UNIX;
+    (void)snprintf(address->sun_path + 1, sizeof address->sun_path - 1, "envfarm-%s", name.text);
+    site->endpoints.items[0].size = sizeof *address;
+    site->endpoints.count = 1;
+    if (fd >= 0 &&
+        (bind(fd, (struct sockaddr *)address, sizeof *address) != 0 || listen(fd, SOMAXCONN) != 0))
+        descriptor_close(&fd);
+    return fd;
+}
+
+/* `fds` are those of common/protocol/private_farm.h, in order. Returns 0 or an errno. */
+static int spawn(pid_t *pid, const char *const *command, const char *const *environment,
+                 const int fds[HANDED_FD_COUNT])
+{
+    posix_spawn_file_actions_t actions;
+    posix_spawnattr_t attributes;
+    sigset_t none;
+    int spare = PRIVATE_ARENA_FD + 1; /* They go by way of numbers that none of them has. */
+
+    for (int i = 0; i < HANDED_FD_COUNT; i++)
+        spare = fds[i] < spare ? spare : fds[i] + 1;
+    posix_spawn_file_actions_init(&actions);
+    for (int i = 0; i < HANDED_FD_COUNT; i++)
+        posix_spawn_file_actions_adddup2(&actions, fds[i], spare + i);
+    for (int i = 0; i < HANDED_FD_COUNT; i++)
+        posix_spawn_file_actions_adddup2(&actions, spare + i, PRIVATE_LISTENER_FD + i);
+    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+    sigemptyset(&none);
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setsigmask(&attributes, &none);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK);
+
+    int failure = posix_spawn(pid, command[0], &actions, &attributes, (char *const *)command,
+                              environment ? (char *const *)environment : environ);
+    posix_spawn_file_actions_destroy(&actions);
+    posix_spawnattr_destroy(&attributes);
+    return failure;
+}
+
+static const char **command_for(const char *program, const char *const *arguments)
+{
+    size_t count = 0;
+    while (arguments[count])
+        count++;
+    const char **command = (const char **)calloc(count + 4, sizeof(char *));
+    if (!command)
+        return NULL;
+    command[0] = program;
+    command[1] = "serve";
+    command[2] = "--private";
+    memcpy((void *)(command + 3), (const void *)arguments, count * sizeof(char *));
+    return command;
+}
+
+static enum farm_status launch(struct private_farm *farm, struct site *site,
+                               const char *const *command, const char *const *environment,
+                               struct farm_error *err)
+{
+    int ends[2] = {-1, -1};
+    int listener = listen_for(site);
+    farm->arena = descriptor_memory();
+    int failure =
+        listener >= 0 && farm->arena >= 0 && descriptor_pair(ends)
+            ? spawn(&farm->pid, command, environment, (int[]){listener, ends[1], farm->arena})
+            : errno;
+
+    farm->lifeline = ends[0];
+    descriptor_close(&ends[1]);
+    descriptor_close(&listener);
+    if (!failure)
+        return FARM_OK;
+    farm->pid = 0;
+    return farm_fail(err, FARM_ESYSTEM, "cannot run %s: %s", command[0], error_text(failure));
+}
+
+static enum farm_status start(struct farmer *farmer, const char *const *command,
+                              const char *const *environment, struct farm_error *err)
+{
+    struct site *site = farmer_add_site(farmer, &(struct address){.port = 0});
+    struct private_farm *farm = site ? calloc(1, sizeof *farm) : NULL;
+
+    if (!farm)
+        return farm_out_of_memory(err);
+    farmer->private_farm = farm;
+    farm->farmer = farmer;
+    pthread_mutex_init(&farm->lock, NULL);
+    (void)snprintf(site->name, sizeof site->name, "the private farm");
+    site->is_private = site->listed = true;
+    site->capacity = FARMLIST_UNLIMITED;
+
+    enum farm_status status = launch(farm, site, command, environment, err);
+    return status == FARM_OK ? keeper_start(farmer, err) : status;
+}
+
+enum farm_status farmer_open_private(const char *program, const char *const *arguments,
+                                     const char *const *environment, struct farmer **out,
+                                     struct farm_error *err)
+{
+    struct farmer *farmer = farmer_new();
+    const char **command = command_for(program, arguments);
+    enum farm_status status =
+        farmer && command ? start(farmer, command, environment, err) : farm_out_of_memory(err);
+
+    free((void *)command);
+    *out = status == FARM_OK ? farmer : NULL;
+    if (status != FARM_OK)
+        farmer_close(farmer);
+    return status;
+}

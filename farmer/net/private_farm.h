@@ -1,0 +1,20 @@
+/* The process of a private farm, as the rest of the library sees it. */
+#ifndef FARMER_NET_PRIVATE_FARM_H
+#define FARMER_NET_PRIVATE_FARM_H
+
+#include "common/base/buffer.h"
+#include "common/base/error.h"
+
+struct private_farm;
+
+/* A link to it has failed with `status`. If the farm has ended, says why and gives FARM_ECONFIG. */
+enum farm_status private_farm_explain(struct private_farm *farm, enum farm_status status,
+                                      struct farm_error *err);
+/* Maps a new part of the arena, and tells where in it that is. Empty if it cannot. */
+struct span private_farm_share(struct private_farm *farm, size_t size, uint64_t *offset);
+void private_farm_unshare(struct span shared);
+/* Both accept NULL. */
+void private_farm_stop(struct private_farm *farm);
+void private_farm_free(struct private_farm *farm);
+
+#endif

@@ -1,0 +1,56 @@
+/* One env in a worker, and the operations on it: autoreset, start records and handing over. */
+#ifndef WORKER_HOSTED_ENV_H
+#define WORKER_HOSTED_ENV_H
+
+#include "common/protocol/rpc.h"
+#include "common/protocol/space.h"
+#include "common/protocol/worker_channel.h"
+#include "worker/host.h"
+#include "worker/ports.h"
+
+/* What the seats of one worker share. */
+struct bench {
+    const struct host *host;
+    struct progress *progress;
+    struct host_failure failure; /* Of the operation that has just failed. */
+    struct buffer start;
+    struct buffer checkpoint;
+    size_t max_message;
+    bool alone;     /* It has one seat. */
+    bool departing; /* The running item hands over to its holder, if it comes to a reset. */
+    bool replaying;
+    bool retiring; /* A recycling limit was reached: each env leaves at its next reset. */
+};
+
+/* All zeroes is an empty seat. */
+struct seat {
+    bool occupied;
+    void *env;
+    size_t slot;
+    struct port_claim ports;
+    struct buffer description;
+    struct farmer_space *action_space;
+
+    enum autoreset autoreset;
+    bool sends_starts;
+    bool sends_tallies;
+    uint64_t checkpoint_steps; /* 0 for none. */
+    uint64_t recycle_episodes, recycle_steps, recycle_memory;
+
+    bool ended;             /* The last step ended the episode. */
+    struct buffer finished; /* With "same_step": that step's result, until a reset succeeds. */
+    bool in_episode;        /* There has been a step since the last reset. */
+    uint64_t unsaved_steps; /* Since the last reset or checkpoint. */
+    uint64_t episodes, steps;
+};
+
+/* Tells the farm that `op` starts now. */
+void bench_mark(struct bench *bench, enum op op);
+
+/* Runs one operation and appends its payload. Returns an enum farm_status, with `bench->failure`
+ * filled unless it is FARM_OK, or STATUS_HANDOVER. `*ended` says whether an episode ended. */
+int seat_run(struct bench *bench, struct seat *seat, enum op op, struct span argument,
+             struct buffer *out, bool *ended);
+void seat_close(struct bench *bench, struct seat *seat);
+
+#endif

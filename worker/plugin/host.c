@@ -1,0 +1,297 @@
+/* The worker loop's calls, passed on to a plug-in's callbacks. */
+#include <stdio.h>
+
+#include "common/msgpack/writer.h"
+#include "worker/plugin/instance.h"
+
+/* Even for no bytes. */
+static void *allocate(size_t size)
+{
+    return calloc(1, size ? size : 1);
+}
+
+static struct farm_env *callback_begin(struct instance *instance, struct span arguments,
+                                       struct host_failure *failure)
+{
+    instance->callback = (struct callback){.failure = failure, .arguments = arguments};
+    buffer_clear(&instance->info);
+    buffer_clear(&instance->written);
+    return &instance->env;
+}
+
+static enum farm_status callback_end(struct instance *instance)
+{
+    if (instance->owned.size)
+        arguments_free_text(instance);
+    if (instance->info.failed || instance->written.failed)
+        farm_env_error(&instance->env, "out of memory");
+    return instance->callback.status;
+}
+
+/* Makes nil absent, so that looking for an argument among none costs nothing. */
+static enum farm_status check_arguments(struct span *arguments, const char *what,
+                                        struct farm_error *err)
+{
+    if (wire_is_nil(*arguments))
+        *arguments = (struct span){0};
+    else if (wire_type_of(*arguments) != WIRE_MAP)
+        return farm_fail(err, FARM_EINVAL, "%s must be a map", what);
+    return FARM_OK;
+}
+
+static void instance_free(struct instance *instance)
+{
+    for (size_t role = 0; role < ROLE_COUNT; role++)
+        space_free(instance->spaces[role]);
+    buffer_free(&instance->info);
+    buffer_free(&instance->written);
+    buffer_free(&instance->owned);
+    buffer_free(&instance->asked);
+    free(instance->observation);
+    free(instance->action);
+    free(instance->state);
+    free(instance);
+}
+
+static void close_env(void *env)
+{
+    struct instance *instance = env;
+    if (instance->type->destroy)
+        instance->type->destroy(instance->state);
+    instance_free(instance);
+    (void)fflush(NULL);
+}
+
+/* Memory for one value of a space that create() should have declared. */
+static void *allocate_value(struct instance *instance, enum farm_env_role role)
+{
+    const struct farmer_space *space = instance->spaces[role];
+    void *value = space ? allocate(space->size) : NULL;
+    if (!space)
+        farm_env_error(&instance->env, "create() declared no %s space", role_name(role));
+    else if (!value)
+        farm_env_error(&instance->env, "out of memory for an %s of %zu bytes", role_name(role),
+                       space->size);
+    return value;
+}
+
+static enum farm_status create(struct instance *instance, struct span kwargs,
+                               struct host_failure *failure)
+{
+    struct farm_env *env = callback_begin(instance, kwargs, failure);
+    instance->callback.creating = true;
+    instance->type->create(env, instance->state);
+    arguments_refuse_unasked(instance);
+    buffer_free(&instance->asked);
+    instance->observation = allocate_value(instance, FARM_ENV_OBSERVATION);
+    instance->action = allocate_value(instance, FARM_ENV_ACTION);
+    return callback_end(instance);
+}
+
+static void describe(const struct instance *instance, struct buffer *out)
+{
+    pack_map(out, 3);
+    pack_field_raw(out, "observation_space",
+                   buffer_span(&instance->spaces[FARM_ENV_OBSERVATION]->packed));
+    pack_field_raw(out, "action_space", buffer_span(&instance->spaces[FARM_ENV_ACTION]->packed));
+    pack_field_bool(out, "saves_mid_episode", instance->type->flags & FARM_ENV_SAVES_MID_EPISODE);
+}
+
+static enum farm_status make_env(void *context, const struct host_order *order, void **env,
+                                 struct buffer *out, struct host_failure *failure)
+{
+    const struct farm_env_type *type = context;
+    struct span kwargs = order->kwargs;
+    struct generator generator;
+    enum farm_status status = check_arguments(&kwargs, "env_kwargs", &failure->error);
+    if (status == FARM_OK)
+        status = generator_seed_from_system(&generator, &failure->error);
+    if (status != FARM_OK)
+        return status;
+
+    struct instance *instance = must_allocate(1, sizeof *instance);
+    *instance = (struct instance){.env = {&plugin_services},
+                                  .type = type,
+                                  .state = allocate(type->state_size),
+                                  .slot = order->slot,
+                                  .generator = generator};
+    if (!instance->state) {
+        instance_free(instance);
+        return farm_fail(&failure->error, FARM_EENV, "out of memory for a state of %zu bytes",
+                         type->state_size);
+    }
+    status = create(instance, kwargs, failure);
+    if (status != FARM_OK) {
+        close_env(instance);
+        return status;
+    }
+    describe(instance, out);
+    *env = instance;
+    return FARM_OK;
+}
+
+static void pack_result(const struct instance *instance, const struct farm_env_result *result,
+                        struct buffer *out)
+{
+    space_pack_value(instance->spaces[FARM_ENV_OBSERVATION], instance->observation, out);
+    pack_real(out, result->reward);
+    pack_bool(out, result->terminated);
+    pack_bool(out, result->truncated);
+    pack_map(out, instance->callback.info_count);
+    buffer_append(out, instance->info.data, instance->info.size);
+}
+
+static enum farm_status reset_env(void *env, struct span seed, struct span options,
+                                  struct buffer *out, struct host_failure *failure)
+{
+    struct instance *instance = env;
+    enum farm_status status = check_arguments(&options, "reset options", &failure->error);
+    if (status != FARM_OK)
+        return status;
+    if (wire_type_of(seed) == WIRE_UINT)
+        generator_seed(&instance->generator, wire_uint(seed, 0));
+    else if (!wire_is_nil(seed))
+        return farm_fail(&failure->error, FARM_EINVAL,
+                         "a seed must be a whole number from 0 to 2^64 - 1");
+
+    instance->type->reset(callback_begin(instance, options, failure), instance->state,
+                          instance->observation);
+    status = callback_end(instance);
+    instance->in_episode = status == FARM_OK;
+    if (status == FARM_OK)
+        pack_result(instance, &(struct farm_env_result){0}, out);
+    return status;
+}
+
+/* A plug-in may index a table with a discrete action, so none out of range must reach it. */
+static enum farm_status check_choices(const struct farmer_space *space, const uint8_t *action,
+                                      struct farm_error *err)
+{
+    if (space->kind == FARMER_SPACE_BOX)
+        return FARM_OK;
+    for (size_t i = 0; i < space->count; i++) {
+        double choice = dtype_load(space->dtype, action + i * dtype_size(space->dtype));
+        double low, high;
+        farmer_space_bounds(space, i, &low, &high);
+        if (choice >= low && choice <= high)
+            continue;
+        if (space->kind == FARMER_SPACE_DISCRETE)
+            return farm_fail(err, FARM_EINVAL, "action %.0f is outside 0..%.0f", choice, high);
+        return farm_fail(err, FARM_EINVAL, "element %zu of the action is %.0f, outside 0..%.0f", i,
+                         choice, high);
+    }
+    return FARM_OK;
+}
+
+static enum farm_status step_env(void *env, struct span action, struct buffer *out, bool *ended,
+                                 struct host_failure *failure)
+{
+    struct instance *instance = env;
+    const struct farmer_space *space = instance->spaces[FARM_ENV_ACTION];
+    if (!instance->in_episode)
+        return farm_fail(&failure->error, FARM_EINVAL, "the env must be reset before a step");
+    enum farm_status status = space_store(space, action, instance->action, &failure->error);
+    if (status == FARM_OK)
+        status = check_choices(space, instance->action, &failure->error);
+    if (status != FARM_OK)
+        return status;
+
+    struct farm_env_result result = {.observation = instance->observation};
+    instance->type->step(callback_begin(instance, (struct span){0}, failure), instance->state,
+                         instance->action, &result);
+    if (result.observation != instance->observation)
+        farm_env_error(&instance->env, "step() must write to result->observation, not replace it");
+    status = callback_end(instance);
+    if (status != FARM_OK)
+        return status;
+    pack_result(instance, &result, out);
+    *ended = result.terminated || result.truncated;
+    return FARM_OK;
+}
+
+/* Never asked for: no plug-in has an episode_key. */
+static double tally_env(void *env)
+{
+    (void)env;
+    return 0;
+}
+
+static enum farm_status call_env(void *env, struct span request, struct buffer *out,
+                                 struct host_failure *failure)
+{
+    char name[100];
+    (void)env;
+    (void)out;
+    span_copy_text(wire_text(wire_at(request, 1)), name, sizeof name);
+    return farm_fail(&failure->error, FARM_EINVAL,
+                     "cannot reach \"%s\": an env written in C has no attributes or methods", name);
+}
+
+/* The saved state is one bin: the generator, then what the plug-in wrote. */
+static enum farm_status save_env(void *env, struct buffer *out, struct host_failure *failure)
+{
+    struct instance *instance = env;
+    struct generator generator = instance->generator;
+    struct farm_env *handle = callback_begin(instance, (struct span){0}, failure);
+    if (instance->type->save)
+        instance->type->save(handle, instance->state);
+    /* How often an env is saved must not change what it draws. */
+    instance->generator = generator;
+
+    pack_bin_header(out, sizeof generator + instance->written.size);
+    buffer_append(out, &generator, sizeof generator);
+    buffer_append(out, instance->written.data, instance->written.size);
+    return callback_end(instance);
+}
+
+static enum farm_status restore_env(void *env, struct span state, bool diverge,
+                                    struct host_failure *failure)
+{
+    struct instance *instance = env;
+    struct reader reader = reader_of(state);
+    struct wire_token token = read_token(&reader);
+    size_t head = sizeof instance->generator;
+    if (token.type != WIRE_BIN || token.bytes.size < head ||
+        (token.bytes.size > head && !instance->type->restore))
+        return farm_fail(&failure->error, FARM_EINVAL, "the state was not saved by this env");
+
+    struct farm_env *handle = callback_begin(instance, (struct span){0}, failure);
+    if (instance->type->restore) {
+        /* A copy, so that it is aligned. */
+        size_t size = token.bytes.size - head;
+        void *saved = must_allocate(size + 1, 1);
+        memcpy(saved, token.bytes.data + head, size);
+        instance->type->restore(handle, instance->state, saved, size);
+        free(saved);
+    }
+    enum farm_status status = callback_end(instance);
+    if (status != FARM_OK)
+        return status;
+    memcpy(&instance->generator, token.bytes.data, head);
+    if (diverge)
+        generator_diverge(&instance->generator);
+    return FARM_OK;
+}
+
+static enum farm_status return_to_checkpoint(void *env, struct span checkpoint,
+                                             struct host_failure *failure)
+{
+    enum farm_status status = restore_env(env, checkpoint, false, failure);
+    ((struct instance *)env)->in_episode = status == FARM_OK;
+    return status;
+}
+
+struct host plugin_host(struct farm_env_type *type)
+{
+    return (struct host){.context = type,
+                         .make = make_env,
+                         .reset = reset_env,
+                         .step = step_env,
+                         .tally = tally_env,
+                         .call = call_env,
+                         .save = save_env,
+                         .restore = restore_env,
+                         .checkpoint = save_env,
+                         .return_to = return_to_checkpoint,
+                         .close = close_env};
+}

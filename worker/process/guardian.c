@@ -1,0 +1,134 @@
+#include "worker/process/guardian.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "common/base/process.h"
+
+/* The guardian's own descriptors. */
+enum { GUARD_FD = 3, HELD_LIFELINE_FD };
+
+struct ward {
+    pid_t pid;
+    bool ended;
+    int status;
+};
+
+static void report(int number)
+{
+    (void)send(GUARD_FD, &number, sizeof number, MSG_NOSIGNAL);
+}
+
+/* False when there is no child left. */
+static bool reap(struct ward *ward, int flags)
+{
+    int status;
+    pid_t pid;
+
+    while ((pid = waitpid(-1, &status, flags | __WALL)) > 0) {
+        if (pid == ward->pid && !ward->ended) {
+            ward->ended = true;
+            ward->status = status;
+        }
+        flags = WNOHANG;
+    }
+    return pid == 0 || errno != ECHILD;
+}
+
+/* Until the worker ends, the farm lets go, or someone asks the guardian to stop. */
+static void watch(struct ward *ward, const sigset_t *signals)
+{
+    struct pollfd events[] = {{.fd = GUARD_FD, .events = POLLIN},
+                              {.fd = signalfd(-1, signals, SFD_NONBLOCK), .events = POLLIN}};
+    struct signalfd_siginfo caught;
+
+    while (events[1].fd >= 0 && reap(ward, WNOHANG) && !ward->ended) {
+        if (poll(events, 2, -1) > 0 && events[0].revents)
+            return;
+        if (read(events[1].fd, &caught, sizeof caught) > 0 && caught.ssi_signo != SIGCHLD)
+            return;
+    }
+}
+
+static void kill_child(pid_t pid, void *context)
+{
+    (void)context;
+    kill(pid, SIGKILL);
+}
+
+/* Only children are killed by pid, since no other process can have taken an unreaped child's. The
+ * death of each makes its own children ours. */
+static void sweep(struct ward *ward)
+{
+    if (!ward->ended)
+        kill(-ward->pid, SIGKILL);
+    while (reap(ward, WNOHANG)) {
+        process_each_child(getpid(), kill_child, NULL);
+        reap(ward, 0);
+    }
+}
+
+static _Noreturn void guard(pid_t worker, int guard_fd, int lifeline, const sigset_t *signals)
+{
+    const int kept[] = {-1, -1, -1, [GUARD_FD] = guard_fd, [HELD_LIFELINE_FD] = lifeline};
+    struct ward ward = {.pid = worker};
+
+    setpgid(worker, worker);
+    prctl(PR_SET_NAME, GUARDIAN_NAME);
+    if (process_keep_descriptors(kept, sizeof kept / sizeof *kept)) {
+        report(worker);
+        watch(&ward, signals);
+    }
+    sweep(&ward);
+    report(ward.status);
+    _exit(0);
+}
+
+static void enter_worker(const int fds[SPAWN_FD_COUNT], int lifeline)
+{
+    const int kept[] = {
+        -1, fds[SPAWN_OUTPUT],
+        fds[SPAWN_OUTPUT], [CHANNEL_FD] = fds[SPAWN_CHANNEL], [PROGRESS_FD] = fds[SPAWN_PROGRESS]};
+
+    /* Descriptors that the source's imports opened stay open, so only ours are placed and closed.
+     */
+    if (setpgid(0, 0) != 0 || !process_place_descriptors(kept, sizeof kept / sizeof *kept))
+        _exit(1);
+    for (int i = 0; i < SPAWN_FD_COUNT; i++)
+        close(fds[i]);
+    if (!process_tie_to_lifeline(lifeline, getpid()))
+        _exit(1);
+}
+
+void guardian_split(const int fds[SPAWN_FD_COUNT])
+{
+    sigset_t signals;
+    sigset_t before;
+    int lifeline[2];
+
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGCHLD);
+    sigaddset(&signals, SIGTERM);
+    sigaddset(&signals, SIGINT);
+    sigaddset(&signals, SIGHUP);
+    sigprocmask(SIG_BLOCK, &signals, &before);
+    (void)signal(SIGCHLD, SIG_DFL);
+    if (setsid() < 0 || prctl(PR_SET_CHILD_SUBREAPER, 1) != 0 || pipe(lifeline) != 0)
+        _exit(1);
+
+    pid_t worker = fork();
+    if (worker < 0)
+        _exit(1);
+    if (worker > 0)
+        guard(worker, fds[SPAWN_GUARD], lifeline[1], &signals);
+    close(lifeline[1]);
+    enter_worker(fds, lifeline[0]);
+    sigprocmask(SIG_SETMASK, &before, NULL);
+}

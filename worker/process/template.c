@@ -1,0 +1,135 @@
+/* The template: a host that has loaded its source, and forks a worker whenever the farm asks. */
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "common/base/process.h"
+#include "worker/process/fingerprint.h"
+#include "worker/process/guardian.h"
+#include "worker/worker.h"
+
+static bool is_template;
+
+static void seal_descriptors(void)
+{
+    for (int fd = CHANNEL_FD; fd <= ARENA_FD; fd++)
+        fcntl(fd, F_SETFD, FD_CLOEXEC);
+}
+
+bool worker_begin(void)
+{
+    const char *role = getenv(ROLE_VARIABLE);
+    if (!role || fcntl(CHANNEL_FD, F_GETFD) < 0)
+        return false;
+    is_template = strcmp(role, "template") == 0;
+    unsetenv(ROLE_VARIABLE);
+    (void)setvbuf(stdout, NULL, _IOLBF, 0); /* What native code prints before a crash is kept. */
+    if (is_template) /* So that a daemon which an import starts stays below it. */
+        prctl(PR_SET_CHILD_SUBREAPER, 1);
+    seal_descriptors();
+    return true;
+}
+
+/* False when the farm has closed the socket. A request that lost descriptors is dropped, which the
+ * farm sees as a worker that never started. */
+static bool receive_request(struct spawn_request *request, int fds[SPAWN_FD_COUNT])
+{
+    union {
+        struct cmsghdr header;
+        char room[CMSG_SPACE(SPAWN_FD_COUNT * sizeof(int))];
+    } control;
+
+    for (;;) {
+        struct msghdr message = {.msg_iov = &(struct iovec){request, sizeof *request},
+                                 .msg_iovlen = 1,
+                                 .msg_control = &control,
+                                 .msg_controllen = sizeof control};
+        ssize_t got = recvmsg(CHANNEL_FD, &message, MSG_CMSG_CLOEXEC);
+        if (got < 0 && errno == EINTR)
+            continue;
+        if (got != sizeof *request)
+            return false;
+
+        const struct cmsghdr *rights = CMSG_FIRSTHDR(&message);
+        size_t count = rights ? (rights->cmsg_len - CMSG_LEN(0)) / sizeof(int) : 0;
+        if (count)
+            memcpy(fds, CMSG_DATA(rights), count * sizeof(int));
+        if (count == SPAWN_FD_COUNT)
+            return true;
+        while (count)
+            close(fds[--count]);
+    }
+}
+
+static void run_hook(void (*hook)(void))
+{
+    if (hook)
+        hook();
+}
+
+static _Noreturn void execute_worker(const struct spawn_request *request, char *const *argv)
+{
+    setenv(ROLE_VARIABLE, "worker", 1);
+    if (request->gpu[0]) {
+        setenv("CUDA_VISIBLE_DEVICES", request->gpu, 1);
+        setenv("ENVFARM_GPU", request->gpu, 1);
+    }
+    (void)signal(SIGPIPE, SIG_DFL);
+    fcntl(ARENA_FD, F_SETFD, 0);
+    execvp(argv[0], argv);
+    dprintf(STDERR_FILENO, "cannot execute %s: %s\n", argv[0], error_text(errno));
+    _exit(1);
+}
+
+/* True in the worker. */
+static bool fork_worker(const struct fork_hooks *hooks, char *const *argv,
+                        const struct spawn_request *request, const int fds[SPAWN_FD_COUNT])
+{
+    /* A fork keeps one thread. Locks that the others held would stay locked for ever. */
+    bool execute = request->execute || request->gpu[0] || process_thread_count() > 1;
+
+    (void)fflush(NULL);
+    run_hook(hooks->before);
+    pid_t guardian = fork();
+    if (guardian == 0) {
+        guardian_split(fds);
+        if (execute)
+            execute_worker(request, argv);
+        seal_descriptors();
+        run_hook(hooks->after_in_worker);
+        return true;
+    }
+    if (guardian < 0)
+        dprintf(fds[SPAWN_OUTPUT], "cannot fork: %s\n", error_text(errno));
+    run_hook(hooks->after_in_template);
+    for (int i = 0; i < SPAWN_FD_COUNT; i++)
+        close(fds[i]);
+    return false;
+}
+
+void worker_become(const struct fork_hooks *hooks, char *const *argv)
+{
+    static const struct fork_hooks no_hooks;
+    struct spawn_request request;
+    int fds[SPAWN_FD_COUNT];
+
+    if (!is_template)
+        return;
+    is_template = false;
+    (void)signal(SIGCHLD, SIG_IGN); /* Guardians report to the farm, so nobody waits for them. */
+    /* No env code runs here from now on, so the farm's end need only wake it, to clean up. */
+    fcntl(LIFELINE_FD, F_SETSIG, SIGCONT);
+    prctl(PR_SET_CHILD_SUBREAPER, 0); /* What a killed guardian leaves is for the farm. */
+    code_report();
+    while (receive_request(&request, fds)) {
+        if (fork_worker(hooks ? hooks : &no_hooks, argv, &request, fds))
+            return;
+    }
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    process_kill_descendants(0);
+    _exit(0);
+}

@@ -24,7 +24,7 @@ struct listener {
     size_t count;
     int spare; /* Given up to accept one more peer, and tell it that descriptors have run out. */
     bool paused;
-    struct chore *registrar;
+    struct periodic_thread *registrar;
 };
 
 static in_port_t *port_of(struct sockaddr *address)

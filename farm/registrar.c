@@ -127,10 +127,10 @@ static void tell_of(const struct registrar *registrar)
                     address);
 }
 
-enum farm_status registrar_start(const struct config *config, int socket, struct chore **out,
-                                 struct farm_error *err)
+enum farm_status registrar_start(const struct config *config, int socket,
+                                 struct periodic_thread **out, struct farm_error *err)
 {
-    static const struct chore_plan plan = {"farm-registrar", do_round, withdraw};
+    static const struct periodic_thread_plan plan = {"farm-registrar", do_round, withdraw};
 
     *out = NULL;
     if (!config->registry)
@@ -140,15 +140,15 @@ enum farm_status registrar_start(const struct config *config, int socket, struct
         registry_write(registrar->folder, registrar->name, &registrar->entry, err);
     if (status == FARM_OK) {
         tell_of(registrar);
-        status = chore_start(&plan, registrar, out, err);
+        status = periodic_thread_start(&plan, registrar, out, err);
     }
     if (status != FARM_OK)
         withdraw(registrar);
     return blame_folder(status, config->registry, err);
 }
 
-void registrar_stop(struct chore *registrar)
+void registrar_stop(struct periodic_thread *registrar)
 {
     if (registrar)
-        chore_stop(registrar, WITHDRAW_PATIENCE_MS);
+        periodic_thread_stop(registrar, WITHDRAW_PATIENCE_MS);
 }

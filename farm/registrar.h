@@ -13,8 +13,9 @@ FARM_MUST_CHECK enum farm_status registrar_prepare(const struct config *config,
                                                    struct farm_error *err);
 /* Announces the listening socket. The entry is there when this returns. */
 FARM_MUST_CHECK enum farm_status registrar_start(const struct config *config, int socket,
-                                                 struct chore **out, struct farm_error *err);
+                                                 struct periodic_thread **out,
+                                                 struct farm_error *err);
 /* Withdraws the entry. Accepts NULL. */
-void registrar_stop(struct chore *registrar);
+void registrar_stop(struct periodic_thread *registrar);
 
 #endif

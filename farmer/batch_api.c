@@ -10,7 +10,7 @@ static enum farm_status acquire(struct farmer *farmer, const struct batch_reques
     enum farm_status status = batch_open(farmer, request, out, NULL, err);
 
     if (status == FARM_OK)
-        status = layout_attach(*out, err);
+        status = c_results_attach(*out, err);
     if (status != FARM_OK) {
         farmer_batch_release(*out);
         *out = NULL;
@@ -36,7 +36,7 @@ static enum farm_status run_staged(struct farmer_batch *batch, struct farm_error
 
     status = batch_collect_all(batch, FARMER_FOREVER, err);
     for (size_t i = 0; i < farmer_batch_count(batch); i++) {
-        enum farm_status shown = layout_publish(batch, i, status == FARM_OK ? err : NULL);
+        enum farm_status shown = c_results_publish(batch, i, status == FARM_OK ? err : NULL);
         status = status == FARM_OK ? shown : status;
     }
     return status;
@@ -129,7 +129,8 @@ enum farm_status farmer_batch_recv(struct farmer_batch *batch, size_t *indices, 
         return status;
     }
     for (size_t i = 0; i < count; i++) {
-        enum farm_status shown = layout_publish(batch, indices[i], status == FARM_OK ? err : NULL);
+        enum farm_status shown =
+            c_results_publish(batch, indices[i], status == FARM_OK ? err : NULL);
         status = status == FARM_OK ? shown : status;
     }
     return status;

@@ -86,9 +86,9 @@ static enum farm_status start(struct farmer *farmer, const char *list,
     if (status == FARM_OK && settings.key_file)
         status = adopt_key_file(farmer, settings.key_file, err);
     if (status == FARM_OK)
-        status =
-            roster_open(farmer, list ? list : environment_or("ENVFARM_LIST", "farmlist.json"), err);
-    return status == FARM_OK ? keeper_start(farmer, err) : status;
+        status = list_watcher_open(
+            farmer, list ? list : environment_or("ENVFARM_LIST", "farmlist.json"), err);
+    return status == FARM_OK ? heartbeat_start(farmer, err) : status;
 }
 
 enum farm_status farmer_open(const char *list, const struct farmer_option *options,
@@ -111,7 +111,7 @@ enum farm_status farmer_reload(struct farmer *farmer, struct farm_error *err)
     farmer_lock(farmer);
     memset(farmer->signatures, 0, sizeof farmer->signatures);
     farmer_unlock(farmer);
-    return roster_reload(farmer->roster, err);
+    return list_watcher_reload(farmer->list_watcher, err);
 }
 
 void farmer_close(struct farmer *farmer)
@@ -119,12 +119,12 @@ void farmer_close(struct farmer *farmer)
     if (!farmer || farmer_is_inherited(farmer))
         return;
     farmer->closed = true;
-    roster_stop(farmer->roster);
-    keeper_stop(farmer->keeper);
+    list_watcher_stop(farmer->list_watcher);
+    heartbeat_stop(farmer->heartbeat);
     private_farm_stop(farmer->private_farm);
-    struct site *site;
-    for (size_t i = 0; (site = farmer_site_at(farmer, i)); i++)
-        link_close_idle(site);
+    struct remote_farm *farm;
+    for (size_t i = 0; (farm = farmer_farm_at(farmer, i)); i++)
+        connection_close_idle(farm);
     farmer_set_logger(farmer, FARMER_LOG_ERROR, NULL, NULL);
     farmer_drop(farmer);
 }
@@ -138,14 +138,14 @@ void farmer_drop(struct farmer *farmer)
 {
     if (--farmer->owners)
         return;
-    for (size_t i = 0; i < farmer->site_count; i++)
-        site_free(farmer->sites[i]);
-    roster_free(farmer->roster);
-    keeper_free(farmer->keeper);
+    for (size_t i = 0; i < farmer->farm_count; i++)
+        remote_farm_free(farmer->farms[i]);
+    list_watcher_free(farmer->list_watcher);
+    heartbeat_free(farmer->heartbeat);
     private_farm_free(farmer->private_farm);
     pthread_mutex_destroy(&farmer->lock);
     pthread_mutex_destroy(&farmer->log_lock);
-    free((void *)farmer->sites);
+    free((void *)farmer->farms);
     buffer_free(&farmer->search.gaps);
     free(farmer->key_file);
     free(farmer);
@@ -167,40 +167,40 @@ enum farm_status farmer_check_usable(const struct farmer *farmer, struct farm_er
     return FARM_OK;
 }
 
-struct site *farmer_add_site(struct farmer *farmer, const struct address *address)
+struct remote_farm *farmer_add_farm(struct farmer *farmer, const struct address *address)
 {
-    struct site **sites = (struct site **)reallocarray(
-        (void *)farmer->sites, farmer->site_count + 1, sizeof(struct site *));
-    if (!sites)
+    struct remote_farm **farms = (struct remote_farm **)reallocarray(
+        (void *)farmer->farms, farmer->farm_count + 1, sizeof(struct remote_farm *));
+    if (!farms)
         return NULL;
-    farmer->sites = sites;
-    struct site *site = site_new(farmer, address);
-    if (site)
-        sites[farmer->site_count++] = site;
-    return site;
+    farmer->farms = farms;
+    struct remote_farm *farm = remote_farm_new(farmer, address);
+    if (farm)
+        farms[farmer->farm_count++] = farm;
+    return farm;
 }
 
-struct site *farmer_site_at(struct farmer *farmer, size_t index)
+struct remote_farm *farmer_farm_at(struct farmer *farmer, size_t index)
 {
     farmer_lock(farmer);
-    struct site *site = index < farmer->site_count ? farmer->sites[index] : NULL;
+    struct remote_farm *farm = index < farmer->farm_count ? farmer->farms[index] : NULL;
     farmer_unlock(farmer);
-    return site;
+    return farm;
 }
 
-const struct site *farmer_compare_spaces(struct farmer *farmer, struct signature signature)
+const struct remote_farm *farmer_compare_spaces(struct farmer *farmer, struct signature signature)
 {
     struct signature *known = farmer->signatures;
-    const struct site *other = NULL;
+    const struct remote_farm *other = NULL;
     size_t i = 0;
 
     farmer_lock(farmer);
-    while (i < SIGNATURE_COUNT - 1 && known[i].order != signature.order)
+    while (i < SIGNATURE_COUNT - 1 && known[i].config != signature.config)
         i++;
     /* A farm that contradicts itself has been given new code, which is no conflict. */
-    if (known[i].order == signature.order && known[i].spaces != signature.spaces && known[i].site &&
-        known[i].site != signature.site && known[i].site->listed) {
-        other = known[i].site;
+    if (known[i].config == signature.config && known[i].spaces != signature.spaces &&
+        known[i].farm && known[i].farm != signature.farm && known[i].farm->listed) {
+        other = known[i].farm;
     } else {
         memmove(known + 1, known, i * sizeof *known);
         known[0] = signature;
@@ -209,9 +209,9 @@ const struct site *farmer_compare_spaces(struct farmer *farmer, struct signature
     return other;
 }
 
-void farmer_wake_keeper(struct farmer *farmer)
+void farmer_wake_heartbeat(struct farmer *farmer)
 {
-    keeper_wake(farmer->keeper);
+    heartbeat_wake(farmer->heartbeat);
 }
 
 void farmer_set_logger(struct farmer *farmer, enum farmer_log_level least, farmer_logger *logger,

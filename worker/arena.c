@@ -6,7 +6,7 @@
 
 #include "common/protocol/worker_channel.h"
 
-static bool holds(const struct arena *arena, struct place place)
+static bool holds(const struct arena *arena, struct arena_ref place)
 {
     return arena->data && place.offset <= arena->size && place.size <= arena->size - place.offset;
 }
@@ -27,7 +27,7 @@ static void map_again(struct arena *arena)
         *arena = (struct arena){.data = data, .size = (size_t)file.st_size};
 }
 
-struct buffer arena_buffer(struct arena *arena, struct place place)
+struct buffer arena_buffer(struct arena *arena, struct arena_ref place)
 {
     if (!holds(arena, place) && !arena->is_detached)
         map_again(arena);

@@ -13,6 +13,6 @@ struct arena {
 
 /* An empty buffer that writes to the place until it outgrows it. An ordinary one if there is no
  * such place, as on a farm that is not private. */
-struct buffer arena_buffer(struct arena *arena, struct place place);
+struct buffer arena_buffer(struct arena *arena, struct arena_ref place);
 
 #endif

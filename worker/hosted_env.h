@@ -9,7 +9,7 @@
 #include "worker/ports.h"
 
 /* What the seats of one worker share. */
-struct bench {
+struct worker_context {
     const struct host *host;
     struct progress *progress;
     struct host_failure failure; /* Of the operation that has just failed. */
@@ -23,9 +23,9 @@ struct bench {
 };
 
 /* All zeroes is an empty seat. */
-struct seat {
+struct hosted_env {
     bool occupied;
-    void *env;
+    void *instance;
     size_t slot;
     struct port_claim ports;
     struct buffer description;
@@ -45,12 +45,12 @@ struct seat {
 };
 
 /* Tells the farm that `op` starts now. */
-void bench_mark(struct bench *bench, enum op op);
+void worker_mark(struct worker_context *worker, enum op op);
 
-/* Runs one operation and appends its payload. Returns an enum farm_status, with `bench->failure`
+/* Runs one operation and appends its payload. Returns an enum farm_status, with `worker->failure`
  * filled unless it is FARM_OK, or STATUS_HANDOVER. `*ended` says whether an episode ended. */
-int seat_run(struct bench *bench, struct seat *seat, enum op op, struct span argument,
-             struct buffer *out, bool *ended);
-void seat_close(struct bench *bench, struct seat *seat);
+int hosted_env_run(struct worker_context *worker, struct hosted_env *env, enum op op,
+                   struct span argument, struct buffer *out, bool *ended);
+void hosted_env_close(struct worker_context *worker, struct hosted_env *env);
 
 #endif

@@ -19,87 +19,87 @@
 
 struct loop {
     struct stream channel;
-    struct bench bench;
+    struct worker_context worker;
     struct arena arena;
     struct outbox outbox;
     struct spin spin;
     bool has_built; /* Since it last waited. */
-    struct seat *seats;
-    size_t seat_count;
+    struct hosted_env *envs;
+    size_t env_count;
     pid_t pid;
 };
 
 /* For the env's own code, which can ask at any time. */
-static struct seat *running_seat;
+static struct hosted_env *running_env;
 static struct loop *running_loop;
 
 bool worker_slot(size_t *slot)
 {
-    if (running_seat)
-        *slot = running_seat->slot;
-    return running_seat != NULL;
+    if (running_env)
+        *slot = running_env->slot;
+    return running_env != NULL;
 }
 
 enum farm_status worker_ports(uint16_t *first, struct farm_error *err)
 {
-    if (!running_seat)
+    if (!running_env)
         return farm_fail(err, FARM_EINVAL, "only an env that runs on a farm is given ports");
-    enum farm_status status = ports_claim(&running_seat->ports, running_seat->slot, err);
-    *first = running_seat->ports.first;
+    enum farm_status status = ports_claim(&running_env->ports, running_env->slot, err);
+    *first = running_env->ports.first;
     return status;
 }
 
-static struct seat *take_seat(struct loop *loop, size_t index)
+static struct hosted_env *select_env(struct loop *loop, size_t index)
 {
     INVARIANT(index < MAX_SEATS);
-    loop->seat_count = index < loop->seat_count ? loop->seat_count : index + 1;
-    atomic_store_explicit(&loop->bench.progress->seat, (uint32_t)index, memory_order_relaxed);
-    running_seat = &loop->seats[index];
-    return running_seat;
+    loop->env_count = index < loop->env_count ? loop->env_count : index + 1;
+    atomic_store_explicit(&loop->worker.progress->seat, (uint32_t)index, memory_order_relaxed);
+    running_env = &loop->envs[index];
+    return running_env;
 }
 
-static int check_size(struct bench *bench, const struct buffer *out, size_t size)
+static int check_size(struct worker_context *worker, const struct buffer *out, size_t size)
 {
     if (out->failed)
-        return farm_out_of_memory(&bench->failure.error);
-    if (size + ENVELOPE_SIZE > bench->max_message)
-        return farm_fail(&bench->failure.error, FARM_ELIMIT,
+        return farm_out_of_memory(&worker->failure.error);
+    if (size + ENVELOPE_SIZE > worker->max_message)
+        return farm_fail(&worker->failure.error, FARM_ELIMIT,
                          "the call ran, but its result of %zu bytes passes the farm's "
                          "--max-message of %zu",
-                         size, bench->max_message);
+                         size, worker->max_message);
     return FARM_OK;
 }
 
-static void pack_result_header(struct buffer *out, size_t seat, int status, bool ended)
+static void pack_result_header(struct buffer *out, size_t env, int status, bool ended)
 {
     pack_array(out, 4);
-    pack_uint(out, seat);
+    pack_uint(out, env);
     pack_uint(out, (uint64_t)status);
     pack_bool(out, ended);
 }
 
-static void pack_failure(struct buffer *out, struct bench *bench, int status)
+static void pack_failure(struct buffer *out, struct worker_context *worker, int status)
 {
-    struct span details = buffer_span(&bench->failure.details);
-    if (bench->failure.details.failed || details.size > bench->max_message / 2)
+    struct span details = buffer_span(&worker->failure.details);
+    if (worker->failure.details.failed || details.size > worker->max_message / 2)
         details.size = 0;
-    rpc_pack_error(out, (enum farm_status)status, bench->failure.error.message, details);
+    rpc_pack_error(out, (enum farm_status)status, worker->failure.error.message, details);
 }
 
-/* As seat_run(), but in the arena if the argument names a place there. */
-static int run_in_place(struct loop *loop, struct seat *seat, enum op op, struct span argument,
+/* As hosted_env_run(), but in the arena if the argument names a place there. */
+static int run_in_place(struct loop *loop, struct hosted_env *env, enum op op, struct span argument,
                         bool *ended)
 {
     struct buffer *out = &loop->channel.out;
-    struct place place;
+    struct arena_ref place;
 
-    if (!placed_read(argument, &place, &argument))
-        return seat_run(&loop->bench, seat, op, argument, out, ended);
+    if (!arena_ref_read(argument, &place, &argument))
+        return hosted_env_run(&loop->worker, env, op, argument, out, ended);
 
     struct buffer payload = arena_buffer(&loop->arena, place);
-    int status = seat_run(&loop->bench, seat, op, argument, &payload, ended);
+    int status = hosted_env_run(&loop->worker, env, op, argument, &payload, ended);
     if (status == FARM_OK && payload.lent)
-        placed_pack(out, (struct place){place.offset, payload.size}, (struct span){NULL, 0});
+        arena_ref_pack(out, (struct arena_ref){place.offset, payload.size}, (struct span){NULL, 0});
     else
         buffer_append(out, payload.data, payload.size);
     out->failed |= payload.failed;
@@ -110,7 +110,7 @@ static int run_in_place(struct loop *loop, struct seat *seat, enum op op, struct
 static void run_item(struct loop *loop, struct reader *items)
 {
     struct buffer *out = &loop->channel.out;
-    struct bench *bench = &loop->bench;
+    struct worker_context *worker = &loop->worker;
     bool ended;
 
     read_array(items);
@@ -123,10 +123,10 @@ static void run_item(struct loop *loop, struct reader *items)
     size_t mark = out->size;
     pack_result_header(out, index, FARM_OK, false);
     size_t payload = out->size;
-    buffer_clear(&bench->failure.details);
-    int status = run_in_place(loop, take_seat(loop, index), (enum op)op, argument, &ended);
+    buffer_clear(&worker->failure.details);
+    int status = run_in_place(loop, select_env(loop, index), (enum op)op, argument, &ended);
     if (status == FARM_OK || status == STATUS_HANDOVER) {
-        int verdict = check_size(bench, out, out->size - payload);
+        int verdict = check_size(worker, out, out->size - payload);
         if (verdict != FARM_OK) /* An env that was being handed over is closed already. */
             status = status == FARM_OK ? verdict : FARM_EFAULT;
     }
@@ -139,7 +139,7 @@ static void run_item(struct loop *loop, struct reader *items)
     if (status == FARM_OK || status == STATUS_HANDOVER)
         out->size = end;
     else
-        pack_failure(out, bench, status);
+        pack_failure(out, worker, status);
 }
 
 static bool send_results(struct loop *loop)
@@ -167,7 +167,7 @@ static bool run_message(struct loop *loop, struct span message)
         for (; left && out->size < CHANNEL_SPLIT_SIZE; left--, count++)
             run_item(loop, &items);
         pack_array_close(out, mark, count);
-        bench_mark(&loop->bench, PROGRESS_IDLE);
+        worker_mark(&loop->worker, PROGRESS_IDLE);
         if (!send_results(loop))
             return false;
     }
@@ -180,7 +180,7 @@ static bool await_items(struct loop *loop)
                             life. */
         malloc_trim(0);
     loop->has_built = false;
-    if (loop->bench.progress->cores_are_free)
+    if (loop->worker.progress->cores_are_free)
         spin_until_readable(&loop->spin, CHANNEL_FD);
     return stream_fill(&loop->channel, NULL) == FARM_OK;
 }
@@ -216,7 +216,7 @@ static void detach_fork(void)
 {
     if (!running_loop)
         return;
-    make_private(running_loop->bench.progress, PROGRESS_FILE_SIZE);
+    make_private(running_loop->worker.progress, PROGRESS_FILE_SIZE);
     if (running_loop->arena.data)
         make_private(running_loop->arena.data, running_loop->arena.size);
     running_loop->arena.is_detached = true;
@@ -224,18 +224,18 @@ static void detach_fork(void)
 
 int worker_serve(const struct host *host)
 {
-    struct loop loop = {.bench = {.host = host, .max_message = DEFAULT_MAX_MESSAGE},
+    struct loop loop = {.worker = {.host = host, .max_message = DEFAULT_MAX_MESSAGE},
                         .pid = getpid()};
 
-    loop.bench.progress =
+    loop.worker.progress =
         mmap(NULL, PROGRESS_FILE_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, PROGRESS_FD, 0);
     /* Address space only: seats that are never used cost nothing, and none ever moves. */
-    loop.seats = mmap(NULL, MAX_SEATS * sizeof *loop.seats, PROT_READ | PROT_WRITE,
-                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (loop.bench.progress == MAP_FAILED || loop.seats == MAP_FAILED)
+    loop.envs = mmap(NULL, MAX_SEATS * sizeof *loop.envs, PROT_READ | PROT_WRITE,
+                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (loop.worker.progress == MAP_FAILED || loop.envs == MAP_FAILED)
         return 1;
     close(PROGRESS_FD);
-    loop.outbox.progress = loop.bench.progress;
+    loop.outbox.progress = loop.worker.progress;
     running_loop = &loop;
     pthread_atfork(NULL, NULL, detach_fork);
     seed_c_library();
@@ -245,13 +245,13 @@ int worker_serve(const struct host *host)
     stream_init(&loop.channel, CHANNEL_FD, SIZE_MAX / 8);
 
     run_until_closed(&loop);
-    for (size_t i = 0; i < loop.seat_count; i++)
-        seat_close(&loop.bench, take_seat(&loop, i));
+    for (size_t i = 0; i < loop.env_count; i++)
+        hosted_env_close(&loop.worker, select_env(&loop, i));
 
     running_loop = NULL;
     stream_free(&loop.channel);
-    buffer_free(&loop.bench.failure.details);
-    buffer_free(&loop.bench.start);
-    buffer_free(&loop.bench.checkpoint);
+    buffer_free(&loop.worker.failure.details);
+    buffer_free(&loop.worker.start);
+    buffer_free(&loop.worker.checkpoint);
     return 0;
 }

@@ -6,7 +6,7 @@
 
 /* `argument` is {state, diverge, mid_episode, calls, replay}: see docs/protocol.md. Appends the
  * digest of what the replay gave, or nil without one. */
-enum farm_status restore_run(struct bench *bench, struct seat *seat, struct span argument,
-                             struct buffer *out);
+enum farm_status restore_run(struct worker_context *worker, struct hosted_env *env,
+                             struct span argument, struct buffer *out);
 
 #endif

@@ -5,8 +5,8 @@
 
 #include "common/base/thread.h"
 
-struct chore {
-    const struct chore_plan *plan;
+struct periodic_thread {
+    const struct periodic_thread_plan *plan;
     void *context;
     pthread_t thread;
 
@@ -15,102 +15,104 @@ struct chore {
     bool hurried, stopping, finished, abandoned;
 };
 
-static void chore_free(struct chore *chore)
+static void periodic_thread_free(struct periodic_thread *periodic_thread)
 {
-    pthread_mutex_destroy(&chore->lock);
-    pthread_cond_destroy(&chore->changed);
-    free(chore);
+    pthread_mutex_destroy(&periodic_thread->lock);
+    pthread_cond_destroy(&periodic_thread->changed);
+    free(periodic_thread);
 }
 
 /* With the lock held. False once the deadline has passed. */
-static bool await_change(struct chore *chore, mono_ms deadline)
+static bool await_change(struct periodic_thread *periodic_thread, mono_ms deadline)
 {
     struct timespec until = {.tv_sec = deadline / 1000, .tv_nsec = deadline % 1000 * 1000000};
-    return pthread_cond_timedwait(&chore->changed, &chore->lock, &until) == 0;
+    return pthread_cond_timedwait(&periodic_thread->changed, &periodic_thread->lock, &until) == 0;
 }
 
 /* False if it is time to stop. */
-static bool rest(struct chore *chore, mono_ms length)
+static bool rest(struct periodic_thread *periodic_thread, mono_ms length)
 {
     mono_ms deadline = clock_now() + length;
 
-    pthread_mutex_lock(&chore->lock);
-    while (!chore->hurried && !chore->stopping && await_change(chore, deadline))
+    pthread_mutex_lock(&periodic_thread->lock);
+    while (!periodic_thread->hurried && !periodic_thread->stopping &&
+           await_change(periodic_thread, deadline))
         continue;
-    chore->hurried = false;
-    bool going_on = !chore->stopping;
-    pthread_mutex_unlock(&chore->lock);
+    periodic_thread->hurried = false;
+    bool going_on = !periodic_thread->stopping;
+    pthread_mutex_unlock(&periodic_thread->lock);
     return going_on;
 }
 
 static void *run(void *context)
 {
-    struct chore *chore = context;
+    struct periodic_thread *periodic_thread = context;
 
-    while (rest(chore, chore->plan->round(chore->context)))
+    while (rest(periodic_thread, periodic_thread->plan->round(periodic_thread->context)))
         continue;
-    chore->plan->finish(chore->context);
+    periodic_thread->plan->finish(periodic_thread->context);
 
-    pthread_mutex_lock(&chore->lock);
-    chore->finished = true;
-    bool abandoned = chore->abandoned;
-    pthread_cond_broadcast(&chore->changed);
-    pthread_mutex_unlock(&chore->lock);
+    pthread_mutex_lock(&periodic_thread->lock);
+    periodic_thread->finished = true;
+    bool abandoned = periodic_thread->abandoned;
+    pthread_cond_broadcast(&periodic_thread->changed);
+    pthread_mutex_unlock(&periodic_thread->lock);
     if (abandoned)
-        chore_free(chore);
+        periodic_thread_free(periodic_thread);
     return NULL;
 }
 
-enum farm_status chore_start(const struct chore_plan *plan, void *context, struct chore **out,
-                             struct farm_error *err)
+enum farm_status periodic_thread_start(const struct periodic_thread_plan *plan, void *context,
+                                       struct periodic_thread **out, struct farm_error *err)
 {
-    struct chore *chore = calloc(1, sizeof *chore);
+    struct periodic_thread *periodic_thread = calloc(1, sizeof *periodic_thread);
     pthread_condattr_t monotonic;
 
     *out = NULL;
-    if (!chore)
+    if (!periodic_thread)
         return farm_out_of_memory(err);
-    chore->plan = plan;
-    chore->context = context;
-    pthread_mutex_init(&chore->lock, NULL);
+    periodic_thread->plan = plan;
+    periodic_thread->context = context;
+    pthread_mutex_init(&periodic_thread->lock, NULL);
     pthread_condattr_init(&monotonic);
     pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&chore->changed, &monotonic);
+    pthread_cond_init(&periodic_thread->changed, &monotonic);
     pthread_condattr_destroy(&monotonic);
 
-    enum farm_status status = thread_start(&chore->thread, plan->name, run, chore, err);
+    enum farm_status status =
+        thread_start(&periodic_thread->thread, plan->name, run, periodic_thread, err);
     if (status == FARM_OK)
-        *out = chore;
+        *out = periodic_thread;
     else
-        chore_free(chore);
+        periodic_thread_free(periodic_thread);
     return status;
 }
 
-void chore_hurry(struct chore *chore)
+void periodic_thread_hurry(struct periodic_thread *periodic_thread)
 {
-    pthread_mutex_lock(&chore->lock);
-    chore->hurried = true;
-    pthread_cond_broadcast(&chore->changed);
-    pthread_mutex_unlock(&chore->lock);
+    pthread_mutex_lock(&periodic_thread->lock);
+    periodic_thread->hurried = true;
+    pthread_cond_broadcast(&periodic_thread->changed);
+    pthread_mutex_unlock(&periodic_thread->lock);
 }
 
-void chore_stop(struct chore *chore, mono_ms patience)
+void periodic_thread_stop(struct periodic_thread *periodic_thread, mono_ms patience)
 {
     mono_ms deadline = clock_now() + patience;
-    pthread_t thread = chore->thread;
+    pthread_t thread = periodic_thread->thread;
 
-    pthread_mutex_lock(&chore->lock);
-    chore->stopping = true;
-    pthread_cond_broadcast(&chore->changed);
-    while (!chore->finished && await_change(chore, deadline))
+    pthread_mutex_lock(&periodic_thread->lock);
+    periodic_thread->stopping = true;
+    pthread_cond_broadcast(&periodic_thread->changed);
+    while (!periodic_thread->finished && await_change(periodic_thread, deadline))
         continue;
-    bool finished = chore->finished;
-    chore->abandoned = !finished;
-    pthread_mutex_unlock(&chore->lock);
+    bool finished = periodic_thread->finished;
+    periodic_thread->abandoned = !finished;
+    pthread_mutex_unlock(&periodic_thread->lock);
 
     if (finished) {
         pthread_join(thread, NULL);
-        chore_free(chore);
+        periodic_thread_free(periodic_thread);
     } else {
         pthread_detach(thread);
     }

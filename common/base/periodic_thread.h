@@ -6,7 +6,7 @@
 #include "common/base/clock.h"
 #include "common/base/error.h"
 
-struct chore_plan {
+struct periodic_thread_plan {
     const char *name; /* Of the thread. */
     /* Does the work once. Returns the pause before the next time. */
     mono_ms (*round)(void *context);
@@ -14,14 +14,15 @@ struct chore_plan {
     void (*finish)(void *context);
 };
 
-struct chore;
+struct periodic_thread;
 
 /* The first round begins at once. After a failure, the context is still the caller's. */
-FARM_MUST_CHECK enum farm_status chore_start(const struct chore_plan *plan, void *context,
-                                             struct chore **out, struct farm_error *err);
+FARM_MUST_CHECK enum farm_status periodic_thread_start(const struct periodic_thread_plan *plan,
+                                                       void *context, struct periodic_thread **out,
+                                                       struct farm_error *err);
 /* Cuts the present pause short, or else the next. */
-void chore_hurry(struct chore *chore);
+void periodic_thread_hurry(struct periodic_thread *periodic_thread);
 /* Frees it. A thread that has not finished within `patience` is left to finish alone. */
-void chore_stop(struct chore *chore, mono_ms patience);
+void periodic_thread_stop(struct periodic_thread *periodic_thread, mono_ms patience);
 
 #endif

@@ -13,8 +13,8 @@ enum value_ext {
     EXT_OBJECT = 5, /* A packed array: the name of a kind, then plain data. */
     EXT_PICKLE = 6, /* Only between a trainer and the workers that run its own code. */
     /* These two stand only for a whole argument or payload, and always have a 32-bit length. */
-    EXT_LZ4 = 7,   /* See common/protocol/compression.h. */
-    EXT_PLACED = 8 /* See common/protocol/arena_ref.h. */
+    EXT_LZ4 = 7,      /* See common/protocol/compression.h. */
+    EXT_ARENA_REF = 8 /* See common/protocol/arena_ref.h. */
 };
 
 #define DTYPE_COUNT (FARMER_FLOAT64 + 1)

@@ -9,14 +9,14 @@
 
 #include "common/base/buffer.h"
 
-struct place {
+struct arena_ref {
     uint64_t offset; /* In the arena. */
     uint64_t size;
 };
 
 /* `rest` is the item's own argument, or empty in an answer. */
-void placed_pack(struct buffer *out, struct place place, struct span rest);
+void arena_ref_pack(struct buffer *out, struct arena_ref place, struct span rest);
 /* False, with nothing changed, if `value` is anything else. */
-bool placed_read(struct span value, struct place *place, struct span *rest);
+bool arena_ref_read(struct span value, struct arena_ref *place, struct span *rest);
 
 #endif

@@ -7,7 +7,7 @@
 
 #define HEADERS_SIZE 16
 
-void squeeze_pack(struct buffer *out, struct span payload)
+void compression_pack(struct buffer *out, struct span payload)
 {
     uint32_t size = (uint32_t)payload.size;
     size_t mark = pack_ext_open(out, EXT_LZ4);
@@ -27,7 +27,7 @@ void squeeze_pack(struct buffer *out, struct span payload)
     }
 }
 
-bool squeeze_unpack(struct span *payload, size_t limit, struct buffer *room)
+bool compression_unpack(struct span *payload, size_t limit, struct buffer *room)
 {
     struct span content;
     uint32_t size;

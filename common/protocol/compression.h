@@ -5,9 +5,9 @@
 #include "common/base/buffer.h"
 
 /* Appends the payload compressed, or as it is if that would not be smaller. */
-void squeeze_pack(struct buffer *out, struct span payload);
+void compression_pack(struct buffer *out, struct span payload);
 /* If `*payload` is compressed, expands it into `room` and points it there. False if it is
  * malformed, or would pass `limit` bytes. */
-bool squeeze_unpack(struct span *payload, size_t limit, struct buffer *room);
+bool compression_unpack(struct span *payload, size_t limit, struct buffer *room);
 
 #endif

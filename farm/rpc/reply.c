@@ -31,7 +31,7 @@ static void add_compressed(struct reply *reply, struct span payload)
     size_t plain_end = out->size + payload.size;
     uint64_t began = clock_us();
 
-    squeeze_pack(out, payload);
+    compression_pack(out, payload);
     reply->spent_us += clock_us() - began;
     reply->saved += plain_end - size_min(plain_end, out->size);
 }

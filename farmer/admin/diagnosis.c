@@ -6,17 +6,17 @@ struct diagnosis {
     const char *kind, *remedy;
 };
 
-void findings_add(struct survey *survey, enum gravity gravity, const char *kind, const json_t *row,
-                  const char *env, json_t *message, json_t *remedy)
+void diagnosis_add(struct query *query, enum severity severity, const char *kind, const json_t *row,
+                   const char *env, json_t *message, json_t *remedy)
 {
     json_t *finding = json_pack("{ss ss so so so}", "kind", kind, "farm", text_at(row, "farm"),
                                 "env", env ? document_text(span_of_text(env)) : json_null(),
                                 "message", message, "remedy", remedy);
 
-    json_array_append_new(json_object_get(survey->document, gravity == HINT ? "hints" : "problems"),
+    json_array_append_new(json_object_get(query->document, severity == HINT ? "hints" : "problems"),
                           finding);
-    if (gravity == PROBLEM)
-        json_object_set_new(survey->document, "ok", json_false());
+    if (severity == PROBLEM)
+        json_object_set_new(query->document, "ok", json_false());
 }
 
 static struct diagnosis diagnose_greeted(enum farm_status status)
@@ -32,28 +32,28 @@ static struct diagnosis diagnose_greeted(enum farm_status status)
     return (struct diagnosis){"refused", "See that the farm runs the same release as this farmer."};
 }
 
-static struct diagnosis diagnose(const struct inquiry *inquiry)
+static struct diagnosis diagnose(const struct dialogue *dialogue)
 {
-    enum farm_status status = inquiry->failure.status;
+    enum farm_status status = dialogue->failure.status;
 
     if (status == FARM_ESYSTEM)
         return (struct diagnosis){
             "local",
             "The trouble is on this machine. Each farm takes a descriptor: see `ulimit -n`."};
-    if (inquiry->reached == LINK_READY)
+    if (dialogue->reached == CONNECTION_READY)
         return diagnose_greeted(status);
     if (status == FARM_EDENIED || status == FARM_ECONFIG)
         return (struct diagnosis){
             "key", "Give the farm and the farmer copies of one key file, each with --key-file."};
     if (status == FARM_EVERSION)
         return (struct diagnosis){"version", "Install one release of envfarm on both machines."};
-    if (inquiry->reached == LINK_LOOKING_UP)
+    if (dialogue->reached == CONNECTION_LOOKING_UP)
         return (struct diagnosis){
             "name", "Correct the host's name in the farm list, or give its address instead."};
-    if (inquiry->reached == LINK_CONNECTING && inquiry->was_refused)
+    if (dialogue->reached == CONNECTION_CONNECTING && dialogue->was_refused)
         return (struct diagnosis){"port", "Start `farm serve` there, or correct the port in the "
                                           "list. For other machines it needs --listen 0.0.0.0."};
-    if (inquiry->reached == LINK_CONNECTING)
+    if (dialogue->reached == CONNECTION_CONNECTING)
         return (struct diagnosis){
             "network", "See that the machine is up, and that no firewall blocks the port."};
     if (status == FARM_ETIMEOUT || status == FARM_EUNREACHABLE)
@@ -65,31 +65,31 @@ static struct diagnosis diagnose(const struct inquiry *inquiry)
                                       "port in the list, or look at the farm's log."};
 }
 
-void findings_add_failure(struct survey *survey, const struct inquiry *inquiry)
+void diagnosis_add_failure(struct query *query, const struct dialogue *dialogue)
 {
-    struct diagnosis diagnosis = diagnose(inquiry);
-    json_t *message = document_text(span_of_text(inquiry->failure.message));
+    struct diagnosis diagnosis = diagnose(dialogue);
+    json_t *message = document_text(span_of_text(dialogue->failure.message));
 
-    json_object_set(inquiry->row, "error", message);
-    findings_add(survey, PROBLEM, diagnosis.kind, inquiry->row, NULL, message,
-                 json_string(diagnosis.remedy));
+    json_object_set(dialogue->row, "error", message);
+    diagnosis_add(query, PROBLEM, diagnosis.kind, dialogue->row, NULL, message,
+                  json_string(diagnosis.remedy));
 }
 
-void findings_add_gaps(struct survey *survey)
+void diagnosis_add_gaps(struct query *query)
 {
-    const struct canvass *canvass = &survey->canvass;
-    const struct gap *gaps = (const struct gap *)canvass->gaps.data;
+    const struct fanout *fanout = &query->fanout;
+    const struct gap *gaps = (const struct gap *)fanout->gaps.data;
 
-    for (size_t i = 0; i < canvass->gaps.size / sizeof *gaps; i++) {
+    for (size_t i = 0; i < fanout->gaps.size / sizeof *gaps; i++) {
         json_t *row = json_pack("{so}", "farm", document_text(span_of_text(gaps[i].place)));
-        findings_add(survey, gaps[i].is_fault || !canvass->count ? PROBLEM : HINT, "search", row,
-                     NULL, document_text(span_of_text(gaps[i].message)),
-                     json_string(gaps[i].remedy));
+        diagnosis_add(query, gaps[i].is_fault || !fanout->count ? PROBLEM : HINT, "search", row,
+                      NULL, document_text(span_of_text(gaps[i].message)),
+                      json_string(gaps[i].remedy));
         json_decref(row);
     }
 }
 
-json_t *findings_env(const json_t *row, const char *name)
+json_t *diagnosis_env(const json_t *row, const char *name)
 {
     json_t *env;
 
@@ -106,20 +106,20 @@ static size_t count_votes(const json_t *farms, const char *name, const char *key
     size_t votes = 0;
 
     document_each (row, farms)
-        votes += *text && strcmp(text_at(findings_env(row, name), key), text) == 0;
+        votes += *text && strcmp(text_at(diagnosis_env(row, name), key), text) == 0;
     return votes;
 }
 
-const json_t *findings_outvoted_by(const struct survey *survey, const json_t *env, const char *key)
+const json_t *diagnosis_outvoted_by(const struct query *query, const json_t *env, const char *key)
 {
-    const json_t *farms = json_object_get(survey->document, "farms"), *row, *winner = NULL;
+    const json_t *farms = json_object_get(query->document, "farms"), *row, *winner = NULL;
     const char *name = text_at(env, "name"), *own = text_at(env, key), *commonest = own;
     size_t most = 0;
 
     if (!*own || 2 * count_votes(farms, name, key, own) > json_array_size(farms))
         return NULL;
     document_each (row, farms) {
-        const char *text = text_at(findings_env(row, name), key);
+        const char *text = text_at(diagnosis_env(row, name), key);
         size_t votes = count_votes(farms, name, key, text);
         if (votes > most) {
             most = votes;
@@ -130,21 +130,21 @@ const json_t *findings_outvoted_by(const struct survey *survey, const json_t *en
     return strcmp(commonest, own) != 0 ? winner : NULL;
 }
 
-void findings_judge_code(struct survey *survey, enum gravity gravity, const json_t *row,
-                         const json_t *env)
+void diagnosis_judge_code(struct query *query, enum severity severity, const json_t *row,
+                          const json_t *env)
 {
     const char *name = text_at(env, "name");
-    const json_t *other = findings_outvoted_by(survey, env, "fingerprint");
+    const json_t *other = diagnosis_outvoted_by(query, env, "fingerprint");
 
     if (*text_at(env, "problem"))
-        findings_add(survey, PROBLEM, "load", row, name,
-                     document_printf("%s does not load: %s", name, text_at(env, "problem")),
-                     json_string("Mend its source on that machine. `farmer errors` has more."));
+        diagnosis_add(query, PROBLEM, "load", row, name,
+                      document_printf("%s does not load: %s", name, text_at(env, "problem")),
+                      json_string("Mend its source on that machine. `farmer errors` has more."));
     if (other)
-        findings_add(survey, gravity, "code", row, name,
-                     document_printf("the code of %s is %s here, but %s on %s", name,
-                                     text_at(env, "fingerprint"),
-                                     text_at(findings_env(other, name), "fingerprint"),
-                                     text_at(other, "farm")),
-                     json_string("Put the same source on both machines. New leases then get it."));
+        diagnosis_add(query, severity, "code", row, name,
+                      document_printf("the code of %s is %s here, but %s on %s", name,
+                                      text_at(env, "fingerprint"),
+                                      text_at(diagnosis_env(other, name), "fingerprint"),
+                                      text_at(other, "farm")),
+                      json_string("Put the same source on both machines. New leases then get it."));
 }

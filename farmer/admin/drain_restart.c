@@ -2,25 +2,25 @@
 #include "common/msgpack/writer.h"
 #include "farmer/admin/query.h"
 
-static enum farm_status drain(void *context, struct inquiry *inquiry,
+static enum farm_status drain(void *context, struct dialogue *dialogue,
                               const struct rpc_message *answer)
 {
-    const struct survey *survey = context;
+    const struct query *query = context;
 
     if (answer)
-        return inquiry_take(inquiry, answer);
-    pack_bool(inquiry_ask(inquiry, "drain", 1), !survey->question.undo);
+        return dialogue_take(dialogue, answer);
+    pack_bool(dialogue_ask(dialogue, "drain", 1), !query->question.undo);
     return FARM_OK;
 }
 
-static enum farm_status restart(void *context, struct inquiry *inquiry,
+static enum farm_status restart(void *context, struct dialogue *dialogue,
                                 const struct rpc_message *answer)
 {
-    const struct question *question = &((const struct survey *)context)->question;
+    const struct question *question = &((const struct query *)context)->question;
 
     if (answer)
-        return inquiry_take(inquiry, answer);
-    struct buffer *out = inquiry_ask(inquiry, "restart", 1);
+        return dialogue_take(dialogue, answer);
+    struct buffer *out = dialogue_ask(dialogue, "restart", 1);
     pack_map(out, question->capacity ? 2 : 1);
     pack_field_bool(out, "force", question->force);
     if (question->capacity)

@@ -8,37 +8,37 @@
 #define SEARCH_SLICE_MS 10
 #define LARGEST_ANSWER ((size_t)32 << 20)
 
-static bool gather_listed(struct canvass *canvass)
+static bool gather_listed(struct fanout *fanout)
 {
-    struct farmer *farmer = canvass->farmer;
+    struct farmer *farmer = fanout->farmer;
     size_t count = 0;
 
     farmer_lock(farmer);
-    struct inquiry *inquiries = calloc(farmer->site_count + 1, sizeof *inquiries);
-    for (size_t i = 0; inquiries && i < farmer->site_count; i++) {
-        if (farmer->sites[i]->listed)
-            inquiries[count++].site = farmer->sites[i];
+    struct dialogue *dialogues = calloc(farmer->farm_count + 1, sizeof *dialogues);
+    for (size_t i = 0; dialogues && i < farmer->farm_count; i++) {
+        if (farmer->farms[i]->listed)
+            dialogues[count++].farm = farmer->farms[i];
     }
-    canvass->more_may_come = farmer->search.goes_on;
-    buffer_assign(&canvass->gaps, buffer_span(&farmer->search.gaps));
+    fanout->more_may_come = farmer->search.goes_on;
+    buffer_assign(&fanout->gaps, buffer_span(&farmer->search.gaps));
     farmer_unlock(farmer);
-    canvass->inquiries = inquiries;
-    canvass->count = count;
-    return inquiries != NULL;
+    fanout->dialogues = dialogues;
+    fanout->count = count;
+    return dialogues != NULL;
 }
 
-static enum farm_status refuse_name(const struct canvass *canvass, const char *name,
+static enum farm_status refuse_name(const struct fanout *fanout, const char *name,
                                     struct farm_error *err)
 {
-    const char **names = (const char **)calloc(canvass->count + 1, sizeof *names);
+    const char **names = (const char **)calloc(fanout->count + 1, sizeof *names);
 
     if (!names)
         return farm_out_of_memory(err);
-    for (size_t i = 0; i < canvass->count; i++) {
-        const struct site *site = canvass->inquiries[i].site;
-        names[i] = address_names_port(name) ? site->name : site->address.host;
+    for (size_t i = 0; i < fanout->count; i++) {
+        const struct remote_farm *farm = fanout->dialogues[i].farm;
+        names[i] = address_names_port(name) ? farm->name : farm->address.host;
     }
-    const char *nearest = suggest_nearest(name, names, canvass->count);
+    const char *nearest = suggest_nearest(name, names, fanout->count);
     free((void *)names);
     if (nearest)
         return farm_fail(err, FARM_EINVAL, "the list has no farm %s; did you mean \"%s\"?",
@@ -47,75 +47,75 @@ static enum farm_status refuse_name(const struct canvass *canvass, const char *n
 }
 
 /* A port of 0 is any. */
-static bool is_at(const struct site *site, struct span addresses)
+static bool is_at(const struct remote_farm *farm, struct span addresses)
 {
     const struct address *wanted = (const struct address *)addresses.data;
 
     for (size_t i = 0; wanted && i < addresses.size / sizeof *wanted; i++) {
-        if (strcmp(site->address.host, wanted[i].host) == 0 &&
-            (!wanted[i].port || site->address.port == wanted[i].port))
+        if (strcmp(farm->address.host, wanted[i].host) == 0 &&
+            (!wanted[i].port || farm->address.port == wanted[i].port))
             return true;
     }
     return false;
 }
 
 /* Leaves `*found` alone if none is there. */
-static enum farm_status find_listed(const struct canvass *canvass, const char *name,
-                                    struct span addresses, struct site **found,
+static enum farm_status find_listed(const struct fanout *fanout, const char *name,
+                                    struct span addresses, struct remote_farm **found,
                                     struct farm_error *err)
 {
-    for (size_t i = 0; i < canvass->count; i++) {
-        struct site *site = canvass->inquiries[i].site;
-        if (!is_at(site, addresses))
+    for (size_t i = 0; i < fanout->count; i++) {
+        struct remote_farm *farm = fanout->dialogues[i].farm;
+        if (!is_at(farm, addresses))
             continue;
         if (*found)
             return farm_fail(err, FARM_EINVAL, "%s could be %s or %s: give its port",
-                             quote(name).text, (*found)->name, site->name);
-        *found = site;
+                             quote(name).text, (*found)->name, farm->name);
+        *found = farm;
     }
     return FARM_OK;
 }
 
 /* Farms that were found are known by number, while people know their hosts by name. And one that
  * has dropped out, as it does to restart, can still be asked after. */
-static enum farm_status find_discovered(const struct canvass *canvass, const char *name,
-                                        const struct address *wanted, struct site **found,
+static enum farm_status find_discovered(const struct fanout *fanout, const char *name,
+                                        const struct address *wanted, struct remote_farm **found,
                                         struct farm_error *err)
 {
     struct buffer addresses = {0};
-    struct site *site;
+    struct remote_farm *farm;
 
-    (void)!lookup_every(wanted, FARMLIST_MAX_FARMS, &addresses, NULL);
+    (void)!resolver_every(wanted, FARMLIST_MAX_FARMS, &addresses, NULL);
     buffer_append(&addresses, wanted, sizeof *wanted);
-    enum farm_status status = find_listed(canvass, name, buffer_span(&addresses), found, err);
+    enum farm_status status = find_listed(fanout, name, buffer_span(&addresses), found, err);
     bool is_listed = *found != NULL;
-    for (size_t i = 0; !is_listed && (site = farmer_site_at(canvass->farmer, i)); i++)
-        *found = is_at(site, buffer_span(&addresses)) ? site : *found;
+    for (size_t i = 0; !is_listed && (farm = farmer_farm_at(fanout->farmer, i)); i++)
+        *found = is_at(farm, buffer_span(&addresses)) ? farm : *found;
     buffer_free(&addresses);
     return status;
 }
 
 /* A name without a port will do where only one farm is on that host. */
-static enum farm_status keep_only(struct canvass *canvass, const char *name, struct farm_error *err)
+static enum farm_status keep_only(struct fanout *fanout, const char *name, struct farm_error *err)
 {
     struct address wanted;
-    struct site *found = NULL;
+    struct remote_farm *found = NULL;
 
     if (address_parse(name, false, &wanted, err) != FARM_OK)
-        return refuse_name(canvass, name, err);
+        return refuse_name(fanout, name, err);
     if (!address_names_port(name))
         wanted.port = 0;
     enum farm_status status = find_listed(
-        canvass, name, (struct span){(const uint8_t *)&wanted, sizeof wanted}, &found, err);
-    if (!found && canvass->more_may_come)
-        status = find_discovered(canvass, name, &wanted, &found, err);
+        fanout, name, (struct span){(const uint8_t *)&wanted, sizeof wanted}, &found, err);
+    if (!found && fanout->more_may_come)
+        status = find_discovered(fanout, name, &wanted, &found, err);
     if (status != FARM_OK)
         return status;
     if (!found)
-        return refuse_name(canvass, name, err);
-    canvass->inquiries[0].site = found;
-    canvass->count = 1;
-    canvass->gaps.size = 0;
+        return refuse_name(fanout, name, err);
+    fanout->dialogues[0].farm = found;
+    fanout->count = 1;
+    fanout->gaps.size = 0;
     return FARM_OK;
 }
 
@@ -143,173 +143,176 @@ static enum farm_status await_search(struct farmer *farmer, mono_ms deadline,
     return status;
 }
 
-static enum farm_status begin_inquiry(struct inquiry *inquiry, struct farm_error *err)
+static enum farm_status begin_dialogue(struct dialogue *dialogue, struct farm_error *err)
 {
-    INVARIANT(inquiry->site);
-    inquiry->row =
-        json_pack("{so sn}", "farm", document_text(span_of_text(inquiry->site->name)), "error");
-    inquiry->link = link_new(inquiry->site); /* An idle one may have died unnoticed. */
-    return inquiry->row && inquiry->link ? FARM_OK : farm_out_of_memory(err);
+    INVARIANT(dialogue->farm);
+    dialogue->row =
+        json_pack("{so sn}", "farm", document_text(span_of_text(dialogue->farm->name)), "error");
+    dialogue->connection =
+        connection_open(dialogue->farm); /* An idle one may have died unnoticed. */
+    return dialogue->row && dialogue->connection ? FARM_OK : farm_out_of_memory(err);
 }
 
-enum farm_status canvass_init(struct canvass *canvass, struct farmer *farmer, const char *name,
-                              mono_ms patience, struct farm_error *err)
+enum farm_status fanout_init(struct fanout *fanout, struct farmer *farmer, const char *name,
+                             mono_ms patience, struct farm_error *err)
 {
     enum farm_status status = await_search(farmer, clock_now() + patience, err);
 
-    *canvass = (struct canvass){.farmer = farmer};
+    *fanout = (struct fanout){.farmer = farmer};
     if (status != FARM_OK)
         return status;
-    if (!gather_listed(canvass))
+    if (!gather_listed(fanout))
         return farm_out_of_memory(err);
-    if (!canvass->count && !canvass->more_may_come)
+    if (!fanout->count && !fanout->more_may_come)
         return farm_fail(err, FARM_ECONFIG, "the farm list is empty");
 
     if (name)
-        status = keep_only(canvass, name, err);
-    for (size_t i = 0; status == FARM_OK && i < canvass->count; i++)
-        status = begin_inquiry(&canvass->inquiries[i], err);
+        status = keep_only(fanout, name, err);
+    for (size_t i = 0; status == FARM_OK && i < fanout->count; i++)
+        status = begin_dialogue(&fanout->dialogues[i], err);
     return status;
 }
 
-void canvass_free(struct canvass *canvass)
+void fanout_free(struct fanout *fanout)
 {
-    for (size_t i = 0; i < canvass->count; i++) {
-        link_close(&canvass->inquiries[i].link);
-        json_decref(canvass->inquiries[i].row);
+    for (size_t i = 0; i < fanout->count; i++) {
+        connection_close(&fanout->dialogues[i].connection);
+        json_decref(fanout->dialogues[i].row);
     }
-    free(canvass->inquiries);
-    buffer_free(&canvass->gaps);
+    free(fanout->dialogues);
+    buffer_free(&fanout->gaps);
 }
 
-struct buffer *inquiry_ask(struct inquiry *inquiry, const char *method, size_t params)
+struct buffer *dialogue_ask(struct dialogue *dialogue, const char *method, size_t params)
 {
-    inquiry->request = link_request(inquiry->link, method, params);
-    inquiry->sent = false;
-    inquiry->send_at = 0;
-    return &inquiry->link->stream.out;
+    dialogue->request = connection_request(dialogue->connection, method, params);
+    dialogue->sent = false;
+    dialogue->send_at = 0;
+    return &dialogue->connection->stream.out;
 }
 
-enum farm_status inquiry_check(struct inquiry *inquiry, const struct rpc_message *answer)
+enum farm_status dialogue_check(struct dialogue *dialogue, const struct rpc_message *answer)
 {
     if (!wire_is_nil(answer->error))
-        return rpc_read_error(answer->error, &inquiry->failure);
+        return rpc_read_error(answer->error, &dialogue->failure);
     if (wire_type_of(answer->result) != WIRE_MAP || answer->result.size > LARGEST_ANSWER)
-        return farm_fail(&inquiry->failure, FARM_EPROTOCOL, "its answer makes no sense");
+        return farm_fail(&dialogue->failure, FARM_EPROTOCOL, "its answer makes no sense");
     return FARM_OK;
 }
 
-enum farm_status inquiry_take(struct inquiry *inquiry, const struct rpc_message *answer)
+enum farm_status dialogue_take(struct dialogue *dialogue, const struct rpc_message *answer)
 {
-    enum farm_status status = inquiry_check(inquiry, answer);
+    enum farm_status status = dialogue_check(dialogue, answer);
 
     if (status != FARM_OK)
         return status;
     json_t *result = document_from_wire(answer->result);
-    json_object_update_missing(inquiry->row, result);
+    json_object_update_missing(dialogue->row, result);
     json_decref(result);
     return FARM_OK;
 }
 
-static bool is_holding_back(const struct inquiry *inquiry)
+static bool is_holding_back(const struct dialogue *dialogue)
 {
-    return inquiry->request && !inquiry->sent;
+    return dialogue->request && !dialogue->sent;
 }
 
-static enum farm_status listen_to(struct inquiry *inquiry, const struct watch *watch,
-                                  mono_ms patience, dialogue *converse, void *context)
+static enum farm_status listen_to(struct dialogue *dialogue, const struct poll_set *watch,
+                                  mono_ms patience, dialogue_step *converse, void *context)
 {
     struct rpc_message answer = {0};
-    enum farm_status status = link_advance(inquiry->link, watch, clock_now(), &inquiry->failure);
-    bool begun = inquiry->request != 0;
+    enum farm_status status =
+        connection_advance(dialogue->connection, watch, clock_now(), &dialogue->failure);
+    bool begun = dialogue->request != 0;
 
-    if (status != FARM_OK || inquiry->link->state != LINK_READY)
+    if (status != FARM_OK || dialogue->connection->state != CONNECTION_READY)
         return status;
-    while (begun && answer.id != inquiry->request) {
-        status = link_next_reply(inquiry->link, &answer, &inquiry->failure);
+    while (begun && answer.id != dialogue->request) {
+        status = connection_next_reply(dialogue->connection, &answer, &dialogue->failure);
         if (status != FARM_OK || !answer.id)
             return status;
     }
-    inquiry->turn += begun;
-    inquiry->request = 0;
-    inquiry->patience = patience;
-    return converse(context, inquiry, begun ? &answer : NULL);
+    dialogue->turn += begun;
+    dialogue->request = 0;
+    dialogue->patience = patience;
+    return converse(context, dialogue, begun ? &answer : NULL);
 }
 
-static enum farm_status speak_to(struct inquiry *inquiry)
+static enum farm_status speak_to(struct dialogue *dialogue)
 {
     mono_ms now = clock_now();
 
-    if (!is_holding_back(inquiry)) {
-        if (now < inquiry->asked_at + inquiry->patience)
+    if (!is_holding_back(dialogue)) {
+        if (now < dialogue->asked_at + dialogue->patience)
             return FARM_OK;
-        return farm_fail(&inquiry->failure, FARM_ETIMEOUT, "no answer within %g s",
-                         clock_to_seconds(inquiry->patience));
+        return farm_fail(&dialogue->failure, FARM_ETIMEOUT, "no answer within %g s",
+                         clock_to_seconds(dialogue->patience));
     }
-    if (now < inquiry->send_at)
+    if (now < dialogue->send_at)
         return FARM_OK;
-    inquiry->sent = true;
-    inquiry->asked_at = now;
-    inquiry->asked_us = clock_us();
-    return link_flush(inquiry->link, &inquiry->failure);
+    dialogue->sent = true;
+    dialogue->asked_at = now;
+    dialogue->asked_us = clock_us();
+    return connection_send(dialogue->connection, &dialogue->failure);
 }
 
-static void advance(struct inquiry *inquiry, const struct watch *watch, mono_ms patience,
-                    dialogue *converse, void *context)
+static void advance(struct dialogue *dialogue, const struct poll_set *watch, mono_ms patience,
+                    dialogue_step *converse, void *context)
 {
-    enum farm_status status =
-        is_holding_back(inquiry) ? FARM_OK : listen_to(inquiry, watch, patience, converse, context);
-    bool finished = inquiry->link->state == LINK_READY && !inquiry->request;
+    enum farm_status status = is_holding_back(dialogue)
+                                  ? FARM_OK
+                                  : listen_to(dialogue, watch, patience, converse, context);
+    bool finished = dialogue->connection->state == CONNECTION_READY && !dialogue->request;
 
     if (status == FARM_OK && !finished)
-        status = speak_to(inquiry);
-    inquiry->failure.status = status;
-    inquiry->reached = inquiry->link->state;
-    inquiry->was_refused = inquiry->link->was_refused;
+        status = speak_to(dialogue);
+    dialogue->failure.status = status;
+    dialogue->reached = dialogue->connection->state;
+    dialogue->was_refused = dialogue->connection->was_refused;
     if (status != FARM_OK || finished)
-        link_close(&inquiry->link);
+        connection_close(&dialogue->connection);
 }
 
 /* False if every inquiry is over. */
-static bool watch_all(struct canvass *canvass, struct watch *watch)
+static bool watch_all(struct fanout *fanout, struct poll_set *watch)
 {
     bool any = false;
 
-    for (size_t i = 0; i < canvass->count; i++) {
-        struct inquiry *inquiry = &canvass->inquiries[i];
-        if (!inquiry->link)
+    for (size_t i = 0; i < fanout->count; i++) {
+        struct dialogue *dialogue = &fanout->dialogues[i];
+        if (!dialogue->connection)
             continue;
         any = true;
-        if (is_holding_back(inquiry)) {
-            watch_until(watch, inquiry->send_at);
+        if (is_holding_back(dialogue)) {
+            watch_until(watch, dialogue->send_at);
         } else {
-            link_watch(inquiry->link, watch);
-            watch_until(watch, inquiry->asked_at + inquiry->patience);
+            connection_watch(dialogue->connection, watch);
+            watch_until(watch, dialogue->asked_at + dialogue->patience);
         }
     }
     return any;
 }
 
-enum farm_status canvass_run(struct canvass *canvass, mono_ms patience, dialogue *converse,
-                             void *context, struct farm_error *err)
+enum farm_status fanout_run(struct fanout *fanout, mono_ms patience, dialogue_step *converse,
+                            void *context, struct farm_error *err)
 {
-    struct farmer *farmer = canvass->farmer;
-    struct watch watch = {0};
+    struct farmer *farmer = fanout->farmer;
+    struct poll_set watch = {0};
     enum farm_status status = FARM_OK;
     mono_ms look_up_at = clock_now() + SLICE_MS;
 
-    for (size_t i = 0; i < canvass->count; i++) {
-        canvass->inquiries[i].asked_at = clock_now();
-        canvass->inquiries[i].patience = patience;
+    for (size_t i = 0; i < fanout->count; i++) {
+        fanout->dialogues[i].asked_at = clock_now();
+        fanout->dialogues[i].patience = patience;
     }
     while (status == FARM_OK) {
         watch_begin(&watch, look_up_at);
-        if (!watch_all(canvass, &watch))
+        if (!watch_all(fanout, &watch))
             break;
         bool signalled = !watch_wait(&watch);
-        for (size_t i = 0; i < canvass->count; i++) {
-            if (canvass->inquiries[i].link)
-                advance(&canvass->inquiries[i], &watch, patience, converse, context);
+        for (size_t i = 0; i < fanout->count; i++) {
+            if (fanout->dialogues[i].connection)
+                advance(&fanout->dialogues[i], &watch, patience, converse, context);
         }
         if (!signalled && clock_now() < look_up_at)
             continue;

@@ -6,14 +6,14 @@
 #include "farmer/net/connection.h"
 
 /* The dialogue with one farm. */
-struct inquiry {
-    struct site *site;
-    struct link *link; /* NULL once it is over. */
-    json_t *row;       /* What has been learnt. */
-    size_t turn;       /* How many answers have come. */
-    uint64_t mark;     /* For the dialogue's own use. */
+struct dialogue {
+    struct remote_farm *farm;
+    struct connection *connection; /* NULL once it is over. */
+    json_t *row;                   /* What has been learnt. */
+    size_t turn;                   /* How many answers have come. */
+    uint64_t mark;                 /* For the dialogue's own use. */
 
-    /* A dialogue may change these two after inquiry_ask(). */
+    /* A dialogue may change these two after dialogue_ask(). */
     mono_ms patience;
     mono_ms send_at;
 
@@ -23,18 +23,18 @@ struct inquiry {
     bool sent;
 
     struct farm_error failure; /* Its status is FARM_OK unless the dialogue was cut short. */
-    enum link_state reached;
+    enum connection_state reached;
     bool was_refused;
 };
 
 /* Called with NULL once the farm has answered hello, then with each answer. The dialogue goes on
- * for as long as it calls inquiry_ask(). It describes a failure in `inquiry->failure`. */
-typedef enum farm_status dialogue(void *context, struct inquiry *inquiry,
-                                  const struct rpc_message *answer);
+ * for as long as it calls dialogue_ask(). It describes a failure in `dialogue->failure`. */
+typedef enum farm_status dialogue_step(void *context, struct dialogue *dialogue,
+                                       const struct rpc_message *answer);
 
-struct canvass {
+struct fanout {
     struct farmer *farmer;
-    struct inquiry *inquiries;
+    struct dialogue *dialogues;
     size_t count;
     bool more_may_come; /* These two are as in struct search. */
     struct buffer gaps;
@@ -42,22 +42,22 @@ struct canvass {
 
 /* Takes the listed farm called `name`, or all of them if it is NULL. `patience` is for a folder or
  * a DNS name that has not answered yet. Free it on failure too. */
-FARM_MUST_CHECK enum farm_status canvass_init(struct canvass *canvass, struct farmer *farmer,
-                                              const char *name, mono_ms patience,
-                                              struct farm_error *err);
-/* `patience` is for reaching a farm, and then for each answer. Fails only if it is interrupted. */
-FARM_MUST_CHECK enum farm_status canvass_run(struct canvass *canvass, mono_ms patience,
-                                             dialogue *converse, void *context,
+FARM_MUST_CHECK enum farm_status fanout_init(struct fanout *fanout, struct farmer *farmer,
+                                             const char *name, mono_ms patience,
                                              struct farm_error *err);
-void canvass_free(struct canvass *canvass);
+/* `patience` is for reaching a farm, and then for each answer. Fails only if it is interrupted. */
+FARM_MUST_CHECK enum farm_status fanout_run(struct fanout *fanout, mono_ms patience,
+                                            dialogue_step *converse, void *context,
+                                            struct farm_error *err);
+void fanout_free(struct fanout *fanout);
 
 /* Begins a request. Append its `params` values to the buffer that this returns. */
-struct buffer *inquiry_ask(struct inquiry *inquiry, const char *method, size_t params);
+struct buffer *dialogue_ask(struct dialogue *dialogue, const char *method, size_t params);
 /* Fails the inquiry unless the answer is a map of a size that is fit to convert. */
-FARM_MUST_CHECK enum farm_status inquiry_check(struct inquiry *inquiry,
+FARM_MUST_CHECK enum farm_status dialogue_check(struct dialogue *dialogue,
+                                                const struct rpc_message *answer);
+/* As dialogue_check(), and adds the answer's members to the row. */
+FARM_MUST_CHECK enum farm_status dialogue_take(struct dialogue *dialogue,
                                                const struct rpc_message *answer);
-/* As inquiry_check(), and adds the answer's members to the row. */
-FARM_MUST_CHECK enum farm_status inquiry_take(struct inquiry *inquiry,
-                                              const struct rpc_message *answer);
 
 #endif

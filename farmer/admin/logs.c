@@ -4,22 +4,22 @@
 #include "common/msgpack/writer.h"
 #include "farmer/admin/query.h"
 
-static enum farm_status read_cursor(struct survey *survey, struct farm_error *err)
+static enum farm_status read_cursor(struct query *query, struct farm_error *err)
 {
-    const char *after = survey->question.after;
+    const char *after = query->question.after;
 
-    survey->scratch = json_loads(after ? after : "{}", 0, NULL);
-    if (!json_is_object(survey->scratch))
+    query->scratch = json_loads(after ? after : "{}", 0, NULL);
+    if (!json_is_object(query->scratch))
         return farm_fail(err, FARM_EINVAL, "after: it is not the cursor of an earlier answer");
     return FARM_OK;
 }
 
-static void ask_for_entries(const struct survey *survey, struct inquiry *inquiry)
+static void ask_for_entries(const struct query *query, struct dialogue *dialogue)
 {
-    const struct question *question = &survey->question;
-    const json_t *place = json_object_get(survey->scratch, text_at(inquiry->row, "farm"));
-    json_t *boot = document_text(span_of_text(inquiry->link->facts.boot.text));
-    struct buffer *out = inquiry_ask(inquiry, survey->topic->name, 1);
+    const struct question *question = &query->question;
+    const json_t *place = json_object_get(query->scratch, text_at(dialogue->row, "farm"));
+    json_t *boot = document_text(span_of_text(dialogue->connection->facts.boot.text));
+    struct buffer *out = dialogue_ask(dialogue, query->topic->name, 1);
 
     pack_map(out, (size_t)(place != NULL) + (question->lease != 0) + (question->limit != 0));
     if (place) { /* All that a farm has written since it started again is new. */
@@ -34,46 +34,46 @@ static void ask_for_entries(const struct survey *survey, struct inquiry *inquiry
     json_decref(boot);
 }
 
-static enum farm_status converse(void *context, struct inquiry *inquiry,
+static enum farm_status converse(void *context, struct dialogue *dialogue,
                                  const struct rpc_message *answer)
 {
-    const struct survey *survey = context;
+    const struct query *query = context;
 
     if (!answer) {
-        ask_for_entries(survey, inquiry);
+        ask_for_entries(query, dialogue);
         return FARM_OK;
     }
-    enum farm_status status = inquiry_take(inquiry, answer);
+    enum farm_status status = dialogue_take(dialogue, answer);
     if (status != FARM_OK)
         return status;
-    json_object_set_new(survey->scratch, text_at(inquiry->row, "farm"),
-                        json_pack("[oI]",
-                                  document_text(span_of_text(inquiry->link->facts.boot.text)),
-                                  json_integer_value(json_object_get(inquiry->row, "cursor"))));
-    json_object_del(inquiry->row, "cursor");
+    json_object_set_new(
+        query->scratch, text_at(dialogue->row, "farm"),
+        json_pack("[oI]", document_text(span_of_text(dialogue->connection->facts.boot.text)),
+                  json_integer_value(json_object_get(dialogue->row, "cursor"))));
+    json_object_del(dialogue->row, "cursor");
     return FARM_OK;
 }
 
-static void conclude_logs(struct survey *survey)
+static void conclude_logs(struct query *query)
 {
     struct buffer cursor = {0};
     const json_t *row;
     bool more = false;
 
-    document_sort(survey_merge(survey, "entries", "entries"), "time", false);
-    document_each (row, json_object_get(survey->document, "farms"))
+    document_sort(query_merge(query, "entries", "entries"), "time", false);
+    document_each (row, json_object_get(query->document, "farms"))
         more |= json_is_true(json_object_get(row, "more"));
-    document_append(&cursor, survey->scratch);
-    json_object_set_new(survey->document, "cursor", json_string(buffer_text(&cursor)));
-    json_object_set_new(survey->document, "more", json_boolean(more));
+    document_append(&cursor, query->scratch);
+    json_object_set_new(query->document, "cursor", json_string(buffer_text(&cursor)));
+    json_object_set_new(query->document, "more", json_boolean(more));
     buffer_free(&cursor);
 }
 
-static void conclude_errors(struct survey *survey)
+static void conclude_errors(struct query *query)
 {
-    conclude_logs(survey);
-    if (json_array_size(json_object_get(survey->document, "entries")))
-        json_object_set_new(survey->document, "ok", json_false());
+    conclude_logs(query);
+    if (json_array_size(json_object_get(query->document, "entries")))
+        json_object_set_new(query->document, "ok", json_false());
 }
 
 const struct topic logs_topic = {.name = "logs",

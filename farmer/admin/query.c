@@ -50,7 +50,7 @@ static bool takes_option(const struct topic *topic, const char *name)
     return false;
 }
 
-static enum farm_status read_question(struct survey *survey, const char *what,
+static enum farm_status read_question(struct query *query, const char *what,
                                       const struct farmer_option *options, struct farm_error *err)
 {
     const char *names[TOPIC_COUNT];
@@ -64,56 +64,57 @@ static enum farm_status read_question(struct survey *survey, const char *what,
     if (status != FARM_OK)
         return status;
 
-    const struct topic *topic = survey->topic = topics[index];
+    const struct topic *topic = query->topic = topics[index];
     for (size_t i = 0; i < RULE_COUNT; i++)
         if (i < SHARED_RULES || takes_option(topic, all_rules[i].name))
             rules[count++] = all_rules[i];
-    status = options_read(options, rules, count, &survey->question, err);
-    if (status == FARM_OK && topic->steers && !survey->question.farm)
+    status = options_read(options, rules, count, &query->question, err);
+    if (status == FARM_OK && topic->steers && !query->question.farm)
         return farm_fail(err, FARM_EINVAL, "%s needs the name of a farm", topic->name);
-    return status == FARM_OK && topic->prepare ? topic->prepare(survey, err) : status;
+    return status == FARM_OK && topic->prepare ? topic->prepare(query, err) : status;
 }
 
-json_t *survey_merge(struct survey *survey, const char *from, const char *to)
+json_t *query_merge(struct query *query, const char *from, const char *to)
 {
     json_t *all = json_array(), *row, *item;
 
-    document_each (row, json_object_get(survey->document, "farms")) {
+    document_each (row, json_object_get(query->document, "farms")) {
         document_each (item, json_object_get(row, from)) {
             if (json_object_set(item, "farm", json_object_get(row, "farm")) == 0)
                 json_array_append(all, item);
         }
         json_object_del(row, from);
     }
-    return json_object_set_new(survey->document, to, all) == 0 ? all : NULL;
+    return json_object_set_new(query->document, to, all) == 0 ? all : NULL;
 }
 
-static enum farm_status conclude(struct survey *survey, struct farm_error *err)
+static enum farm_status conclude(struct query *query, struct farm_error *err)
 {
-    json_t *document = survey->document;
+    json_t *document = query->document;
 
-    for (size_t i = 0; i < survey->canvass.count; i++) {
-        const struct inquiry *inquiry = &survey->canvass.inquiries[i];
-        enum farm_status status = inquiry->failure.status;
-        if (status != FARM_OK && survey->topic->steers)
-            return farm_fail(err, status, "%s: %s", inquiry->site->name, inquiry->failure.message);
+    for (size_t i = 0; i < query->fanout.count; i++) {
+        const struct dialogue *dialogue = &query->fanout.dialogues[i];
+        enum farm_status status = dialogue->failure.status;
+        if (status != FARM_OK && query->topic->steers)
+            return farm_fail(err, status, "%s: %s", dialogue->farm->name,
+                             dialogue->failure.message);
         if (status != FARM_OK)
-            findings_add_failure(survey, inquiry);
-        json_array_append(json_object_get(document, "farms"), inquiry->row);
+            diagnosis_add_failure(query, dialogue);
+        json_array_append(json_object_get(document, "farms"), dialogue->row);
     }
-    findings_add_gaps(survey);
-    if (survey->topic->conclude)
-        survey->topic->conclude(survey);
+    diagnosis_add_gaps(query);
+    if (query->topic->conclude)
+        query->topic->conclude(query);
     return FARM_OK;
 }
 
 /* Trace viewers want the events first. The rest is on the last line. */
-static enum farm_status write_out(struct survey *survey, char **out, struct farm_error *err)
+static enum farm_status write_out(struct query *query, char **out, struct farm_error *err)
 {
-    struct buffer *text = &survey->trace_events;
+    struct buffer *text = &query->trace_events;
     size_t start = text->size;
 
-    if (document_append(text, survey->document) && start)
+    if (document_append(text, query->document) && start)
         text->data[start] = ',';
     buffer_append(text, "", 1);
     if (text->failed)
@@ -127,28 +128,28 @@ enum farm_status farmer_ask(struct farmer *farmer, const char *topic,
                             const struct farmer_option *options, char **json,
                             struct farm_error *err)
 {
-    struct survey survey = {
+    struct query query = {
         .question.timeout = DEFAULT_TIMEOUT_MS,
         .document = json_pack("{sb s[] s[] s[]}", "ok", true, "problems", "hints", "farms")};
     enum farm_status status =
-        survey.document ? farmer_check_usable(farmer, err) : farm_out_of_memory(err);
+        query.document ? farmer_check_usable(farmer, err) : farm_out_of_memory(err);
 
     *json = NULL;
     if (status == FARM_OK)
-        status = read_question(&survey, topic, options, err);
+        status = read_question(&query, topic, options, err);
     if (status == FARM_OK)
-        status = canvass_init(&survey.canvass, farmer, survey.question.farm,
-                              survey.question.timeout, err);
+        status =
+            fanout_init(&query.fanout, farmer, query.question.farm, query.question.timeout, err);
     if (status == FARM_OK)
-        status = canvass_run(&survey.canvass, survey.question.timeout, survey.topic->converse,
-                             &survey, err);
+        status =
+            fanout_run(&query.fanout, query.question.timeout, query.topic->converse, &query, err);
     if (status == FARM_OK)
-        status = conclude(&survey, err);
+        status = conclude(&query, err);
     if (status == FARM_OK)
-        status = write_out(&survey, json, err);
-    canvass_free(&survey.canvass);
-    json_decref(survey.document);
-    json_decref(survey.scratch);
-    buffer_free(&survey.trace_events);
+        status = write_out(&query, json, err);
+    fanout_free(&query.fanout);
+    json_decref(query.document);
+    json_decref(query.scratch);
+    buffer_free(&query.trace_events);
     return status;
 }

@@ -13,10 +13,10 @@ struct question {
     bool undo, force;
 };
 
-struct survey {
+struct query {
     const struct topic *topic;
     struct question question;
-    struct canvass canvass;
+    struct fanout fanout;
     json_t *document; /* Has "farms", "problems" and "hints" by the time of `conclude`. */
     json_t *scratch;  /* The topic's own. */
     struct buffer trace_events;
@@ -27,9 +27,9 @@ struct topic {
     const char *options[4]; /* Beside "farm" and "timeout". */
     bool steers;            /* It needs a farm's name, and that farm's failure is the call's. */
     /* Both may be NULL. */
-    enum farm_status (*prepare)(struct survey *survey, struct farm_error *err);
-    void (*conclude)(struct survey *survey);
-    dialogue *converse; /* Its context is the survey. */
+    enum farm_status (*prepare)(struct query *query, struct farm_error *err);
+    void (*conclude)(struct query *query);
+    dialogue_step *converse; /* Its context is the survey. */
 };
 
 extern const struct topic status_topic, leases_topic, logs_topic, errors_topic, trace_topic,
@@ -37,26 +37,26 @@ extern const struct topic status_topic, leases_topic, logs_topic, errors_topic, 
 
 /* Moves the objects in each row's array `from` to one array `to` in the document, which it returns.
  * Each gains its farm's name. */
-json_t *survey_merge(struct survey *survey, const char *from, const char *to);
+json_t *query_merge(struct query *query, const char *from, const char *to);
 
 /* ---- findings.c ---- */
 
 /* A problem makes the document's "ok" false. A hint does not. */
-enum gravity { HINT, PROBLEM };
+enum severity { HINT, PROBLEM };
 
 /* Takes over `message` and `remedy`. `env` may be NULL. */
-void findings_add(struct survey *survey, enum gravity gravity, const char *kind, const json_t *row,
-                  const char *env, json_t *message, json_t *remedy);
+void diagnosis_add(struct query *query, enum severity severity, const char *kind, const json_t *row,
+                   const char *env, json_t *message, json_t *remedy);
 /* Says why an inquiry was cut short, in its row and as a problem. */
-void findings_add_failure(struct survey *survey, const struct inquiry *inquiry);
+void diagnosis_add_failure(struct query *query, const struct dialogue *dialogue);
 /* Tells of each folder and DNS name that gives no farms, or not all that it might. */
-void findings_add_gaps(struct survey *survey);
+void diagnosis_add_gaps(struct query *query);
 /* The env of this name in a farm's status, or NULL. */
-json_t *findings_env(const json_t *row, const char *name);
+json_t *diagnosis_env(const json_t *row, const char *name);
 /* Notes if `env` does not load on the farm of `row`, or has other code than on most farms. */
-void findings_judge_code(struct survey *survey, enum gravity gravity, const json_t *row,
-                         const json_t *env);
+void diagnosis_judge_code(struct query *query, enum severity severity, const json_t *row,
+                          const json_t *env);
 /* A farm with the commonest text under `key` for this env, if that is not its own. Or NULL. */
-const json_t *findings_outvoted_by(const struct survey *survey, const json_t *env, const char *key);
+const json_t *diagnosis_outvoted_by(const struct query *query, const json_t *env, const char *key);
 
 #endif

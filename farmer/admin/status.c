@@ -7,14 +7,14 @@
 #define SLOW_MARGIN 0.002
 #define LARGEST_TOTAL 0x1p53
 
-static enum farm_status ask_once(void *context, struct inquiry *inquiry,
+static enum farm_status ask_once(void *context, struct dialogue *dialogue,
                                  const struct rpc_message *answer)
 {
-    const struct survey *survey = context;
+    const struct query *query = context;
 
     if (answer)
-        return inquiry_take(inquiry, answer);
-    inquiry_ask(inquiry, survey->topic->name, 0);
+        return dialogue_take(dialogue, answer);
+    dialogue_ask(dialogue, query->topic->name, 0);
     return FARM_OK;
 }
 
@@ -51,68 +51,68 @@ static json_t *totals_of(const json_t *farms)
     return totals;
 }
 
-static void judge_speed(struct survey *survey, const json_t *row, const json_t *env)
+static void judge_speed(struct query *query, const json_t *row, const json_t *env)
 {
     const char *name = text_at(env, "name");
     const json_t *other, *fastest = row;
     double own = number_at(env, "step_p50"), best = own;
 
-    document_each (other, json_object_get(survey->document, "farms")) {
-        double median = number_at(findings_env(other, name), "step_p50");
+    document_each (other, json_object_get(query->document, "farms")) {
+        double median = number_at(diagnosis_env(other, name), "step_p50");
         if (median > 0 && median < best) {
             best = median;
             fastest = other;
         }
     }
     if (own > SLOW_FACTOR * best && own > best + SLOW_MARGIN)
-        findings_add(
-            survey, HINT, "slow", row, name,
+        diagnosis_add(
+            query, HINT, "slow", row, name,
             document_printf("%s takes %.3g ms a step, against %.3g ms on %s", name, own * 1000,
                             best * 1000, text_at(fastest, "farm")),
             json_string("`farmer leases` and `farmer trace` show which workers are slow."));
 }
 
-static void judge_failures(struct survey *survey, const json_t *row, const json_t *env)
+static void judge_failures(struct query *query, const json_t *row, const json_t *env)
 {
     const json_t *counters = json_object_get(env, "counters");
     double faults = number_at(counters, "faults"), exceptions = number_at(counters, "exceptions");
 
     if (faults > 0 || exceptions > 0)
-        findings_add(survey, HINT, "failing", row, text_at(env, "name"),
-                     document_printf("%s has had %.0f fault%s and %.0f exception%s",
-                                     text_at(env, "name"), faults, faults == 1 ? "" : "s",
-                                     exceptions, exceptions == 1 ? "" : "s"),
-                     json_string("`farmer errors` shows them."));
+        diagnosis_add(query, HINT, "failing", row, text_at(env, "name"),
+                      document_printf("%s has had %.0f fault%s and %.0f exception%s",
+                                      text_at(env, "name"), faults, faults == 1 ? "" : "s",
+                                      exceptions, exceptions == 1 ? "" : "s"),
+                      json_string("`farmer errors` shows them."));
 }
 
-static void conclude_status(struct survey *survey)
+static void conclude_status(struct query *query)
 {
-    json_t *farms = json_object_get(survey->document, "farms"), *row, *env;
+    json_t *farms = json_object_get(query->document, "farms"), *row, *env;
 
     document_each (row, farms) {
         if (!json_is_null(json_object_get(row, "error")))
             json_object_set_new(row, "state", json_string("unreachable"));
         document_each (env, json_object_get(row, "envs")) {
-            findings_judge_code(survey, HINT, row, env);
-            judge_speed(survey, row, env);
-            judge_failures(survey, row, env);
+            diagnosis_judge_code(query, HINT, row, env);
+            judge_speed(query, row, env);
+            judge_failures(query, row, env);
         }
     }
-    json_object_set_new(survey->document, "totals", totals_of(farms));
+    json_object_set_new(query->document, "totals", totals_of(farms));
 }
 
-static void conclude_leases(struct survey *survey)
+static void conclude_leases(struct query *query)
 {
     json_t *row;
 
-    document_each (row, json_object_get(survey->document, "farms")) {
+    document_each (row, json_object_get(query->document, "farms")) {
         double hidden = number_at(row, "hidden");
         if (hidden > 0)
-            findings_add(survey, HINT, "hidden", row, NULL,
-                         document_printf("leases of other keys are left out: %.0f", hidden),
-                         json_string("An administrator's key shows them."));
+            diagnosis_add(query, HINT, "hidden", row, NULL,
+                          document_printf("leases of other keys are left out: %.0f", hidden),
+                          json_string("An administrator's key shows them."));
     }
-    survey_merge(survey, "leases", "leases");
+    query_merge(query, "leases", "leases");
 }
 
 const struct topic status_topic = {

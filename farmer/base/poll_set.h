@@ -11,20 +11,20 @@
 #define NOT_WATCHED SIZE_MAX
 
 /* All zeroes is empty. */
-struct watch {
+struct poll_set {
     struct buffer entries;
     mono_ms wake_at;
 };
 
-void watch_begin(struct watch *watch, mono_ms wake_at);
+void watch_begin(struct poll_set *watch, mono_ms wake_at);
 /* Returns the place to ask about afterwards. */
-size_t watch_add(struct watch *watch, int fd, short events);
+size_t watch_add(struct poll_set *watch, int fd, short events);
 /* False if a signal ended the wait. */
-bool watch_wait(struct watch *watch);
-short watch_events(const struct watch *watch, size_t place);
-void watch_free(struct watch *watch);
+bool watch_wait(struct poll_set *watch);
+short watch_events(const struct poll_set *watch, size_t place);
+void watch_free(struct poll_set *watch);
 
-static inline void watch_until(struct watch *watch, mono_ms wake_at)
+static inline void watch_until(struct poll_set *watch, mono_ms wake_at)
 {
     watch->wake_at = clock_min(watch->wake_at, wake_at);
 }

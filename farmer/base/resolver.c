@@ -7,7 +7,7 @@
 
 #include "common/base/thread.h"
 
-struct lookup {
+struct resolver {
     atomic_int owners; /* The caller, and the thread while it runs. */
     atomic_bool done;
     struct address address;
@@ -15,15 +15,15 @@ struct lookup {
     struct endpoints endpoints;
 };
 
-static int resolve(struct lookup *lookup, int flags)
+static int resolve(struct resolver *resolver, int flags)
 {
     struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = flags | AI_NUMERICSERV};
-    struct endpoints *endpoints = &lookup->endpoints;
+    struct endpoints *endpoints = &resolver->endpoints;
     struct addrinfo *all;
     char port[8];
 
-    (void)snprintf(port, sizeof port, "%u", lookup->address.port);
-    int failure = getaddrinfo(lookup->address.host, port, &hints, &all);
+    (void)snprintf(port, sizeof port, "%u", resolver->address.port);
+    int failure = getaddrinfo(resolver->address.host, port, &hints, &all);
     if (failure)
         return failure;
     for (struct addrinfo *info = all; info && endpoints->count < MAX_ENDPOINTS;
@@ -37,49 +37,49 @@ static int resolve(struct lookup *lookup, int flags)
 
 static void *run(void *context)
 {
-    struct lookup *lookup = context;
-    lookup->failure = resolve(lookup, 0);
-    lookup->done = true;
-    lookup_free(lookup);
+    struct resolver *resolver = context;
+    resolver->failure = resolve(resolver, 0);
+    resolver->done = true;
+    resolver_free(resolver);
     return NULL;
 }
 
-struct lookup *lookup_start(const struct address *address)
+struct resolver *resolver_start(const struct address *address)
 {
-    struct lookup *lookup = calloc(1, sizeof *lookup);
+    struct resolver *resolver = calloc(1, sizeof *resolver);
     pthread_t thread;
 
-    if (!lookup)
+    if (!resolver)
         return NULL;
-    lookup->address = *address;
-    lookup->done = resolve(lookup, AI_NUMERICHOST) == 0;
-    lookup->owners = lookup->done ? 1 : 2;
-    if (lookup->done)
-        return lookup;
-    if (thread_start(&thread, "farmer-lookup", run, lookup, NULL) != FARM_OK) {
-        free(lookup);
+    resolver->address = *address;
+    resolver->done = resolve(resolver, AI_NUMERICHOST) == 0;
+    resolver->owners = resolver->done ? 1 : 2;
+    if (resolver->done)
+        return resolver;
+    if (thread_start(&thread, "farmer-lookup", run, resolver, NULL) != FARM_OK) {
+        free(resolver);
         return NULL;
     }
     pthread_detach(thread);
-    return lookup;
+    return resolver;
 }
 
-enum farm_status lookup_result(const struct lookup *lookup, struct endpoints *out,
-                               struct farm_error *err)
+enum farm_status resolver_result(const struct resolver *resolver, struct endpoints *out,
+                                 struct farm_error *err)
 {
-    if (!lookup->done)
+    if (!resolver->done)
         return FARM_EBUSY;
-    if (lookup->failure)
+    if (resolver->failure)
         return farm_fail(err, FARM_EUNREACHABLE, "cannot look up its name (%s)",
-                         gai_strerror(lookup->failure));
-    *out = lookup->endpoints;
+                         gai_strerror(resolver->failure));
+    *out = resolver->endpoints;
     return FARM_OK;
 }
 
-void lookup_free(struct lookup *lookup)
+void resolver_free(struct resolver *resolver)
 {
-    if (lookup && --lookup->owners == 0)
-        free(lookup);
+    if (resolver && --resolver->owners == 0)
+        free(resolver);
 }
 
 static int compare_hosts(const void *a, const void *b)
@@ -87,8 +87,8 @@ static int compare_hosts(const void *a, const void *b)
     return strverscmp(((const struct address *)a)->host, ((const struct address *)b)->host);
 }
 
-enum farm_status lookup_every(const struct address *name, size_t most, struct buffer *out,
-                              struct farm_error *err)
+enum farm_status resolver_every(const struct address *name, size_t most, struct buffer *out,
+                                struct farm_error *err)
 {
     struct addrinfo *all = NULL;
     int failure =

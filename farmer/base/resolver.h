@@ -17,19 +17,19 @@ struct endpoints {
     } items[MAX_ENDPOINTS];
 };
 
-struct lookup;
+struct resolver;
 
 /* NULL when out of memory or threads. A numeric address is done at once. */
-struct lookup *lookup_start(const struct address *address);
+struct resolver *resolver_start(const struct address *address);
 /* FARM_EBUSY until it is done. FARM_EUNREACHABLE leaves `*out` as it was. */
-FARM_MUST_CHECK enum farm_status lookup_result(const struct lookup *lookup, struct endpoints *out,
-                                               struct farm_error *err);
+FARM_MUST_CHECK enum farm_status resolver_result(const struct resolver *resolver,
+                                                 struct endpoints *out, struct farm_error *err);
 /* At any time. Accepts NULL. */
-void lookup_free(struct lookup *lookup);
+void resolver_free(struct resolver *resolver);
 
 /* Blocks. Replaces `*out` with the name's addresses, as sorted `struct address`, or with none if
  * the resolver knows of none. If the resolver fails, `*out` stays as it was. */
-FARM_MUST_CHECK enum farm_status lookup_every(const struct address *name, size_t most,
-                                              struct buffer *out, struct farm_error *err);
+FARM_MUST_CHECK enum farm_status resolver_every(const struct address *name, size_t most,
+                                                struct buffer *out, struct farm_error *err);
 
 #endif

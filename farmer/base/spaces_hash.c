@@ -33,7 +33,7 @@ static uint64_t hash_value(struct span value, uint64_t hash)
     return hash;
 }
 
-uint64_t likeness_of_spaces(struct span description)
+uint64_t spaces_hash(struct span description)
 {
     return hash_value(wire_get(description, "action_space"),
                       hash_value(wire_get(description, "observation_space"), 0));

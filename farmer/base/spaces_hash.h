@@ -7,6 +7,6 @@
 /* A hash of the observation and action spaces in an env's description, which a scanner has
  * accepted. The order of a text's characters does not count: it changes none of the space's values,
  * and older Gymnasiums take it from Python's hashes, which differ from process to process. */
-uint64_t likeness_of_spaces(struct span description);
+uint64_t spaces_hash(struct span description);
 
 #endif

@@ -22,8 +22,8 @@ static void excuse_absence(struct farmer_batch *batch, mono_ms now)
     batch->attended_at = now;
     if (absence <= 0)
         return;
-    courier_excuse(&batch->courier, absence, now);
-    supply_excuse(batch, absence);
+    transport_excuse(&batch->transport, absence, now);
+    provision_excuse(batch, absence);
 }
 
 static enum farm_status wait_until(struct farmer_batch *batch, condition *met, size_t count,
@@ -41,15 +41,15 @@ static enum farm_status wait_until(struct farmer_batch *batch, condition *met, s
             return farm_fail(err, FARM_ETIMEOUT, "%zu of the envs have not answered within %g s",
                              batch->pending - batch->done_count, timeout);
         watch_begin(&batch->watch, clock_min(deadline, look_up_at));
-        courier_watch(&batch->courier, &batch->watch);
-        supply_watch(batch, &batch->watch);
+        transport_watch(&batch->transport, &batch->watch);
+        provision_watch(batch, &batch->watch);
         bool signalled = !watch_wait(&batch->watch);
 
         now = clock_now();
         excuse_absence(batch, now);
-        courier_advance(&batch->courier, &batch->watch, now);
-        supply_advance(batch, &batch->watch, now);
-        courier_send(&batch->courier, now);
+        transport_advance(&batch->transport, &batch->watch, now);
+        provision_advance(batch, &batch->watch, now);
+        transport_send(&batch->transport, now);
         status = farmer_check_usable(farmer, err);
         if (status != FARM_OK || (!signalled && now < look_up_at))
             continue;
@@ -74,38 +74,37 @@ static bool enough_are_done(const struct farmer_batch *batch, size_t count)
 
 static bool is_built(const struct farmer_batch *batch, size_t count)
 {
-    return batch->failed_count || (all_are_done(batch, count) && !supply_is_stocking(batch));
+    return batch->failed_count || (all_are_done(batch, count) && !provision_is_stocking(batch));
 }
 
-static void collect(struct farmer_batch *batch, struct member *member)
+static void collect(struct farmer_batch *batch, struct env *env)
 {
-    list_remove(&member->link);
-    member->phase = PHASE_FREE;
+    list_remove(&env->link);
+    env->phase = PHASE_FREE;
     batch->pending--;
     batch->done_count--;
-    batch->failed_count -= member->status != FARM_OK;
+    batch->failed_count -= env->status != FARM_OK;
 }
 
-static enum farm_status report(struct farmer_batch *batch, struct member *member,
-                               struct farm_error *err)
+static enum farm_status report(struct farmer_batch *batch, struct env *env, struct farm_error *err)
 {
-    batch->last_failed = member;
-    error_set(err, member->status, "%s", buffer_text(&member->message));
-    if (!batch->order.single && (batch->open || (batch->order.codes && member->value.size)))
-        error_prefix(err, "env %zu", member->index);
-    return member->status;
+    batch->last_failed = env;
+    error_set(err, env->status, "%s", buffer_text(&env->message));
+    if (!batch->config.single && (batch->open || (batch->config.codes && env->value.size)))
+        error_prefix(err, "env %zu", env->index);
+    return env->status;
 }
 
 /* Collects all that are done, and reports the failure with the lowest index. */
 static enum farm_status collect_done(struct farmer_batch *batch, struct farm_error *err)
 {
-    struct member *failed = NULL;
+    struct env *failed = NULL;
 
     list_each (node, &batch->done) {
-        struct member *member = list_item(node, struct member, link);
-        if (member->status != FARM_OK && (!failed || member < failed))
-            failed = member;
-        collect(batch, member);
+        struct env *env = list_item(node, struct env, link);
+        if (env->status != FARM_OK && (!failed || env < failed))
+            failed = env;
+        collect(batch, env);
     }
     return failed ? report(batch, failed, err) : FARM_OK;
 }
@@ -138,16 +137,16 @@ enum farm_status batch_collect_first(struct farmer_batch *batch, size_t *indices
         return status;
 
     for (struct list *node = batch->done.next; batch->failed_count; node = node->next) {
-        struct member *member = list_item(node, struct member, link);
-        if (member->status != FARM_OK) {
-            collect(batch, member);
-            return report(batch, member, err);
+        struct env *env = list_item(node, struct env, link);
+        if (env->status != FARM_OK) {
+            collect(batch, env);
+            return report(batch, env, err);
         }
     }
     for (size_t i = 0; i < count; i++) {
-        struct member *member = list_item(batch->done.next, struct member, link);
-        indices[i] = member->index;
-        collect(batch, member);
+        struct env *env = list_item(batch->done.next, struct env, link);
+        indices[i] = env->index;
+        collect(batch, env);
     }
     return FARM_OK;
 }
@@ -159,16 +158,16 @@ static enum farm_status check_stageable(const struct farmer_batch *batch, size_t
 
     if (status != FARM_OK)
         return status;
-    if (index >= batch->order.count)
+    if (index >= batch->config.count)
         return farm_fail(err, FARM_EINVAL, "there is no env %zu in a batch of %zu", index,
-                         batch->order.count);
-    if (batch->members[index].phase == PHASE_STAGED)
+                         batch->config.count);
+    if (batch->envs[index].phase == PHASE_STAGED)
         return farm_fail(err, FARM_EINVAL, "env %zu is named twice", index);
-    if (batch->members[index].phase == PHASE_FREE)
+    if (batch->envs[index].phase == PHASE_FREE)
         return FARM_OK;
     error_set(err, FARM_EBUSY, "the last %s has not been waited for; do that, or reset",
-              op_name(batch->members[index].op));
-    if (!batch->order.single)
+              op_name(batch->envs[index].op));
+    if (!batch->config.single)
         error_prefix(err, "env %zu", index);
     return FARM_EBUSY;
 }
@@ -180,36 +179,36 @@ struct buffer *batch_stage(struct farmer_batch *batch, size_t index, enum op op,
         batch_unstage(batch);
         return NULL;
     }
-    struct member *member = &batch->members[index];
-    member->phase = PHASE_STAGED;
-    member->op = op;
-    buffer_clear(&member->argument);
-    list_append(&batch->staged, &member->link);
-    return &member->argument;
+    struct env *env = &batch->envs[index];
+    env->phase = PHASE_STAGED;
+    env->op = op;
+    buffer_clear(&env->argument);
+    list_append(&batch->staged, &env->link);
+    return &env->argument;
 }
 
 void batch_unstage(struct farmer_batch *batch)
 {
     for (struct list *node; (node = list_shift(&batch->staged));)
-        list_item(node, struct member, link)->phase = PHASE_FREE;
+        list_item(node, struct env, link)->phase = PHASE_FREE;
 }
 
-static enum farm_status check_staged(const struct farmer_batch *batch, const struct member *member,
+static enum farm_status check_staged(const struct farmer_batch *batch, const struct env *env,
                                      struct farm_error *err)
 {
-    const struct order *order = &batch->order;
+    const struct batch_config *config = &batch->config;
 
-    if (member->argument.failed)
+    if (env->argument.failed)
         return farm_out_of_memory(err);
-    if (member->broken && order->single)
+    if (env->broken && config->single)
         return farm_fail(err, FARM_ESTALE, "the lease has ended with a fault; acquire another");
-    if (member->broken && member->op != OP_RESET)
+    if (env->broken && env->op != OP_RESET)
         return farm_fail(err, FARM_ESTALE, "it has had a fault; a reset replaces it");
-    if (member->op != OP_STEP)
+    if (env->op != OP_STEP)
         return FARM_OK;
-    if (member->episode.over && order->autoreset == AUTORESET_DISABLED && !order->single)
+    if (env->episode.over && config->autoreset == AUTORESET_DISABLED && !config->single)
         return farm_fail(err, FARM_EINVAL, "its episode has ended, and autoreset is off; reset it");
-    if (space_check(batch->action_space, buffer_span(&member->argument), err) == FARM_OK)
+    if (space_check(batch->action_space, buffer_span(&env->argument), err) == FARM_OK)
         return FARM_OK;
     error_prefix(err, "the action was refused");
     return FARM_EINVAL;
@@ -218,10 +217,10 @@ static enum farm_status check_staged(const struct farmer_batch *batch, const str
 /* What broke one env may have taken others that were idle, and one reset must do for them all. */
 static bool is_mending(const struct farmer_batch *batch)
 {
-    if (batch->order.on_fault != ON_FAULT_RAISE)
+    if (batch->config.on_fault != ON_FAULT_RAISE)
         return false;
     list_each (node, &batch->staged) {
-        if (list_item(node, struct member, link)->broken)
+        if (list_item(node, struct env, link)->broken)
             return true;
     }
     return false;
@@ -233,14 +232,14 @@ static void set_to_work(struct farmer_batch *batch, enum batch_pace pace)
     bool mending = is_mending(batch);
 
     for (struct list *node; (node = list_shift(&batch->staged));) {
-        struct member *member = list_item(node, struct member, link);
-        member->phase = PHASE_WORKING;
-        member->apart = pace == BATCH_FIRST_READY;
-        member->mending = mending && member->op == OP_RESET;
+        struct env *env = list_item(node, struct env, link);
+        env->phase = PHASE_WORKING;
+        env->apart = pace == BATCH_FIRST_READY;
+        env->mending = mending && env->op == OP_RESET;
         batch->pending++;
-        member_proceed(batch, member, now);
+        env_proceed(batch, env, now);
     }
-    courier_send(&batch->courier, now);
+    transport_send(&batch->transport, now);
 }
 
 enum farm_status batch_submit(struct farmer_batch *batch, enum batch_pace pace,
@@ -251,10 +250,10 @@ enum farm_status batch_submit(struct farmer_batch *batch, enum batch_pace pace,
     batch->last_failed = NULL;
     for (struct list *node = batch->staged.next; node != &batch->staged && status == FARM_OK;
          node = node->next) {
-        const struct member *member = list_item(node, struct member, link);
-        status = check_staged(batch, member, err);
-        if (status != FARM_OK && !batch->order.single)
-            error_prefix(err, "env %zu", member->index);
+        const struct env *env = list_item(node, struct env, link);
+        status = check_staged(batch, env, err);
+        if (status != FARM_OK && !batch->config.single)
+            error_prefix(err, "env %zu", env->index);
     }
     if (status == FARM_OK)
         set_to_work(batch, pace);
@@ -274,30 +273,30 @@ static void share_memory(struct farmer_batch *batch)
     if (!batch->farmer->private_farm || size < LEAST_SHARED_OBSERVATION)
         return;
     batch->shared =
-        private_farm_share(batch->farmer->private_farm, part * batch->order.count, &offset);
-    for (size_t i = 0; i < batch->order.count && batch->shared.size; i++) {
-        batch->members[i].episode.shared = (struct span){batch->shared.data + i * part, part};
-        batch->members[i].episode.shared_offset = offset + i * part;
+        private_farm_share(batch->farmer->private_farm, part * batch->config.count, &offset);
+    for (size_t i = 0; i < batch->config.count && batch->shared.size; i++) {
+        batch->envs[i].episode.shared = (struct span){batch->shared.data + i * part, part};
+        batch->envs[i].episode.shared_offset = offset + i * part;
     }
 }
 
 static enum farm_status build(struct farmer_batch *batch, struct farm_error *err)
 {
-    batch->members = calloc(batch->order.count + batch->order.spares, sizeof *batch->members);
-    batch->supply = supply_new();
-    if (!batch->members || !batch->supply)
+    batch->envs = calloc(batch->config.count + batch->config.spares, sizeof *batch->envs);
+    batch->provision = provision_new();
+    if (!batch->envs || !batch->provision)
         return farm_out_of_memory(err);
-    batch->member_count = batch->order.count + batch->order.spares;
-    for (size_t i = 0; i < batch->member_count; i++) {
-        member_init(&batch->members[i], i, i >= batch->order.count);
-        if (batch->order.on_fault == ON_FAULT_REPLAY)
-            batch->members[i].journal.limit = batch->order.replay_limit;
+    batch->env_count = batch->config.count + batch->config.spares;
+    for (size_t i = 0; i < batch->env_count; i++) {
+        env_init(&batch->envs[i], i, i >= batch->config.count);
+        if (batch->config.on_fault == ON_FAULT_REPLAY)
+            batch->envs[i].recorder.limit = batch->config.replay_limit;
     }
-    for (size_t i = 0; i < batch->order.count; i++) {
+    for (size_t i = 0; i < batch->config.count; i++) {
         if (!batch_stage(batch, i, OP_INSPECT, err))
             return FARM_ESTALE;
     }
-    roster_refresh(batch->farmer->roster);
+    list_watcher_refresh(batch->farmer->list_watcher);
     set_to_work(batch, BATCH_LOCK_STEP);
     enum farm_status status = wait_until(batch, is_built, 0, FARMER_FOREVER, err);
     return status == FARM_OK ? collect_done(batch, err) : status;
@@ -318,9 +317,9 @@ enum farm_status batch_open(struct farmer *farmer, const struct batch_request *r
     batch->ticket = clock_wall_us();
     list_init(&batch->staged);
     list_init(&batch->done);
-    courier_init(&batch->courier, member_receive, batch);
+    transport_init(&batch->transport, env_receive, batch);
 
-    status = order_read(request, &batch->order, err);
+    status = batch_config_read(request, &batch->config, err);
     if (status == FARM_OK)
         status = build(batch, err);
     if (status == FARM_OK) {
@@ -340,21 +339,21 @@ void farmer_batch_release(struct farmer_batch *batch)
     /* In a forked child the locks may be held, and the descriptors' numbers used again. */
     if (!batch || farmer_is_inherited(batch->farmer))
         return;
-    supply_free(batch->supply);
-    for (size_t i = 0; i < batch->member_count; i++)
-        member_free(batch, &batch->members[i]);
-    for (size_t i = 0; batch->understudies && i < batch->order.count; i++)
-        member_free(batch, &batch->understudies[i]);
-    farmer_wake_keeper(batch->farmer);
-    courier_free(&batch->courier);
-    layout_free(batch->layout);
+    provision_free(batch->provision);
+    for (size_t i = 0; i < batch->env_count; i++)
+        env_free(batch, &batch->envs[i]);
+    for (size_t i = 0; batch->move_targets && i < batch->config.count; i++)
+        env_free(batch, &batch->move_targets[i]);
+    farmer_wake_heartbeat(batch->farmer);
+    transport_free(&batch->transport);
+    c_results_free(batch->c_results);
     private_farm_unshare(batch->shared);
     watch_free(&batch->watch);
     space_free(batch->observation_space);
     space_free(batch->action_space);
-    order_free(&batch->order);
-    free(batch->members);
-    free(batch->understudies);
+    batch_config_free(&batch->config);
+    free(batch->envs);
+    free(batch->move_targets);
     farmer_drop(batch->farmer);
     free(batch);
 }
@@ -366,18 +365,18 @@ size_t batch_pending(const struct farmer_batch *batch)
 
 struct span batch_description(const struct farmer_batch *batch, size_t index)
 {
-    return buffer_span(&batch->members[index].description);
+    return buffer_span(&batch->envs[index].description);
 }
 
 const struct transition *batch_transition(const struct farmer_batch *batch, size_t index)
 {
-    const struct episode *episode = &batch->members[index].episode;
+    const struct episode *episode = &batch->envs[index].episode;
     return episode->begun ? &episode->transition : NULL;
 }
 
 struct span batch_value(const struct farmer_batch *batch, size_t index)
 {
-    return buffer_span(&batch->members[index].value);
+    return buffer_span(&batch->envs[index].value);
 }
 
 bool batch_failure(const struct farmer_batch *batch, size_t *index, struct span *details)
@@ -405,7 +404,7 @@ uint64_t farmer_batch_counter(const struct farmer_batch *batch, const char *name
 
 size_t farmer_batch_count(const struct farmer_batch *batch)
 {
-    return batch->order.count;
+    return batch->config.count;
 }
 
 const struct farmer_space *farmer_batch_observation_space(const struct farmer_batch *batch)
@@ -420,7 +419,6 @@ const struct farmer_space *farmer_batch_action_space(const struct farmer_batch *
 
 const char *farmer_batch_farm(const struct farmer_batch *batch, size_t index)
 {
-    const struct tenancy *tenancy =
-        index < batch->order.count ? &batch->members[index].tenancy : NULL;
-    return tenancy && tenancy->route ? tenancy->site->name : "";
+    const struct lease *lease = index < batch->config.count ? &batch->envs[index].lease : NULL;
+    return lease && lease->route ? lease->farm->name : "";
 }

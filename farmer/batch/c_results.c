@@ -9,38 +9,38 @@ struct row {
     struct buffer info;
 };
 
-struct layout {
+struct c_results {
     uint8_t *observations;
     size_t count;
     struct row rows[];
 };
 
-enum farm_status layout_attach(struct farmer_batch *batch, struct farm_error *err)
+enum farm_status c_results_attach(struct farmer_batch *batch, struct farm_error *err)
 {
     const struct farmer_space *space = batch->observation_space;
-    size_t count = batch->order.count;
-    struct layout *layout = calloc(1, sizeof *layout + count * sizeof(struct row));
+    size_t count = batch->config.count;
+    struct c_results *c_results = calloc(1, sizeof *c_results + count * sizeof(struct row));
 
-    batch->layout = layout;
-    if (!layout || !(layout->observations = calloc(count, space->size + !space->size)))
+    batch->c_results = c_results;
+    if (!c_results || !(c_results->observations = calloc(count, space->size + !space->size)))
         return farm_out_of_memory(err);
-    layout->count = count;
+    c_results->count = count;
     for (size_t i = 0; i < count && space->fixed; i++)
-        layout->rows[i].result.observation = layout->observations + i * space->size;
+        c_results->rows[i].result.observation = c_results->observations + i * space->size;
     return FARM_OK;
 }
 
-void layout_free(struct layout *layout)
+void c_results_free(struct c_results *c_results)
 {
-    if (!layout)
+    if (!c_results)
         return;
-    for (size_t i = 0; i < layout->count; i++) {
-        buffer_free(&layout->rows[i].final_observation);
-        buffer_free(&layout->rows[i].fault);
-        buffer_free(&layout->rows[i].info);
+    for (size_t i = 0; i < c_results->count; i++) {
+        buffer_free(&c_results->rows[i].final_observation);
+        buffer_free(&c_results->rows[i].fault);
+        buffer_free(&c_results->rows[i].info);
     }
-    free(layout->observations);
-    free(layout);
+    free(c_results->observations);
+    free(c_results);
 }
 
 static enum farm_status store_observations(const struct farmer_space *space, struct row *row,
@@ -57,16 +57,16 @@ static enum farm_status store_observations(const struct farmer_space *space, str
     return space_store(space, transition->final_observation, row->final_observation.data, err);
 }
 
-enum farm_status layout_publish(struct farmer_batch *batch, size_t index, struct farm_error *err)
+enum farm_status c_results_publish(struct farmer_batch *batch, size_t index, struct farm_error *err)
 {
     const struct farmer_space *space = batch->observation_space;
-    struct member *member = &batch->members[index];
-    const struct transition *transition = &member->episode.transition;
-    struct row *row = &batch->layout->rows[index];
+    struct env *env = &batch->envs[index];
+    const struct transition *transition = &env->episode.transition;
+    struct row *row = &batch->c_results->rows[index];
 
-    if (!member->unpublished || member->phase != PHASE_FREE)
+    if (!env->unpublished || env->phase != PHASE_FREE)
         return FARM_OK;
-    member->unpublished = false;
+    env->unpublished = false;
     buffer_assign(&row->fault,
                   transition->fault.size ? wire_text(transition->fault) : transition->fault);
     buffer_assign(&row->info, transition->info);
@@ -79,7 +79,7 @@ enum farm_status layout_publish(struct farmer_batch *batch, size_t index, struct
                                          .info_size = row->info.size};
     if (!space->fixed ||
         store_observations(space, row, transition,
-                           batch->layout->observations + index * space->size, err) == FARM_OK)
+                           batch->c_results->observations + index * space->size, err) == FARM_OK)
         return FARM_OK;
     return farm_fail(err, FARM_EENV, "env %zu gave an observation outside its space: %s", index,
                      err ? err->message : "");
@@ -87,8 +87,9 @@ enum farm_status layout_publish(struct farmer_batch *batch, size_t index, struct
 
 const struct farmer_result *farmer_batch_result(const struct farmer_batch *batch, size_t index)
 {
-    return batch->layout && index < batch->layout->count ? &batch->layout->rows[index].result
-                                                         : NULL;
+    return batch->c_results && index < batch->c_results->count
+               ? &batch->c_results->rows[index].result
+               : NULL;
 }
 
 bool farmer_info_number(const struct farmer_result *result, const char *key, double *number)

@@ -4,12 +4,13 @@
 
 #include "common/base/error.h"
 
-struct layout;
+struct c_results;
 
-FARM_MUST_CHECK enum farm_status layout_attach(struct farmer_batch *batch, struct farm_error *err);
+FARM_MUST_CHECK enum farm_status c_results_attach(struct farmer_batch *batch,
+                                                  struct farm_error *err);
 /* Brings an env's result up to date, unless it has an operation pending. */
-FARM_MUST_CHECK enum farm_status layout_publish(struct farmer_batch *batch, size_t index,
-                                                struct farm_error *err);
-void layout_free(struct layout *layout);
+FARM_MUST_CHECK enum farm_status c_results_publish(struct farmer_batch *batch, size_t index,
+                                                   struct farm_error *err);
+void c_results_free(struct c_results *c_results);
 
 #endif

@@ -64,63 +64,63 @@ static enum farm_status read_class_names(const char *text, void *field, struct f
 }
 
 static const struct option_rule rules[] = {
-    {"env_kwargs", read_kwargs, offsetof(struct order, kwargs)},
-    {"envs_per_worker", read_packing, offsetof(struct order, packing)},
-    {"autoreset", read_autoreset, offsetof(struct order, autoreset)},
-    {"on_fault", read_on_fault, offsetof(struct order, on_fault)},
-    {"fault_on", read_class_names, offsetof(struct order, fault_on)},
-    {"step_timeout", option_duration, offsetof(struct order, step_timeout)},
-    {"reset_timeout", option_duration, offsetof(struct order, reset_timeout)},
-    {"construct_timeout", option_duration, offsetof(struct order, construct_timeout)},
-    {"recycle_episodes", option_count, offsetof(struct order, recycle_episodes)},
-    {"recycle_steps", option_count, offsetof(struct order, recycle_steps)},
-    {"recycle_memory", option_size, offsetof(struct order, recycle_memory)},
-    {"replay_limit", option_size, offsetof(struct order, replay_limit)},
-    {"checkpoint_steps", option_count, offsetof(struct order, checkpoint_steps)},
-    {"spares", option_count, offsetof(struct order, spares)},
-    {"reuse", option_bool, offsetof(struct order, reuse)},
+    {"env_kwargs", read_kwargs, offsetof(struct batch_config, kwargs)},
+    {"envs_per_worker", read_packing, offsetof(struct batch_config, packing)},
+    {"autoreset", read_autoreset, offsetof(struct batch_config, autoreset)},
+    {"on_fault", read_on_fault, offsetof(struct batch_config, on_fault)},
+    {"fault_on", read_class_names, offsetof(struct batch_config, fault_on)},
+    {"step_timeout", option_duration, offsetof(struct batch_config, step_timeout)},
+    {"reset_timeout", option_duration, offsetof(struct batch_config, reset_timeout)},
+    {"construct_timeout", option_duration, offsetof(struct batch_config, construct_timeout)},
+    {"recycle_episodes", option_count, offsetof(struct batch_config, recycle_episodes)},
+    {"recycle_steps", option_count, offsetof(struct batch_config, recycle_steps)},
+    {"recycle_memory", option_size, offsetof(struct batch_config, recycle_memory)},
+    {"replay_limit", option_size, offsetof(struct batch_config, replay_limit)},
+    {"checkpoint_steps", option_count, offsetof(struct batch_config, checkpoint_steps)},
+    {"spares", option_count, offsetof(struct batch_config, spares)},
+    {"reuse", option_bool, offsetof(struct batch_config, reuse)},
 };
 
 /* Neighbours with equal code share one copy. */
-static bool copy_codes(struct order *order, const struct span *codes)
+static bool copy_codes(struct batch_config *config, const struct span *codes)
 {
     size_t total = 0;
 
-    INVARIANT(order->count > 0);
+    INVARIANT(config->count > 0);
 
-    for (size_t i = 0; i < order->count; i++)
+    for (size_t i = 0; i < config->count; i++)
         total += i && span_equal(codes[i], codes[i - 1]) ? 0 : codes[i].size;
-    order->codes = calloc(order->count, sizeof *order->codes);
-    if (!order->codes || !buffer_reserve(&order->code_bytes, total))
+    config->codes = calloc(config->count, sizeof *config->codes);
+    if (!config->codes || !buffer_reserve(&config->code_bytes, total))
         return false;
-    for (size_t i = 0; i < order->count; i++) {
+    for (size_t i = 0; i < config->count; i++) {
         if (i == 0 || !span_equal(codes[i], codes[i - 1]))
-            buffer_append(&order->code_bytes, codes[i].data, codes[i].size);
-        const uint8_t *end = order->code_bytes.data + order->code_bytes.size;
-        order->codes[i] = (struct span){end - codes[i].size, codes[i].size};
+            buffer_append(&config->code_bytes, codes[i].data, codes[i].size);
+        const uint8_t *end = config->code_bytes.data + config->code_bytes.size;
+        config->codes[i] = (struct span){end - codes[i].size, codes[i].size};
     }
     return true;
 }
 
-static enum farm_status check(const struct order *order, struct farm_error *err)
+static enum farm_status check(const struct batch_config *config, struct farm_error *err)
 {
-    if (order->spares > MAX_BATCH - order->count)
+    if (config->spares > MAX_BATCH - config->count)
         return farm_fail(err, FARM_EINVAL, "a batch has at most %d envs and spares", MAX_BATCH);
-    if (order->single && (order->spares || order->on_fault == ON_FAULT_TRUNCATE))
+    if (config->single && (config->spares || config->on_fault == ON_FAULT_TRUNCATE))
         return farm_fail(err, FARM_EINVAL, "spares and on_fault \"truncate\" are for batches");
-    if (order->on_fault == ON_FAULT_REPLAY && !order->replay_limit)
+    if (config->on_fault == ON_FAULT_REPLAY && !config->replay_limit)
         return farm_fail(err, FARM_EINVAL, "replay_limit must be above 0");
-    if (order->reuse && order->count > 1 && order->packing != 1)
+    if (config->reuse && config->count > 1 && config->packing != 1)
         return farm_fail(err, FARM_EINVAL, "reuse needs a worker for each env: envs_per_worker=1");
-    if (order->spares && order->codes && order->code_bytes.size != order->codes[0].size)
+    if (config->spares && config->codes && config->code_bytes.size != config->codes[0].size)
         return farm_fail(err, FARM_EINVAL,
                          "spares need one factory for all the envs, so that a spare can take the "
                          "place of any");
     return FARM_OK;
 }
 
-enum farm_status order_read(const struct batch_request *request, struct order *order,
-                            struct farm_error *err)
+enum farm_status batch_config_read(const struct batch_request *request, struct batch_config *config,
+                                   struct farm_error *err)
 {
     if (!request->env || !request->env[0])
         return farm_fail(err, FARM_EINVAL, "no env is named");
@@ -130,34 +130,34 @@ enum farm_status order_read(const struct batch_request *request, struct order *o
     if (isnan(request->timeout))
         return farm_fail(err, FARM_EINVAL, "the timeout is not a number");
 
-    order->env = strdup(request->env);
-    order->count = request->count;
-    order->single = request->single;
-    order->acquire_timeout = clock_from_seconds(request->timeout);
-    order->packing = 1;
-    order->replay_limit = DEFAULT_REPLAY_LIMIT;
-    order->checkpoint_steps = DEFAULT_CHECKPOINT_STEPS;
-    order->autoreset = request->single ? AUTORESET_DISABLED : AUTORESET_NEXT_STEP;
-    order->on_fault = request->single ? ON_FAULT_RAISE : ON_FAULT_TRUNCATE;
-    buffer_assign(&order->kwargs, request->kwargs);
+    config->env = strdup(request->env);
+    config->count = request->count;
+    config->single = request->single;
+    config->acquire_timeout = clock_from_seconds(request->timeout);
+    config->packing = 1;
+    config->replay_limit = DEFAULT_REPLAY_LIMIT;
+    config->checkpoint_steps = DEFAULT_CHECKPOINT_STEPS;
+    config->autoreset = request->single ? AUTORESET_DISABLED : AUTORESET_NEXT_STEP;
+    config->on_fault = request->single ? ON_FAULT_RAISE : ON_FAULT_TRUNCATE;
+    buffer_assign(&config->kwargs, request->kwargs);
 
     enum farm_status status =
-        options_read(request->options, rules, sizeof rules / sizeof *rules, order, err);
+        options_read(request->options, rules, sizeof rules / sizeof *rules, config, err);
     if (status != FARM_OK)
         return status;
-    if (!order->env || order->kwargs.failed || order->fault_on.failed ||
-        (request->codes && !copy_codes(order, request->codes)))
+    if (!config->env || config->kwargs.failed || config->fault_on.failed ||
+        (request->codes && !copy_codes(config, request->codes)))
         return farm_out_of_memory(err);
-    return check(order, err);
+    return check(config, err);
 }
 
-void order_free(struct order *order)
+void batch_config_free(struct batch_config *config)
 {
-    free(order->env);
-    free(order->codes);
-    buffer_free(&order->kwargs);
-    buffer_free(&order->fault_on);
-    buffer_free(&order->code_bytes);
+    free(config->env);
+    free(config->codes);
+    buffer_free(&config->kwargs);
+    buffer_free(&config->fault_on);
+    buffer_free(&config->code_bytes);
 }
 
 static void pack_timeout(struct buffer *out, const char *key, mono_ms timeout)
@@ -168,22 +168,23 @@ static void pack_timeout(struct buffer *out, const char *key, mono_ms timeout)
         pack_field_raw(out, key, (struct span){NULL, 0});
 }
 
-void order_pack_options(const struct order *order, uint64_t packing, struct buffer *out)
+void batch_config_pack_options(const struct batch_config *config, uint64_t packing,
+                               struct buffer *out)
 {
     pack_map(out, 13);
-    pack_field_raw(out, "env_kwargs", buffer_span(&order->kwargs));
-    pack_field_raw(out, "fault_on", buffer_span(&order->fault_on));
-    pack_field_text(out, "autoreset", autoreset_name(order->autoreset));
-    pack_field_bool(out, "start_records", order_keeps_records(order));
+    pack_field_raw(out, "env_kwargs", buffer_span(&config->kwargs));
+    pack_field_raw(out, "fault_on", buffer_span(&config->fault_on));
+    pack_field_text(out, "autoreset", autoreset_name(config->autoreset));
+    pack_field_bool(out, "start_records", batch_config_keeps_records(config));
     pack_field_uint(out, "checkpoint_steps",
-                    order->on_fault == ON_FAULT_REPLAY ? order->checkpoint_steps : 0);
-    pack_field_bool(out, "reuse", order->reuse);
-    pack_timeout(out, "step_timeout", order->step_timeout);
-    pack_timeout(out, "reset_timeout", order->reset_timeout);
-    pack_timeout(out, "construct_timeout", order->construct_timeout);
-    pack_field_uint(out, "recycle_episodes", order->recycle_episodes);
-    pack_field_uint(out, "recycle_steps", order->recycle_steps);
-    pack_field_uint(out, "recycle_memory", order->recycle_memory);
+                    config->on_fault == ON_FAULT_REPLAY ? config->checkpoint_steps : 0);
+    pack_field_bool(out, "reuse", config->reuse);
+    pack_timeout(out, "step_timeout", config->step_timeout);
+    pack_timeout(out, "reset_timeout", config->reset_timeout);
+    pack_timeout(out, "construct_timeout", config->construct_timeout);
+    pack_field_uint(out, "recycle_episodes", config->recycle_episodes);
+    pack_field_uint(out, "recycle_steps", config->recycle_steps);
+    pack_field_uint(out, "recycle_memory", config->recycle_memory);
     if (packing == PACKING_AUTO)
         pack_field_text(out, "envs_per_worker", "auto");
     else

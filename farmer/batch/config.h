@@ -10,7 +10,7 @@
 
 enum on_fault { ON_FAULT_TRUNCATE, ON_FAULT_RAISE, ON_FAULT_REPLAY };
 
-struct order {
+struct batch_config {
     char *env;
     size_t count;
     bool single;
@@ -31,16 +31,18 @@ struct order {
 };
 
 /* Whether its envs send start records. A lone lease that ends at a fault has no use for them. */
-static inline bool order_keeps_records(const struct order *order)
+static inline bool batch_config_keeps_records(const struct batch_config *config)
 {
-    return !order->single || order->on_fault != ON_FAULT_RAISE;
+    return !config->single || config->on_fault != ON_FAULT_RAISE;
 }
 
-/* `*order` starts as all zeroes, and is to be freed either way. */
-FARM_MUST_CHECK enum farm_status order_read(const struct batch_request *request,
-                                            struct order *order, struct farm_error *err);
-void order_free(struct order *order);
+/* `*config` starts as all zeroes, and is to be freed either way. */
+FARM_MUST_CHECK enum farm_status batch_config_read(const struct batch_request *request,
+                                                   struct batch_config *config,
+                                                   struct farm_error *err);
+void batch_config_free(struct batch_config *config);
 /* Appends the options of a commit. */
-void order_pack_options(const struct order *order, uint64_t packing, struct buffer *out);
+void batch_config_pack_options(const struct batch_config *config, uint64_t packing,
+                               struct buffer *out);
 
 #endif

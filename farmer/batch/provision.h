@@ -5,25 +5,25 @@
 #include "farmer/core/env.h"
 
 /* NULL when out of memory. */
-struct supply *supply_new(void);
-void supply_free(struct supply *supply);
+struct provision *provision_new(void);
+void provision_free(struct provision *provision);
 
 /* The member gets a lease and proceeds, or fails. */
-void supply_request(struct farmer_batch *batch, struct member *member);
+void provision_request(struct farmer_batch *batch, struct env *env);
 /* Asks nothing more of this farm for the batch. If no other farm will do while the batch is being
  * opened, the first such error is the one that is raised. */
-void supply_shun(struct farmer_batch *batch, const struct site *site, const struct farm_error *why,
-                 struct span details);
+void provision_exclude(struct farmer_batch *batch, const struct remote_farm *farm,
+                       const struct farm_error *why, struct span details);
 /* A spare or an understudy is ready, or has failed. */
-void supply_standby_done(struct farmer_batch *batch, struct member *standby);
+void provision_standby_done(struct farmer_batch *batch, struct env *standby);
 /* Has it look again at which standbys are needed. */
-void supply_review_standbys(struct farmer_batch *batch);
+void provision_review_standbys(struct farmer_batch *batch);
 /* True while spares are being leased or built. */
-bool supply_is_stocking(const struct farmer_batch *batch);
+bool provision_is_stocking(const struct farmer_batch *batch);
 
 /* Gives an acquisition that is under way this much longer. */
-void supply_excuse(struct farmer_batch *batch, mono_ms length);
-void supply_watch(struct farmer_batch *batch, struct watch *watch);
-void supply_advance(struct farmer_batch *batch, const struct watch *watch, mono_ms now);
+void provision_excuse(struct farmer_batch *batch, mono_ms length);
+void provision_watch(struct farmer_batch *batch, struct poll_set *watch);
+void provision_advance(struct farmer_batch *batch, const struct poll_set *watch, mono_ms now);
 
 #endif

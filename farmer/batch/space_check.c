@@ -11,7 +11,7 @@ static enum farm_status spaces_differ(const struct farmer_batch *batch, const ch
 {
     return farm_fail(err, FARM_ECONFIG,
                      "its %s has other observation or action spaces than the one on %s",
-                     batch->order.codes ? "env" : batch->order.env, other);
+                     batch->config.codes ? "env" : batch->config.env, other);
 }
 
 static enum farm_status check_space(struct span description, const char *key,
@@ -59,32 +59,32 @@ static void read_fingerprint(struct span description, char *out, size_t size)
 }
 
 /* A trainer's own code is the same everywhere, as the trainer sends it. */
-static void warn_of_other_code(struct farmer_batch *batch, const struct member *member,
+static void warn_of_other_code(struct farmer_batch *batch, const struct env *env,
                                struct span description)
 {
     char code[sizeof batch->model_code];
 
     read_fingerprint(description, code, sizeof code);
-    if (batch->order.codes || !code[0] || !batch->model_code[0] ||
+    if (batch->config.codes || !code[0] || !batch->model_code[0] ||
         strcmp(code, batch->model_code) == 0)
         return;
     farmer_log(batch->farmer, FARMER_LOG_WARNING,
                "the envs of this batch run different code for %s: its fingerprint is %s on %s, and "
                "%s on %s",
-               batch->order.env, batch->model_code, batch->model_farm, code,
-               member->tenancy.site->name);
+               batch->config.env, batch->model_code, batch->model_farm, code,
+               env->lease.farm->name);
     batch->model_code[0] = '\0';
 }
 
-static enum farm_status take_as_model(struct farmer_batch *batch, const struct member *member,
+static enum farm_status take_as_model(struct farmer_batch *batch, const struct env *env,
                                       struct span description, struct farm_error *err)
 {
-    const struct order *order = &batch->order;
+    const struct batch_config *config = &batch->config;
     struct signature signature = {
-        span_hash(buffer_span(&order->kwargs), span_hash(span_of_text(order->env), 0)),
-        likeness_of_spaces(description), member->tenancy.site};
-    const struct site *other =
-        order->codes ? NULL : farmer_compare_spaces(batch->farmer, signature);
+        span_hash(buffer_span(&config->kwargs), span_hash(span_of_text(config->env), 0)),
+        spaces_hash(description), env->lease.farm};
+    const struct remote_farm *other =
+        config->codes ? NULL : farmer_compare_spaces(batch->farmer, signature);
 
     if (other)
         return spaces_differ(batch, other->name, err);
@@ -95,46 +95,45 @@ static enum farm_status take_as_model(struct farmer_batch *batch, const struct m
         status = space_parse(wire_get(description, "action_space"), &batch->action_space, err);
     if (status != FARM_OK)
         return status;
-    batch->model = member;
+    batch->model = env;
     read_fingerprint(description, batch->model_code, sizeof batch->model_code);
-    (void)snprintf(batch->model_farm, sizeof batch->model_farm, "%s", member->tenancy.site->name);
+    (void)snprintf(batch->model_farm, sizeof batch->model_farm, "%s", env->lease.farm->name);
     warn_of_uncarried(batch, description);
     return FARM_OK;
 }
 
 /* Each of a trainer's own factories may have spaces of its own, but must keep to them. A custom
  * space is a pickle, whose bytes can differ between equal objects. */
-static const struct member *standard_for(const struct farmer_batch *batch,
-                                         const struct member *member)
+static const struct env *standard_for(const struct farmer_batch *batch, const struct env *env)
 {
-    if (!batch->order.codes)
+    if (!batch->config.codes)
         return batch->model;
     bool comparable = batch->observation_space->fixed && batch->action_space->fixed;
-    const struct member *env = &batch->members[member->index];
-    return comparable && env->description.size ? env : NULL;
+    const struct env *first = &batch->envs[env->index];
+    return comparable && first->description.size ? first : NULL;
 }
 
-enum farm_status inspection_take(struct farmer_batch *batch, struct member *member,
-                                 struct span description, struct farm_error *err)
+enum farm_status space_check_description(struct farmer_batch *batch, struct env *env,
+                                         struct span description, struct farm_error *err)
 {
-    uint64_t hash = likeness_of_spaces(description);
+    uint64_t hash = spaces_hash(description);
     bool familiar = batch->model && batch->model->spaces_hash == hash;
     enum farm_status status = familiar ? FARM_OK : check_spaces(description, err);
 
     if (status != FARM_OK)
         return status;
     if (!batch->model) {
-        status = take_as_model(batch, member, description, err);
+        status = take_as_model(batch, env, description, err);
         if (status != FARM_OK)
             return status;
-    } else if (standard_for(batch, member) && standard_for(batch, member)->spaces_hash != hash) {
+    } else if (standard_for(batch, env) && standard_for(batch, env)->spaces_hash != hash) {
         return spaces_differ(batch, batch->model_farm, err);
-    } else if (batch->open && !member->standby) {
+    } else if (batch->open && !env->standby) {
         warn_of_uncarried(batch, description);
     }
-    warn_of_other_code(batch, member, description);
-    member->spaces_hash = hash;
-    buffer_assign(&member->description, description);
-    member->inspected = !member->description.failed;
-    return member->inspected ? FARM_OK : farm_out_of_memory(err);
+    warn_of_other_code(batch, env, description);
+    env->spaces_hash = hash;
+    buffer_assign(&env->description, description);
+    env->inspected = !env->description.failed;
+    return env->inspected ? FARM_OK : farm_out_of_memory(err);
 }

@@ -8,314 +8,314 @@
 
 #define NOTHING ((struct span){NULL, 0})
 
-void member_init(struct member *member, size_t index, bool standby)
+void env_init(struct env *env, size_t index, bool standby)
 {
-    list_init(&member->link);
-    member->index = index;
-    member->standby = standby;
+    list_init(&env->link);
+    env->index = index;
+    env->standby = standby;
 }
 
-bool member_is_ready_standby(const struct member *standby)
+bool env_is_ready_standby(const struct env *standby)
 {
-    const struct tenancy *tenancy = &standby->tenancy;
-    return standby->inspected && tenancy->epoch == tenancy->site->epoch && !tenancy->site->draining;
+    const struct lease *lease = &standby->lease;
+    return standby->inspected && lease->epoch == lease->farm->epoch && !lease->farm->draining;
 }
 
-void member_dismiss_standby(struct farmer_batch *batch, struct member *standby)
+void env_dismiss_standby(struct farmer_batch *batch, struct env *standby)
 {
-    if (standby->phase != PHASE_FREE || !standby->tenancy.route)
+    if (standby->phase != PHASE_FREE || !standby->lease.route)
         return;
     standby->inspected = false;
-    courier_release(&batch->courier, &standby->tenancy);
-    farmer_wake_keeper(batch->farmer);
+    transport_release(&batch->transport, &standby->lease);
+    farmer_wake_heartbeat(batch->farmer);
 }
 
-static void finish(struct farmer_batch *batch, struct member *member, enum farm_status status)
+static void finish(struct farmer_batch *batch, struct env *env, enum farm_status status)
 {
-    member->status = status;
-    member->errand = ERRAND_OPERATION;
-    member->replays = member->blames = 0;
-    if (member->standby) {
-        member->phase = PHASE_FREE;
-        supply_standby_done(batch, member);
+    env->status = status;
+    env->purpose = PURPOSE_OPERATION;
+    env->replays = env->blames = 0;
+    if (env->standby) {
+        env->phase = PHASE_FREE;
+        provision_standby_done(batch, env);
         return;
     }
-    member->phase = PHASE_DONE;
-    list_append(&batch->done, &member->link);
+    env->phase = PHASE_DONE;
+    list_append(&batch->done, &env->link);
     batch->done_count++;
     batch->failed_count += status != FARM_OK;
 }
 
-void member_fail(struct farmer_batch *batch, struct member *member, const struct farm_error *err,
-                 struct span details)
+void env_fail(struct farmer_batch *batch, struct env *env, const struct farm_error *err,
+              struct span details)
 {
-    buffer_assign(&member->message, span_of_text(err->message));
-    buffer_assign(&member->value, wire_is_nil(details) ? NOTHING : details);
-    finish(batch, member, err->status);
+    buffer_assign(&env->message, span_of_text(err->message));
+    buffer_assign(&env->value, wire_is_nil(details) ? NOTHING : details);
+    finish(batch, env, err->status);
 }
 
-static void finish_with_transition(struct farmer_batch *batch, struct member *member)
+static void finish_with_transition(struct farmer_batch *batch, struct env *env)
 {
-    member->needs_prime = member->broken = member->owes_truncation = false;
-    member->unpublished = true;
-    finish(batch, member, FARM_OK);
+    env->needs_prime = env->broken = env->owes_truncation = false;
+    env->unpublished = true;
+    finish(batch, env, FARM_OK);
 }
 
 /* Appends the errand's argument, and returns its op. The caller's own needs this only to be placed.
  */
-static enum op pack_errand(const struct member *member, struct buffer *argument)
+static enum op pack_purpose(const struct env *env, struct buffer *argument)
 {
-    switch (member->errand) {
-    case ERRAND_OPERATION:
-        placed_pack(argument, episode_next_place(&member->episode), buffer_span(&member->argument));
+    switch (env->purpose) {
+    case PURPOSE_OPERATION:
+        arena_ref_pack(argument, episode_next_place(&env->episode), buffer_span(&env->argument));
         return OP_STEP;
-    case ERRAND_INSPECT:
+    case PURPOSE_INSPECT:
         return OP_INSPECT;
-    case ERRAND_RESTORE:
-        episode_pack_restore(&member->episode, argument);
+    case PURPOSE_RESTORE:
+        episode_pack_restore(&env->episode, argument);
         return OP_RESTORE;
-    case ERRAND_REPLAY:
-    case ERRAND_MOVE:
-        journal_pack(&member->journal, argument);
+    case PURPOSE_REPLAY:
+    case PURPOSE_MOVE:
+        recorder_pack(&env->recorder, argument);
         return OP_RESTORE;
-    case ERRAND_DEPART:
+    case PURPOSE_DEPART:
         pack_array(argument, 2);
-        pack_text(argument, op_name(member->op));
-        pack_raw(argument, buffer_span(&member->argument));
+        pack_text(argument, op_name(env->op));
+        pack_raw(argument, buffer_span(&env->argument));
         return OP_DEPART;
-    case ERRAND_RESUME:
+    case PURPOSE_RESUME:
         return OP_RESUME;
-    case ERRAND_PRIME:
-    case ERRAND_RESTART:
-    case ERRAND_TRUNCATE:
+    case PURPOSE_PRIME:
+    case PURPOSE_RESTART:
+    case PURPOSE_TRUNCATE:
         break;
     }
-    episode_pack_reset(&member->episode, argument);
+    episode_pack_reset(&env->episode, argument);
     return OP_RESET;
 }
 
-static void fail_for_memory(struct farmer_batch *batch, struct member *member)
+static void fail_for_memory(struct farmer_batch *batch, struct env *env)
 {
     struct farm_error err;
 
     error_set(&err, FARM_ENOMEM, "out of memory");
-    recovery_take_failure(batch, member, &err, NOTHING, clock_now());
+    recovery_take_failure(batch, env, &err, NOTHING, clock_now());
 }
 
-static void run_errand(struct farmer_batch *batch, struct member *member, enum errand errand)
+static void run_purpose(struct farmer_batch *batch, struct env *env, enum purpose purpose)
 {
-    bool placed = member->op == OP_STEP && member->episode.shared.size;
-    struct buffer *argument = &member->argument;
-    enum op op = member->op;
+    bool placed = env->op == OP_STEP && env->episode.shared.size;
+    struct buffer *argument = &env->argument;
+    enum op op = env->op;
 
-    member->errand = errand;
-    if (errand != ERRAND_OPERATION || placed) {
-        argument = &member->errand_argument;
-        if (errand != ERRAND_RESUME)
+    env->purpose = purpose;
+    if (purpose != PURPOSE_OPERATION || placed) {
+        argument = &env->purpose_argument;
+        if (purpose != PURPOSE_RESUME)
             buffer_clear(argument);
-        op = pack_errand(member, argument);
+        op = pack_purpose(env, argument);
     }
     if (argument->failed) {
-        fail_for_memory(batch, member);
+        fail_for_memory(batch, env);
         return;
     }
-    if (errand == ERRAND_REPLAY || errand == ERRAND_MOVE)
-        courier_expect_replay(&batch->courier, member->journal.count);
+    if (purpose == PURPOSE_REPLAY || purpose == PURPOSE_MOVE)
+        transport_expect_replay(&batch->transport, env->recorder.count);
     /* The other envs' results must not wait for a standby to be built. */
-    courier_queue(&batch->courier, &member->tenancy, op, buffer_span(argument),
-                  member->apart || member->standby);
+    transport_queue(&batch->transport, &env->lease, op, buffer_span(argument),
+                    env->apart || env->standby);
 }
 
 /* A step or a reset, on an env that is where its episode left off. */
-static void run_operation(struct farmer_batch *batch, struct member *member)
+static void run_operation(struct farmer_batch *batch, struct env *env)
 {
-    struct member *understudy = batch->understudies ? moving_understudy(batch, member) : NULL;
+    struct env *move_target = batch->move_targets ? moving_move_target(batch, env) : NULL;
 
-    if (!understudy || member->needs_restart) {
-        run_errand(batch, member, ERRAND_OPERATION);
-    } else if (member->op == OP_STEP && !member->episode.over && !member->stays_for_episode &&
-               journal_is_whole(&member->journal)) {
-        moving_begin(member, understudy);
-        run_errand(batch, member, ERRAND_MOVE);
+    if (!move_target || env->needs_restart) {
+        run_purpose(batch, env, PURPOSE_OPERATION);
+    } else if (env->op == OP_STEP && !env->episode.over && !env->stays_for_episode &&
+               recorder_is_whole(&env->recorder)) {
+        moving_begin(env, move_target);
+        run_purpose(batch, env, PURPOSE_MOVE);
     } else {
-        run_errand(batch, member, ERRAND_DEPART);
+        run_purpose(batch, env, PURPOSE_DEPART);
     }
 }
 
-static bool truncate_episode(struct farmer_batch *batch, struct member *member, struct span next,
+static bool truncate_episode(struct farmer_batch *batch, struct env *env, struct span next,
                              mono_ms now)
 {
-    struct span key = wire_text(wire_get(buffer_span(&member->description), "episode_key"));
+    struct span key = wire_text(wire_get(buffer_span(&env->description), "episode_key"));
 
-    if (!episode_truncate(&member->episode, buffer_span(&member->fault), key, next, now))
+    if (!episode_truncate(&env->episode, buffer_span(&env->fault), key, next, now))
         return false;
     if (next.size)
-        journal_note_reset(&member->journal, member->tenancy.argument, &member->episode.transition);
-    member->needs_restart = !next.size;
-    finish_with_transition(batch, member);
-    member->needs_prime = !next.size;
+        recorder_note_reset(&env->recorder, env->lease.argument, &env->episode.transition);
+    env->needs_restart = !next.size;
+    finish_with_transition(batch, env);
+    env->needs_prime = !next.size;
     return true;
 }
 
 /* Without autoreset, a step past the end of a lost episode is told of the fault again. */
-static void proceed_with_step(struct farmer_batch *batch, struct member *member, mono_ms now)
+static void proceed_with_step(struct farmer_batch *batch, struct env *env, mono_ms now)
 {
     struct farm_error err;
 
-    if (!member->owes_truncation && !member->needs_restart) {
-        run_operation(batch, member);
-    } else if (!member->owes_truncation && batch->order.autoreset != AUTORESET_DISABLED) {
-        run_errand(batch, member, ERRAND_RESTART);
-    } else if (batch->order.autoreset == AUTORESET_SAME_STEP) {
-        run_errand(batch, member, ERRAND_TRUNCATE);
-    } else if (!truncate_episode(batch, member, NOTHING, now)) {
+    if (!env->owes_truncation && !env->needs_restart) {
+        run_operation(batch, env);
+    } else if (!env->owes_truncation && batch->config.autoreset != AUTORESET_DISABLED) {
+        run_purpose(batch, env, PURPOSE_RESTART);
+    } else if (batch->config.autoreset == AUTORESET_SAME_STEP) {
+        run_purpose(batch, env, PURPOSE_TRUNCATE);
+    } else if (!truncate_episode(batch, env, NOTHING, now)) {
         error_set(&err, FARM_ENOMEM, "out of memory");
-        member_fail(batch, member, &err, NOTHING);
+        env_fail(batch, env, &err, NOTHING);
     }
 }
 
-void member_proceed(struct farmer_batch *batch, struct member *member, mono_ms now)
+void env_proceed(struct farmer_batch *batch, struct env *env, mono_ms now)
 {
-    if (!member->tenancy.route)
-        supply_request(batch, member);
-    else if (!member->inspected)
-        run_errand(batch, member, ERRAND_INSPECT);
-    else if (member->needs_resume)
-        run_errand(batch, member, ERRAND_RESUME);
-    else if (member->needs_replay)
-        run_errand(batch, member, ERRAND_REPLAY);
-    else if (member->needs_restore)
-        run_errand(batch, member, ERRAND_RESTORE);
-    else if (member->op == OP_STEP)
-        proceed_with_step(batch, member, now);
-    else if (member->op == OP_RESET)
-        run_operation(batch, member);
-    else if (member->op == OP_INSPECT)
-        finish(batch, member, FARM_OK);
-    else if (member->needs_prime)
-        run_errand(batch, member, ERRAND_PRIME);
+    if (!env->lease.route)
+        provision_request(batch, env);
+    else if (!env->inspected)
+        run_purpose(batch, env, PURPOSE_INSPECT);
+    else if (env->needs_resume)
+        run_purpose(batch, env, PURPOSE_RESUME);
+    else if (env->needs_replay)
+        run_purpose(batch, env, PURPOSE_REPLAY);
+    else if (env->needs_restore)
+        run_purpose(batch, env, PURPOSE_RESTORE);
+    else if (env->op == OP_STEP)
+        proceed_with_step(batch, env, now);
+    else if (env->op == OP_RESET)
+        run_operation(batch, env);
+    else if (env->op == OP_INSPECT)
+        finish(batch, env, FARM_OK);
+    else if (env->needs_prime)
+        run_purpose(batch, env, PURPOSE_PRIME);
     else
-        run_errand(batch, member, ERRAND_OPERATION);
+        run_purpose(batch, env, PURPOSE_OPERATION);
 }
 
-static bool take_reset(struct farmer_batch *batch, struct member *member, struct span argument,
+static bool take_reset(struct farmer_batch *batch, struct env *env, struct span argument,
                        struct span payload, mono_ms now)
 {
-    if (!episode_take_reset(&member->episode, payload, argument, now))
+    if (!episode_take_reset(&env->episode, payload, argument, now))
         return false;
-    journal_note_reset(&member->journal, argument, &member->episode.transition);
-    member->needs_restart = false;
-    finish_with_transition(batch, member);
+    recorder_note_reset(&env->recorder, argument, &env->episode.transition);
+    env->needs_restart = false;
+    finish_with_transition(batch, env);
     return true;
 }
 
 /* False if the payload is not what the operation gives. */
-static bool take_result(struct farmer_batch *batch, struct member *member, struct span payload,
+static bool take_result(struct farmer_batch *batch, struct env *env, struct span payload,
                         mono_ms now)
 {
-    struct span argument = buffer_span(&member->argument);
-    bool autoreset = member->episode.over;
+    struct span argument = buffer_span(&env->argument);
+    bool autoreset = env->episode.over;
 
-    if (member->op == OP_RESET)
-        return take_reset(batch, member, argument, payload, now);
-    if (member->op == OP_CALL) {
-        episode_note_call(&member->episode, argument);
-        journal_note_other(&member->journal, OP_CALL, argument);
-        buffer_assign(&member->value, payload);
-        finish(batch, member, FARM_OK);
+    if (env->op == OP_RESET)
+        return take_reset(batch, env, argument, payload, now);
+    if (env->op == OP_CALL) {
+        episode_note_call(&env->episode, argument);
+        recorder_note_other(&env->recorder, OP_CALL, argument);
+        buffer_assign(&env->value, payload);
+        finish(batch, env, FARM_OK);
         return true;
     }
-    if (!episode_take_step(&member->episode, payload, now))
+    if (!episode_take_step(&env->episode, payload, now))
         return false;
-    journal_note_step(&member->journal, argument, &member->episode.transition);
-    member->strikes = autoreset ? member->strikes : 0;
-    finish_with_transition(batch, member);
+    recorder_note_step(&env->recorder, argument, &env->episode.transition);
+    env->strikes = autoreset ? env->strikes : 0;
+    finish_with_transition(batch, env);
     return true;
 }
 
 /* The old env has come to a reset and left it undone. If the understudy has been lost meanwhile,
  * or fails at it, the old env does it after all. */
-static void take_handover(struct farmer_batch *batch, struct member *member, struct span handover,
+static void take_handover(struct farmer_batch *batch, struct env *env, struct span handover,
                           mono_ms now)
 {
-    struct member *understudy = moving_understudy(batch, member);
+    struct env *move_target = moving_move_target(batch, env);
 
-    buffer_assign(&member->errand_argument, handover);
-    member->needs_resume = true;
-    if (understudy)
-        moving_begin(member, understudy);
-    member_proceed(batch, member, now);
+    buffer_assign(&env->purpose_argument, handover);
+    env->needs_resume = true;
+    if (move_target)
+        moving_begin(env, move_target);
+    env_proceed(batch, env, now);
 }
 
-static enum farm_status take_success(struct farmer_batch *batch, struct member *member,
+static enum farm_status take_success(struct farmer_batch *batch, struct env *env,
                                      struct span payload, mono_ms now, struct farm_error *err)
 {
     bool sound = true;
 
-    switch (member->errand) {
-    case ERRAND_DEPART:
+    switch (env->purpose) {
+    case PURPOSE_DEPART:
         if (wire_get(payload, "handover").size) {
-            take_handover(batch, member, wire_get(payload, "handover"), now);
+            take_handover(batch, env, wire_get(payload, "handover"), now);
             break;
         }
         /* fall through */
-    case ERRAND_RESUME:
-    case ERRAND_OPERATION:
-        if (member->on_trial)
-            moving_complete(batch, member);
-        member->needs_resume = false;
-        sound = take_result(batch, member, payload, now);
+    case PURPOSE_RESUME:
+    case PURPOSE_OPERATION:
+        if (env->on_trial)
+            moving_complete(batch, env);
+        env->needs_resume = false;
+        sound = take_result(batch, env, payload, now);
         break;
-    case ERRAND_REPLAY:
-    case ERRAND_MOVE:
-        recovery_verify_replay(batch, member, payload, now);
+    case PURPOSE_REPLAY:
+    case PURPOSE_MOVE:
+        recovery_verify_replay(batch, env, payload, now);
         break;
-    case ERRAND_RESTART:
-        sound = take_reset(batch, member, member->tenancy.argument, payload, now);
+    case PURPOSE_RESTART:
+        sound = take_reset(batch, env, env->lease.argument, payload, now);
         break;
-    case ERRAND_TRUNCATE:
-        sound = truncate_episode(batch, member, payload, now);
+    case PURPOSE_TRUNCATE:
+        sound = truncate_episode(batch, env, payload, now);
         break;
-    case ERRAND_INSPECT:
-        if (inspection_take(batch, member, payload, err) != FARM_OK)
+    case PURPOSE_INSPECT:
+        if (space_check_description(batch, env, payload, err) != FARM_OK)
             return err->status;
-        member_proceed(batch, member, now);
+        env_proceed(batch, env, now);
         break;
-    case ERRAND_RESTORE:
-        member->needs_restore = false;
-        member_proceed(batch, member, now);
+    case PURPOSE_RESTORE:
+        env->needs_restore = false;
+        env_proceed(batch, env, now);
         break;
-    case ERRAND_PRIME:
-        member->needs_prime = false;
-        member_proceed(batch, member, now);
+    case PURPOSE_PRIME:
+        env->needs_prime = false;
+        env_proceed(batch, env, now);
         break;
     }
     return sound ? FARM_OK : farm_fail(err, FARM_EPROTOCOL, "its result makes no sense");
 }
 
-void member_receive(void *context, struct tenancy *tenancy, enum farm_status status,
-                    struct span payload, mono_ms now)
+void env_receive(void *context, struct lease *lease, enum farm_status status, struct span payload,
+                 mono_ms now)
 {
-    struct member *member = list_item(tenancy, struct member, tenancy);
+    struct env *env = list_item(lease, struct env, lease);
     struct farm_error err;
 
     if (status != FARM_OK) {
         rpc_read_error(payload, &err);
-        recovery_take_failure(context, member, &err, payload, now);
-    } else if (take_success(context, member, payload, now, &err) != FARM_OK) {
-        recovery_take_failure(context, member, &err, NOTHING, now);
+        recovery_take_failure(context, env, &err, payload, now);
+    } else if (take_success(context, env, payload, now, &err) != FARM_OK) {
+        recovery_take_failure(context, env, &err, NOTHING, now);
     }
 }
 
-void member_free(struct farmer_batch *batch, struct member *member)
+void env_free(struct farmer_batch *batch, struct env *env)
 {
-    courier_release(&batch->courier, &member->tenancy);
-    episode_free(&member->episode);
-    journal_free(&member->journal);
-    buffer_free(&member->argument);
-    buffer_free(&member->errand_argument);
-    buffer_free(&member->message);
-    buffer_free(&member->value);
-    buffer_free(&member->description);
-    buffer_free(&member->fault);
+    transport_release(&batch->transport, &env->lease);
+    episode_free(&env->episode);
+    recorder_free(&env->recorder);
+    buffer_free(&env->argument);
+    buffer_free(&env->purpose_argument);
+    buffer_free(&env->message);
+    buffer_free(&env->value);
+    buffer_free(&env->description);
+    buffer_free(&env->fault);
 }

@@ -12,35 +12,35 @@
 enum phase { PHASE_FREE, PHASE_STAGED, PHASE_WORKING, PHASE_DONE };
 
 /* What the item under way is for. */
-enum errand {
-    ERRAND_OPERATION,
-    ERRAND_INSPECT,
-    ERRAND_RESTORE,
-    ERRAND_REPLAY,
-    ERRAND_MOVE,    /* A replay on the understudy's lease. */
-    ERRAND_DEPART,  /* The operation, but handed over if it comes to a reset. */
-    ERRAND_RESUME,  /* The rest of it, on the new lease. */
-    ERRAND_PRIME,   /* A reset that nobody sees, so that a replacement can take a call. */
-    ERRAND_RESTART, /* A replacement's reset, in the place of the autoreset that was due. */
-    ERRAND_TRUNCATE /* The same, with "same_step", as the second half of a truncation. */
+enum purpose {
+    PURPOSE_OPERATION,
+    PURPOSE_INSPECT,
+    PURPOSE_RESTORE,
+    PURPOSE_REPLAY,
+    PURPOSE_MOVE,    /* A replay on the understudy's lease. */
+    PURPOSE_DEPART,  /* The operation, but handed over if it comes to a reset. */
+    PURPOSE_RESUME,  /* The rest of it, on the new lease. */
+    PURPOSE_PRIME,   /* A reset that nobody sees, so that a replacement can take a call. */
+    PURPOSE_RESTART, /* A replacement's reset, in the place of the autoreset that was due. */
+    PURPOSE_TRUNCATE /* The same, with "same_step", as the second half of a truncation. */
 };
 
 enum count { COUNT_FAULTS, COUNT_REPLAYS, COUNT_FALLBACKS, COUNT_MOVES, COUNT_KINDS };
 
-struct member {
+struct env {
     size_t index; /* An understudy has that of the env which it is for. */
     bool standby; /* A spare or an understudy: it is only built, and its lease then taken over. */
     struct list link; /* Among the staged, the needy or the done. */
-    struct tenancy tenancy;
+    struct lease lease;
     struct episode episode;
-    struct journal journal;
+    struct recorder recorder;
 
     enum phase phase;
     enum op op; /* OP_INSPECT only builds the env. */
     struct buffer argument;
     bool apart;
-    enum errand errand;
-    struct buffer errand_argument;
+    enum purpose purpose;
+    struct buffer purpose_argument;
 
     enum farm_status status; /* The rest of this group are for DONE. */
     struct buffer message;
@@ -59,57 +59,58 @@ struct member {
     unsigned strikes; /* Faults since its last completed step, those that are replayed apart. */
     unsigned replays, blames; /* For this operation: replays, and faults that were its own env's. */
 
-    bool needs_resume; /* `errand_argument` holds a handover. */
+    bool needs_resume; /* `purpose_argument` holds a handover. */
     bool on_trial;     /* It has its understudy's lease, and the understudy minds the old one. */
     bool stays_for_episode; /* It could not be moved by replay. */
 };
 
 struct farmer_batch {
     struct farmer *farmer;
-    struct order order;
+    struct batch_config config;
     uint64_t ticket;
     bool open; /* Every env has been built once. */
     struct farmer_space *observation_space, *action_space;
-    const struct member *model; /* The first to be built. */
+    const struct env *model; /* The first to be built. */
     char model_farm[ADDRESS_TEXT_SIZE];
     char model_code[32]; /* Its fingerprint. Empty once another has been warned of. */
 
-    struct member *members; /* The envs, then the spares. */
-    size_t member_count;
-    struct member *understudies; /* One for each env, once any has had to move. */
+    struct env *envs; /* The envs, then the spares. */
+    size_t env_count;
+    struct env *move_targets; /* One for each env, once any has had to move. */
     uint64_t counts[COUNT_KINDS];
     struct list staged, done;
     size_t pending, done_count, failed_count; /* Of envs: WORKING or DONE, DONE, and DONE badly. */
-    const struct member *last_failed;
+    const struct env *last_failed;
     size_t warned_worker;
     mono_ms warned_at;
 
     mono_ms attended_at; /* When a wait last moved the work on. */
-    struct courier courier;
-    struct watch watch;
-    struct supply *supply;
-    struct span shared;    /* Its part of a private farm's arena, or empty. */
-    struct layout *layout; /* For C callers. */
+    struct transport transport;
+    struct poll_set watch;
+    struct provision *provision;
+    struct span shared;          /* Its part of a private farm's arena, or empty. */
+    struct c_results *c_results; /* For C callers. */
 };
 
-/* `*member` starts as all zeroes. */
-void member_init(struct member *member, size_t index, bool standby);
+/* `*env` starts as all zeroes. */
+void env_init(struct env *env, size_t index, bool standby);
 /* Built, and on a farm that is neither lost nor draining. */
-bool member_is_ready_standby(const struct member *standby);
+bool env_is_ready_standby(const struct env *standby);
 /* Releases its lease, unless it is still being built. */
-void member_dismiss_standby(struct farmer_batch *batch, struct member *standby);
+void env_dismiss_standby(struct farmer_batch *batch, struct env *standby);
 
 /* Sets a WORKING member on its next errand, or finishes it, or puts it among the needy. */
-void member_proceed(struct farmer_batch *batch, struct member *member, mono_ms now);
+void env_proceed(struct farmer_batch *batch, struct env *env, mono_ms now);
 /* `details` may be empty. */
-void member_fail(struct farmer_batch *batch, struct member *member, const struct farm_error *err,
-                 struct span details);
-courier_receiver member_receive;
-void member_free(struct farmer_batch *batch, struct member *member);
+void env_fail(struct farmer_batch *batch, struct env *env, const struct farm_error *err,
+              struct span details);
+transport_receiver env_receive;
+void env_free(struct farmer_batch *batch, struct env *env);
 
 /* Checks the description of a newly built env, and keeps it. FARM_ECONFIG if its spaces differ from
  * what they must be. */
-FARM_MUST_CHECK enum farm_status inspection_take(struct farmer_batch *batch, struct member *member,
-                                                 struct span description, struct farm_error *err);
+FARM_MUST_CHECK enum farm_status space_check_description(struct farmer_batch *batch,
+                                                         struct env *env, struct span description,
+                                                         struct farm_error *err);
 
 #endif

@@ -25,23 +25,23 @@ static bool adopt(struct episode *episode)
     return true;
 }
 
-struct place episode_next_place(const struct episode *episode)
+struct arena_ref episode_next_place(const struct episode *episode)
 {
     size_t half = episode->shared.size / 2;
     bool in_first =
         (uintptr_t)episode->transition.observation.data - (uintptr_t)episode->shared.data < half;
-    return (struct place){episode->shared_offset + (in_first ? half : 0), half};
+    return (struct arena_ref){episode->shared_offset + (in_first ? half : 0), half};
 }
 
 static bool adopt_step(struct episode *episode, struct span payload)
 {
-    struct place place;
+    struct arena_ref place;
 
-    if (!episode->shared.size || !placed_read(payload, &place, &payload)) {
+    if (!episode->shared.size || !arena_ref_read(payload, &place, &payload)) {
         buffer_assign(&episode->incoming, payload);
         return adopt(episode);
     }
-    struct place asked = episode_next_place(episode);
+    struct arena_ref asked = episode_next_place(episode);
     const uint8_t *data = episode->shared.data + (asked.offset - episode->shared_offset);
     return place.offset == asked.offset && place.size <= asked.size &&
            adopt_lasting(episode, (struct span){data, place.size});

@@ -31,7 +31,7 @@ bool episode_take_reset(struct episode *episode, struct span payload, struct spa
                         mono_ms now);
 bool episode_take_step(struct episode *episode, struct span payload, mono_ms now);
 /* Where a worker may write the next step, leaving the last one whole. */
-struct place episode_next_place(const struct episode *episode);
+struct arena_ref episode_next_place(const struct episode *episode);
 void episode_note_call(struct episode *episode, struct span call);
 
 /* Append the arguments that bring a replacement up: of its restore, and of its first reset. */

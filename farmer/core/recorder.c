@@ -4,55 +4,55 @@
 
 #define ITEM_OVERHEAD 16
 
-static void start_over(struct journal *journal, struct span state, bool mid_episode)
+static void start_over(struct recorder *recorder, struct span state, bool mid_episode)
 {
-    buffer_assign(&journal->state, state);
-    buffer_clear(&journal->items);
-    journal->count = journal->digest = 0;
-    journal->mid_episode = mid_episode;
-    journal->overflowed = journal->state.failed;
+    buffer_assign(&recorder->state, state);
+    buffer_clear(&recorder->items);
+    recorder->count = recorder->digest = 0;
+    recorder->mid_episode = mid_episode;
+    recorder->overflowed = recorder->state.failed;
 }
 
-static void add(struct journal *journal, enum op op, struct span argument)
+static void add(struct recorder *recorder, enum op op, struct span argument)
 {
-    size_t size = journal->state.size + journal->items.size + argument.size + ITEM_OVERHEAD;
+    size_t size = recorder->state.size + recorder->items.size + argument.size + ITEM_OVERHEAD;
 
-    if (!journal->overflowed && size <= journal->limit) {
-        pack_array(&journal->items, 2);
-        pack_text(&journal->items, op_name(op));
-        pack_raw(&journal->items, argument);
-        journal->count++;
+    if (!recorder->overflowed && size <= recorder->limit) {
+        pack_array(&recorder->items, 2);
+        pack_text(&recorder->items, op_name(op));
+        pack_raw(&recorder->items, argument);
+        recorder->count++;
     }
-    journal->overflowed |= size > journal->limit || journal->items.failed;
-    if (journal->overflowed)
-        journal_free(journal);
+    recorder->overflowed |= size > recorder->limit || recorder->items.failed;
+    if (recorder->overflowed)
+        recorder_free(recorder);
 }
 
-void journal_note_reset(struct journal *journal, struct span argument,
+void recorder_note_reset(struct recorder *recorder, struct span argument,
+                         const struct transition *transition)
+{
+    if (!recorder->limit)
+        return;
+    start_over(recorder, transition->start, false);
+    add(recorder, OP_RESET, argument);
+    recorder->digest = transition_digest(transition, 0);
+}
+
+void recorder_note_step(struct recorder *recorder, struct span action,
                         const struct transition *transition)
 {
-    if (!journal->limit)
-        return;
-    start_over(journal, transition->start, false);
-    add(journal, OP_RESET, argument);
-    journal->digest = transition_digest(transition, 0);
-}
-
-void journal_note_step(struct journal *journal, struct span action,
-                       const struct transition *transition)
-{
-    if (!journal->limit)
+    if (!recorder->limit)
         return;
     if (transition->start.size) {
-        journal_note_reset(journal, (struct span){NULL, 0}, transition);
+        recorder_note_reset(recorder, (struct span){NULL, 0}, transition);
         return;
     }
     /* It is from before this step, so that there is always a result to verify it by. */
     if (transition->checkpoint.size)
-        start_over(journal, transition->checkpoint, true);
-    add(journal, OP_STEP, action);
-    if (!journal->overflowed)
-        journal->digest = transition_digest(transition, journal->digest);
+        start_over(recorder, transition->checkpoint, true);
+    add(recorder, OP_STEP, action);
+    if (!recorder->overflowed)
+        recorder->digest = transition_digest(transition, recorder->digest);
 }
 
 static bool only_reads(struct span call)
@@ -61,24 +61,24 @@ static bool only_reads(struct span call)
     return span_is(verb, "get") || span_is(verb, "has") || span_is(verb, "is_wrapped");
 }
 
-void journal_note_other(struct journal *journal, enum op op, struct span argument)
+void recorder_note_other(struct recorder *recorder, enum op op, struct span argument)
 {
-    if (journal->limit && (op != OP_CALL || !only_reads(argument)))
-        add(journal, op, argument);
+    if (recorder->limit && (op != OP_CALL || !only_reads(argument)))
+        add(recorder, op, argument);
 }
 
-void journal_pack(const struct journal *journal, struct buffer *out)
+void recorder_pack(const struct recorder *recorder, struct buffer *out)
 {
     pack_map(out, 3);
-    pack_field_raw(out, "state", buffer_span(&journal->state));
-    pack_field_bool(out, "mid_episode", journal->mid_episode);
+    pack_field_raw(out, "state", buffer_span(&recorder->state));
+    pack_field_bool(out, "mid_episode", recorder->mid_episode);
     pack_text(out, "replay");
-    pack_array(out, journal->count);
-    buffer_append(out, journal->items.data, journal->items.size);
+    pack_array(out, recorder->count);
+    buffer_append(out, recorder->items.data, recorder->items.size);
 }
 
-void journal_free(struct journal *journal)
+void recorder_free(struct recorder *recorder)
 {
-    buffer_free(&journal->state);
-    buffer_free(&journal->items);
+    buffer_free(&recorder->state);
+    buffer_free(&recorder->items);
 }

@@ -7,7 +7,7 @@
 #include "common/protocol/transition.h"
 
 /* All zeroes but `limit` is the journal of an env that has done nothing. */
-struct journal {
+struct recorder {
     size_t limit;    /* Bytes. 0 records nothing. */
     bool overflowed; /* Until the next episode or checkpoint. */
     bool mid_episode;
@@ -17,23 +17,23 @@ struct journal {
     uint64_t digest;
 };
 
-static inline bool journal_is_whole(const struct journal *journal)
+static inline bool recorder_is_whole(const struct recorder *recorder)
 {
-    return journal->limit && !journal->overflowed;
+    return recorder->limit && !recorder->overflowed;
 }
 
 /* An episode has begun with this transition. `argument` is the reset's, or empty for an autoreset.
  */
-void journal_note_reset(struct journal *journal, struct span argument,
-                        const struct transition *transition);
+void recorder_note_reset(struct recorder *recorder, struct span argument,
+                         const struct transition *transition);
 /* The step may have been an autoreset, or have ended with one. */
-void journal_note_step(struct journal *journal, struct span action,
-                       const struct transition *transition);
+void recorder_note_step(struct recorder *recorder, struct span action,
+                        const struct transition *transition);
 /* A call, or an operation in which the env raised. Either may have changed the env. */
-void journal_note_other(struct journal *journal, enum op op, struct span argument);
+void recorder_note_other(struct recorder *recorder, enum op op, struct span argument);
 
 /* Appends the argument of the restore that replays it, whose payload should equal `digest`. */
-void journal_pack(const struct journal *journal, struct buffer *out);
-void journal_free(struct journal *journal);
+void recorder_pack(const struct recorder *recorder, struct buffer *out);
+void recorder_free(struct recorder *recorder);
 
 #endif

@@ -13,8 +13,8 @@
 #define NAME_PAUSE_MS 2000
 #define STOP_PATIENCE_MS 100
 
-struct scout {
-    struct chore *chore;
+struct finder {
+    struct periodic_thread *periodic_thread;
 
     /* These are the thread's. */
     struct address name;
@@ -38,18 +38,18 @@ static void note_gap(struct gap *gap, bool is_fault, const char *message, const 
     gap->is_fault = is_fault;
 }
 
-static void note_sighting(struct scout *scout, const struct sighting *sighting)
+static void note_sighting(struct finder *finder, const struct sighting *sighting)
 {
     const struct registry_entry *entry = &sighting->entry;
-    struct report *draft = &scout->draft;
+    struct report *draft = &finder->draft;
     struct farm_error why;
 
     if (sighting_is_misfit(sighting))
-        note_gap(&draft->gap, true, scout->view.misfit.message,
+        note_gap(&draft->gap, true, finder->view.misfit.message,
                  "Remove that file, or see that this user and this release can read it.");
     if (!sighting_is_live(sighting))
         return;
-    if (!entry->only_on[0] || strcmp(entry->only_on, scout->own_host) == 0) {
+    if (!entry->only_on[0] || strcmp(entry->only_on, finder->own_host) == 0) {
         buffer_append(&draft->addresses, &entry->address, sizeof entry->address);
         return;
     }
@@ -57,21 +57,21 @@ static void note_sighting(struct scout *scout, const struct sighting *sighting)
     note_gap(&draft->gap, true, why.message, "Start it with a key, and with --listen 0.0.0.0:0.");
 }
 
-static void look_in_folder(struct scout *scout)
+static void look_in_folder(struct finder *finder)
 {
     static const char *const invitation = "Start farms with --register and this folder.";
-    struct report *draft = &scout->draft;
+    struct report *draft = &finder->draft;
     struct farm_error err;
-    enum farm_status status = registry_view_update(&scout->view, clock_now(), &err);
+    enum farm_status status = registry_view_update(&finder->view, clock_now(), &err);
 
     buffer_clear(&draft->addresses);
-    for (size_t i = 0; i < scout->view.count; i++)
-        note_sighting(scout, &scout->view.sightings[i]);
+    for (size_t i = 0; i < finder->view.count; i++)
+        note_sighting(finder, &finder->view.sightings[i]);
     if (status == FARM_ESTALE) {
         note_gap(&draft->gap, false, err.message, invitation);
     } else if (status != FARM_OK) {
         note_gap(&draft->gap, true, err.message, "See that this user can read it on this host.");
-    } else if (scout->view.overflows) {
+    } else if (finder->view.overflows) {
         error_set(&err, FARM_ELIMIT, "it has more entries than the limit of %d",
                   FARMLIST_MAX_FARMS);
         note_gap(&draft->gap, true, err.message, "Spread the farms over several folders.");
@@ -80,12 +80,12 @@ static void look_in_folder(struct scout *scout)
     }
 }
 
-static void look_up_name(struct scout *scout)
+static void look_up_name(struct finder *finder)
 {
-    struct report *draft = &scout->draft;
+    struct report *draft = &finder->draft;
     struct farm_error err;
 
-    if (lookup_every(&scout->name, FARMLIST_MAX_FARMS, &draft->addresses, &err) != FARM_OK)
+    if (resolver_every(&finder->name, FARMLIST_MAX_FARMS, &draft->addresses, &err) != FARM_OK)
         note_gap(&draft->gap, true, err.message, "See that this host's resolver works.");
     else if (!draft->addresses.size)
         note_gap(&draft->gap, false, "the name has no address",
@@ -107,107 +107,107 @@ static void copy_report(struct report *to, const struct report *from)
 
 static mono_ms look(void *context)
 {
-    struct scout *scout = context;
+    struct finder *finder = context;
 
-    pthread_mutex_lock(&scout->lock);
-    unsigned asked = scout->looks_asked;
-    pthread_mutex_unlock(&scout->lock);
+    pthread_mutex_lock(&finder->lock);
+    unsigned asked = finder->looks_asked;
+    pthread_mutex_unlock(&finder->lock);
 
-    note_gap(&scout->draft.gap, false, "", "");
-    if (scout->view.folder)
-        look_in_folder(scout);
+    note_gap(&finder->draft.gap, false, "", "");
+    if (finder->view.folder)
+        look_in_folder(finder);
     else
-        look_up_name(scout);
+        look_up_name(finder);
 
-    pthread_mutex_lock(&scout->lock);
-    scout->draft.pending = asked != scout->looks_asked;
-    if (scout->bell >= 0 && !are_alike(&scout->draft, &scout->report)) {
-        copy_report(&scout->report, &scout->draft);
-        scout->has_news = true;
-        eventfd_write(scout->bell, 1);
+    pthread_mutex_lock(&finder->lock);
+    finder->draft.pending = asked != finder->looks_asked;
+    if (finder->bell >= 0 && !are_alike(&finder->draft, &finder->report)) {
+        copy_report(&finder->report, &finder->draft);
+        finder->has_news = true;
+        eventfd_write(finder->bell, 1);
     }
-    pthread_mutex_unlock(&scout->lock);
-    return scout->view.folder ? FOLDER_PAUSE_MS : NAME_PAUSE_MS;
+    pthread_mutex_unlock(&finder->lock);
+    return finder->view.folder ? FOLDER_PAUSE_MS : NAME_PAUSE_MS;
 }
 
-static void scout_free(void *context)
+static void finder_free(void *context)
 {
-    struct scout *scout = context;
+    struct finder *finder = context;
 
-    registry_view_free(&scout->view);
-    buffer_free(&scout->draft.addresses);
-    buffer_free(&scout->report.addresses);
-    pthread_mutex_destroy(&scout->lock);
-    free(scout);
+    registry_view_free(&finder->view);
+    buffer_free(&finder->draft.addresses);
+    buffer_free(&finder->report.addresses);
+    pthread_mutex_destroy(&finder->lock);
+    free(finder);
 }
 
-static struct scout *scout_new(const struct farmlist_entry *entry)
+static struct finder *finder_new(const struct farmlist_entry *entry)
 {
     size_t folder_size = entry->folder ? strlen(entry->folder) + 1 : 0;
-    struct scout *scout = calloc(1, sizeof *scout + folder_size);
+    struct finder *finder = calloc(1, sizeof *finder + folder_size);
 
-    if (!scout)
+    if (!finder)
         return NULL;
-    pthread_mutex_init(&scout->lock, NULL);
-    gethostname(scout->own_host, sizeof scout->own_host - 1);
-    scout->name = entry->address;
-    scout->view.most = FARMLIST_MAX_FARMS;
+    pthread_mutex_init(&finder->lock, NULL);
+    gethostname(finder->own_host, sizeof finder->own_host - 1);
+    finder->name = entry->address;
+    finder->view.most = FARMLIST_MAX_FARMS;
     if (entry->folder)
-        scout->view.folder = memcpy(scout->folder, entry->folder, folder_size);
-    farmlist_name_entry(entry, scout->draft.gap.place, sizeof scout->draft.gap.place);
-    scout->report.gap = scout->draft.gap;
-    note_gap(&scout->report.gap, true,
+        finder->view.folder = memcpy(finder->folder, entry->folder, folder_size);
+    farmlist_name_entry(entry, finder->draft.gap.place, sizeof finder->draft.gap.place);
+    finder->report.gap = finder->draft.gap;
+    note_gap(&finder->report.gap, true,
              entry->folder ? "its file system has not answered yet"
                            : "the resolver has not answered yet",
              "Try again, or allow a longer timeout.");
-    scout->report.pending = scout->has_news = true;
-    return scout;
+    finder->report.pending = finder->has_news = true;
+    return finder;
 }
 
-enum farm_status scout_start(const struct farmlist_entry *entry, int bell, struct scout **out,
-                             struct farm_error *err)
+enum farm_status finder_start(const struct farmlist_entry *entry, int bell, struct finder **out,
+                              struct farm_error *err)
 {
-    static const struct chore_plan plan = {"farmer-scout", look, scout_free};
-    struct scout *scout = scout_new(entry);
+    static const struct periodic_thread_plan plan = {"farmer-scout", look, finder_free};
+    struct finder *finder = finder_new(entry);
 
     *out = NULL;
-    if (!scout)
+    if (!finder)
         return farm_out_of_memory(err);
-    scout->bell = bell;
-    enum farm_status status = chore_start(&plan, scout, &scout->chore, err);
+    finder->bell = bell;
+    enum farm_status status = periodic_thread_start(&plan, finder, &finder->periodic_thread, err);
     if (status == FARM_OK)
-        *out = scout;
+        *out = finder;
     else
-        scout_free(scout);
+        finder_free(finder);
     return status;
 }
 
-void scout_look_again(struct scout *scout)
+void finder_look_again(struct finder *finder)
 {
-    pthread_mutex_lock(&scout->lock);
-    scout->looks_asked++;
-    scout->report.pending = scout->has_news = true;
-    pthread_mutex_unlock(&scout->lock);
-    chore_hurry(scout->chore);
+    pthread_mutex_lock(&finder->lock);
+    finder->looks_asked++;
+    finder->report.pending = finder->has_news = true;
+    pthread_mutex_unlock(&finder->lock);
+    periodic_thread_hurry(finder->periodic_thread);
 }
 
-bool scout_take_report(struct scout *scout, struct report *report)
+bool finder_take_report(struct finder *finder, struct report *report)
 {
-    pthread_mutex_lock(&scout->lock);
-    bool has_news = scout->has_news;
+    pthread_mutex_lock(&finder->lock);
+    bool has_news = finder->has_news;
     if (has_news)
-        copy_report(report, &scout->report);
-    scout->has_news = false;
-    pthread_mutex_unlock(&scout->lock);
+        copy_report(report, &finder->report);
+    finder->has_news = false;
+    pthread_mutex_unlock(&finder->lock);
     return has_news;
 }
 
-void scout_stop(struct scout *scout)
+void finder_stop(struct finder *finder)
 {
-    if (!scout)
+    if (!finder)
         return;
-    pthread_mutex_lock(&scout->lock);
-    scout->bell = -1;
-    pthread_mutex_unlock(&scout->lock);
-    chore_stop(scout->chore, STOP_PATIENCE_MS);
+    pthread_mutex_lock(&finder->lock);
+    finder->bell = -1;
+    pthread_mutex_unlock(&finder->lock);
+    periodic_thread_stop(finder->periodic_thread, STOP_PATIENCE_MS);
 }

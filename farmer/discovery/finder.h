@@ -19,16 +19,16 @@ struct report {
     bool pending; /* A look that was asked for is not over. */
 };
 
-struct scout;
+struct finder;
 
 /* Writes to the eventfd `bell` whenever there is a new report. */
-FARM_MUST_CHECK enum farm_status scout_start(const struct farmlist_entry *entry, int bell,
-                                             struct scout **out, struct farm_error *err);
+FARM_MUST_CHECK enum farm_status finder_start(const struct farmlist_entry *entry, int bell,
+                                              struct finder **out, struct farm_error *err);
 /* Reports are pending until a look that begins after this call is over. So is the first. */
-void scout_look_again(struct scout *scout);
+void finder_look_again(struct finder *finder);
 /* Overwrites `*report` and returns true if there is a new one. */
-bool scout_take_report(struct scout *scout, struct report *report);
+bool finder_take_report(struct finder *finder, struct report *report);
 /* Does not wait for a look that hangs. Accepts NULL. */
-void scout_stop(struct scout *scout);
+void finder_stop(struct finder *finder);
 
 #endif

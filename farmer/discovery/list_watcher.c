@@ -13,14 +13,14 @@
 /* File times are coarse. A file that has just changed can change again without showing it. */
 #define UNSETTLED_MS 2000
 
-struct roster {
+struct list_watcher {
     struct farmer *farmer;
     char *path; /* NULL unless the list is a file. */
     pthread_t thread;
     bool watching;
 
     pthread_mutex_t lock; /* One reload at a time. Guards the rest. */
-    struct muster muster;
+    struct merge merge;
     uint64_t stamp;
     mono_ms changed_at;
     uint64_t complaint; /* A hash of the last that was logged. */
@@ -31,136 +31,138 @@ static uint64_t stamp_of(const char *path)
     return stamp_files(span_of_text(path)).hash;
 }
 
-static enum farm_status load(struct roster *roster, const char *path, struct farm_error *err)
+static enum farm_status load(struct list_watcher *list_watcher, const char *path,
+                             struct farm_error *err)
 {
     uint64_t stamp = stamp_of(path);
     struct farmlist *list;
 
-    if (stamp != roster->stamp)
-        roster->changed_at = clock_now();
-    roster->stamp = stamp;
+    if (stamp != list_watcher->stamp)
+        list_watcher->changed_at = clock_now();
+    list_watcher->stamp = stamp;
     enum farm_status status = farmlist_load(path, &list, err);
-    return status == FARM_OK ? muster_adopt(&roster->muster, list, err) : status;
+    return status == FARM_OK ? merge_adopt(&list_watcher->merge, list, err) : status;
 }
 
-enum farm_status roster_reload(struct roster *roster, struct farm_error *err)
+enum farm_status list_watcher_reload(struct list_watcher *list_watcher, struct farm_error *err)
 {
-    if (!roster)
+    if (!list_watcher)
         return FARM_OK;
-    pthread_mutex_lock(&roster->lock);
-    enum farm_status status = farmer_check_usable(roster->farmer, err);
-    if (status == FARM_OK && roster->path)
-        status = load(roster, roster->path, err);
-    muster_look_again(&roster->muster);
-    pthread_mutex_unlock(&roster->lock);
+    pthread_mutex_lock(&list_watcher->lock);
+    enum farm_status status = farmer_check_usable(list_watcher->farmer, err);
+    if (status == FARM_OK && list_watcher->path)
+        status = load(list_watcher, list_watcher->path, err);
+    merge_look_again(&list_watcher->merge);
+    pthread_mutex_unlock(&list_watcher->lock);
     return status;
 }
 
-static void reload_and_report(struct roster *roster)
+static void reload_and_report(struct list_watcher *list_watcher)
 {
     struct farm_error err;
-    uint64_t before = roster->stamp;
+    uint64_t before = list_watcher->stamp;
     uint64_t complaint = 0;
 
-    if (load(roster, roster->path, &err) != FARM_OK)
+    if (load(list_watcher, list_watcher->path, &err) != FARM_OK)
         complaint = span_hash(span_of_text(err.message), 0);
-    if (complaint && complaint != roster->complaint)
-        farmer_log(roster->farmer, FARMER_LOG_WARNING, "the old farm list stays in force: %s",
+    if (complaint && complaint != list_watcher->complaint)
+        farmer_log(list_watcher->farmer, FARMER_LOG_WARNING, "the old farm list stays in force: %s",
                    err.message);
-    else if (!complaint && before != roster->stamp)
-        farmer_log(roster->farmer, FARMER_LOG_INFO, "reloaded %s", roster->path);
-    roster->complaint = complaint;
+    else if (!complaint && before != list_watcher->stamp)
+        farmer_log(list_watcher->farmer, FARMER_LOG_INFO, "reloaded %s", list_watcher->path);
+    list_watcher->complaint = complaint;
 }
 
-static void refresh(struct roster *roster, bool thoroughly)
+static void refresh(struct list_watcher *list_watcher, bool thoroughly)
 {
-    pthread_mutex_lock(&roster->lock);
-    muster_update(&roster->muster);
-    if (roster->path && !roster->farmer->closed &&
-        (stamp_of(roster->path) != roster->stamp ||
-         (thoroughly && clock_now() < roster->changed_at + UNSETTLED_MS)))
-        reload_and_report(roster);
-    pthread_mutex_unlock(&roster->lock);
+    pthread_mutex_lock(&list_watcher->lock);
+    merge_update(&list_watcher->merge);
+    if (list_watcher->path && !list_watcher->farmer->closed &&
+        (stamp_of(list_watcher->path) != list_watcher->stamp ||
+         (thoroughly && clock_now() < list_watcher->changed_at + UNSETTLED_MS)))
+        reload_and_report(list_watcher);
+    pthread_mutex_unlock(&list_watcher->lock);
 }
 
-void roster_refresh(struct roster *roster)
+void list_watcher_refresh(struct list_watcher *list_watcher)
 {
-    if (roster)
-        refresh(roster, false);
+    if (list_watcher)
+        refresh(list_watcher, false);
 }
 
 static void *keep_watch(void *context)
 {
-    struct roster *roster = context;
+    struct list_watcher *list_watcher = context;
     eventfd_t rings;
 
-    pthread_mutex_lock(&roster->lock);
-    struct pollfd bell = {.fd = roster->muster.bell, .events = POLLIN};
-    pthread_mutex_unlock(&roster->lock);
-    while (!roster->farmer->closed) {
-        if (poll(&bell, 1, roster->path ? WATCH_INTERVAL_MS : -1) > 0)
+    pthread_mutex_lock(&list_watcher->lock);
+    struct pollfd bell = {.fd = list_watcher->merge.bell, .events = POLLIN};
+    pthread_mutex_unlock(&list_watcher->lock);
+    while (!list_watcher->farmer->closed) {
+        if (poll(&bell, 1, list_watcher->path ? WATCH_INTERVAL_MS : -1) > 0)
             eventfd_read(bell.fd, &rings);
-        refresh(roster, true);
+        refresh(list_watcher, true);
     }
     return NULL;
 }
 
-static enum farm_status read_first(struct roster *roster, const char *given, struct farm_error *err)
+static enum farm_status read_first(struct list_watcher *list_watcher, const char *given,
+                                   struct farm_error *err)
 {
     enum farmlist_form form = farmlist_form_of(given);
     struct farmlist *list;
 
     if (form == FARMLIST_FILE) {
-        roster->path = farmlist_anchor_path(given);
+        list_watcher->path = farmlist_anchor_path(given);
         /* Errors name it as it was typed. */
-        return roster->path ? load(roster, given, err) : farm_out_of_memory(err);
+        return list_watcher->path ? load(list_watcher, given, err) : farm_out_of_memory(err);
     }
     enum farm_status status = form == FARMLIST_TEXT ? farmlist_parse(given, &list, err)
                                                     : farmlist_of_folder(given, &list, err);
-    return status == FARM_OK ? muster_adopt(&roster->muster, list, err) : status;
+    return status == FARM_OK ? merge_adopt(&list_watcher->merge, list, err) : status;
 }
 
-enum farm_status roster_open(struct farmer *farmer, const char *list, struct farm_error *err)
+enum farm_status list_watcher_open(struct farmer *farmer, const char *list, struct farm_error *err)
 {
-    struct roster *roster = calloc(1, sizeof *roster);
+    struct list_watcher *list_watcher = calloc(1, sizeof *list_watcher);
 
-    if (!roster)
+    if (!list_watcher)
         return farm_out_of_memory(err);
-    farmer->roster = roster;
-    roster->farmer = farmer;
-    pthread_mutex_init(&roster->lock, NULL);
-    roster->muster = (struct muster){.farmer = farmer, .bell = descriptor_eventfd()};
-    if (roster->muster.bell < 0)
+    farmer->list_watcher = list_watcher;
+    list_watcher->farmer = farmer;
+    pthread_mutex_init(&list_watcher->lock, NULL);
+    list_watcher->merge = (struct merge){.farmer = farmer, .bell = descriptor_eventfd()};
+    if (list_watcher->merge.bell < 0)
         return farm_fail(err, FARM_ESYSTEM, "out of descriptors or memory");
 
-    enum farm_status status = read_first(roster, list, err);
-    if (status != FARM_OK || (!roster->path && !roster->muster.post_count))
+    enum farm_status status = read_first(list_watcher, list, err);
+    if (status != FARM_OK || (!list_watcher->path && !list_watcher->merge.source_count))
         return status;
-    status = thread_start(&roster->thread, "farmer-roster", keep_watch, roster, err);
-    roster->watching = status == FARM_OK;
+    status = thread_start(&list_watcher->thread, "farmer-roster", keep_watch, list_watcher, err);
+    list_watcher->watching = status == FARM_OK;
     return status;
 }
 
-void roster_stop(struct roster *roster)
+void list_watcher_stop(struct list_watcher *list_watcher)
 {
-    if (!roster)
+    if (!list_watcher)
         return;
-    pthread_mutex_lock(&roster->lock);
-    muster_disband(&roster->muster);
-    int bell = roster->muster.bell;
-    pthread_mutex_unlock(&roster->lock);
-    if (roster->watching) {
+    pthread_mutex_lock(&list_watcher->lock);
+    merge_stop(&list_watcher->merge);
+    int bell = list_watcher->merge.bell;
+    pthread_mutex_unlock(&list_watcher->lock);
+    if (list_watcher->watching) {
         eventfd_write(bell, 1);
-        pthread_join(roster->thread, NULL);
+        pthread_join(list_watcher->thread, NULL);
     }
     descriptor_close(&bell);
 }
 
-void roster_free(struct roster *roster)
+void list_watcher_free(struct list_watcher *list_watcher)
 {
-    if (!roster)
+    if (!list_watcher)
         return;
-    pthread_mutex_destroy(&roster->lock);
-    free(roster->path);
-    free(roster);
+    pthread_mutex_destroy(&list_watcher->lock);
+    free(list_watcher->path);
+    free(list_watcher);
 }

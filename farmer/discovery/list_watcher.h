@@ -5,17 +5,18 @@
 
 #include "common/base/error.h"
 
-struct roster;
+struct list_watcher;
 
 /* `list` is as farmer_open() takes it. It sets `farmer->roster`, even on failure. */
-FARM_MUST_CHECK enum farm_status roster_open(struct farmer *farmer, const char *list,
-                                             struct farm_error *err);
+FARM_MUST_CHECK enum farm_status list_watcher_open(struct farmer *farmer, const char *list,
+                                                   struct farm_error *err);
 /* The rest accept NULL. */
-FARM_MUST_CHECK enum farm_status roster_reload(struct roster *roster, struct farm_error *err);
+FARM_MUST_CHECK enum farm_status list_watcher_reload(struct list_watcher *list_watcher,
+                                                     struct farm_error *err);
 /* Reloads if the file has changed. A broken one is logged, once. */
-void roster_refresh(struct roster *roster);
+void list_watcher_refresh(struct list_watcher *list_watcher);
 /* Once the farmer is closed. */
-void roster_stop(struct roster *roster);
-void roster_free(struct roster *roster);
+void list_watcher_stop(struct list_watcher *list_watcher);
+void list_watcher_free(struct list_watcher *list_watcher);
 
 #endif

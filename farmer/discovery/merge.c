@@ -3,9 +3,9 @@
 #include "farmer/net/context.h"
 
 /* A "dir" or "dns" entry of the list in force. */
-struct post {
+struct source {
     const struct farmlist_entry *entry;
-    struct scout *scout;
+    struct finder *finder;
     struct report report;
     mono_ms asked_at; /* For the look that is pending. */
 };
@@ -15,34 +15,34 @@ static bool same_text(const char *a, const char *b)
     return a && b ? strcmp(a, b) == 0 : a == b;
 }
 
-static struct site *site_for(struct farmer *farmer, const struct address *address)
+static struct remote_farm *farm_for(struct farmer *farmer, const struct address *address)
 {
-    for (size_t i = 0; i < farmer->site_count; i++) {
-        if (address_equal(&farmer->sites[i]->address, address))
-            return farmer->sites[i];
+    for (size_t i = 0; i < farmer->farm_count; i++) {
+        if (address_equal(&farmer->farms[i]->address, address))
+            return farmer->farms[i];
     }
-    return farmer_add_site(farmer, address);
+    return farmer_add_farm(farmer, address);
 }
 
 /* The first entry to name a farm sets its terms. */
-static bool enlist(struct farmer *farmer, const struct address *address,
-                   const struct farmlist_entry *entry)
+static bool add_listed(struct farmer *farmer, const struct address *address,
+                       const struct farmlist_entry *entry)
 {
-    struct site *site = site_for(farmer, address);
+    struct remote_farm *farm = farm_for(farmer, address);
     const char *key_file = entry->key_file ? entry->key_file : farmer->key_file;
 
-    if (!site || site->listed)
-        return site != NULL;
-    if (!same_text(site->key_file, key_file)) {
+    if (!farm || farm->listed)
+        return farm != NULL;
+    if (!same_text(farm->key_file, key_file)) {
         char *copy = key_file ? strdup(key_file) : NULL;
         if (key_file && !copy)
             return false;
-        free(site->key_file);
-        site->key_file = copy;
-        site->has_key = false;
+        free(farm->key_file);
+        farm->key_file = copy;
+        farm->has_key = false;
     }
-    site->listed = true;
-    site->capacity = entry->capacity;
+    farm->listed = true;
+    farm->capacity = entry->capacity;
     return true;
 }
 
@@ -51,58 +51,59 @@ static size_t count_found(const struct report *report)
     return report->addresses.size / sizeof(struct address);
 }
 
-static bool enlist_found(struct farmer *farmer, const struct post *post)
+static bool add_found(struct farmer *farmer, const struct source *source)
 {
-    const struct report *report = &post->report;
+    const struct report *report = &source->report;
     struct search *search = &farmer->search;
     bool whole = true;
 
     for (size_t i = 0; i < count_found(report); i++)
-        whole &= enlist(farmer, (const struct address *)report->addresses.data + i, post->entry);
+        whole &=
+            add_listed(farmer, (const struct address *)report->addresses.data + i, source->entry);
     if (report->gap.message[0])
         buffer_append(&search->gaps, &report->gap, sizeof report->gap);
-    if (report->pending && post->asked_at + farmer->connect_timeout > search->pending_until)
-        search->pending_until = post->asked_at + farmer->connect_timeout;
+    if (report->pending && source->asked_at + farmer->connect_timeout > search->pending_until)
+        search->pending_until = source->asked_at + farmer->connect_timeout;
     return whole;
 }
 
-static bool apply(const struct muster *muster)
+static bool apply(const struct merge *merge)
 {
     static const struct gap nothing_yet = {"the farm list", "it has no farms yet",
                                            "Look at whatever starts the farms and writes the list.",
                                            false};
-    struct farmer *farmer = muster->farmer;
+    struct farmer *farmer = merge->farmer;
     bool whole = true;
 
     farmer_lock(farmer);
-    for (size_t i = 0; i < farmer->site_count; i++)
-        farmer->sites[i]->listed = false;
-    for (size_t i = 0; i < muster->list->count; i++) {
-        const struct farmlist_entry *entry = &muster->list->entries[i];
+    for (size_t i = 0; i < farmer->farm_count; i++)
+        farmer->farms[i]->listed = false;
+    for (size_t i = 0; i < merge->list->count; i++) {
+        const struct farmlist_entry *entry = &merge->list->entries[i];
         if (entry->kind == FARMLIST_HOST)
-            whole &= enlist(farmer, &entry->address, entry);
+            whole &= add_listed(farmer, &entry->address, entry);
     }
-    farmer->search.goes_on = muster->post_count || muster->list->growing;
-    farmer->search.finds_strangers = muster->post_count > 0;
+    farmer->search.goes_on = merge->source_count || merge->list->growing;
+    farmer->search.finds_strangers = merge->source_count > 0;
     farmer->search.pending_until = 0;
     buffer_clear(&farmer->search.gaps);
-    if (muster->list->growing && !muster->list->count)
+    if (merge->list->growing && !merge->list->count)
         buffer_append(&farmer->search.gaps, &nothing_yet, sizeof nothing_yet);
-    for (size_t i = 0; i < muster->post_count; i++)
-        whole &= enlist_found(farmer, &muster->posts[i]);
+    for (size_t i = 0; i < merge->source_count; i++)
+        whole &= add_found(farmer, &merge->sources[i]);
     farmer->list_version++;
     farmer_unlock(farmer);
     return whole;
 }
 
 /* What a look that was asked for finds amiss is told to the one who asked. */
-static bool hear_from(struct farmer *farmer, struct post *post)
+static bool hear_from(struct farmer *farmer, struct source *source)
 {
-    const struct report *report = &post->report;
+    const struct report *report = &source->report;
     size_t found = count_found(report);
     bool was_sound = !report->pending && !report->gap.is_fault;
 
-    if (!scout_take_report(post->scout, &post->report))
+    if (!finder_take_report(source->finder, &source->report))
         return false;
     if (was_sound && report->gap.is_fault)
         farmer_log(farmer, FARMER_LOG_WARNING, "%s: %s", report->gap.place, report->gap.message);
@@ -112,95 +113,95 @@ static bool hear_from(struct farmer *farmer, struct post *post)
     return true;
 }
 
-static bool hear_from_all(struct muster *muster)
+static bool hear_from_all(struct merge *merge)
 {
     bool any = false;
 
-    for (size_t i = 0; i < muster->post_count; i++)
-        any |= hear_from(muster->farmer, &muster->posts[i]);
+    for (size_t i = 0; i < merge->source_count; i++)
+        any |= hear_from(merge->farmer, &merge->sources[i]);
     return any;
 }
 
-void muster_update(struct muster *muster)
+void merge_update(struct merge *merge)
 {
-    if (hear_from_all(muster) && !apply(muster))
-        farmer_log(muster->farmer, FARMER_LOG_WARNING, "out of memory: some farms are left out");
+    if (hear_from_all(merge) && !apply(merge))
+        farmer_log(merge->farmer, FARMER_LOG_WARNING, "out of memory: some farms are left out");
 }
 
-void muster_look_again(struct muster *muster)
+void merge_look_again(struct merge *merge)
 {
-    for (size_t i = 0; i < muster->post_count; i++) {
-        muster->posts[i].asked_at = clock_now();
-        scout_look_again(muster->posts[i].scout);
+    for (size_t i = 0; i < merge->source_count; i++) {
+        merge->sources[i].asked_at = clock_now();
+        finder_look_again(merge->sources[i].finder);
     }
-    muster_update(muster);
+    merge_update(merge);
 }
 
-void muster_disband(struct muster *muster)
+void merge_stop(struct merge *merge)
 {
-    for (size_t i = 0; i < muster->post_count; i++) {
-        scout_stop(muster->posts[i].scout);
-        buffer_free(&muster->posts[i].report.addresses);
+    for (size_t i = 0; i < merge->source_count; i++) {
+        finder_stop(merge->sources[i].finder);
+        buffer_free(&merge->sources[i].report.addresses);
     }
-    free(muster->posts);
-    farmlist_free(muster->list);
-    *muster = (struct muster){.farmer = muster->farmer, .bell = muster->bell};
+    free(merge->sources);
+    farmlist_free(merge->list);
+    *merge = (struct merge){.farmer = merge->farmer, .bell = merge->bell};
 }
 
-static struct post *post_at(const struct muster *muster, const struct farmlist_entry *entry)
+static struct source *source_at(const struct merge *merge, const struct farmlist_entry *entry)
 {
-    for (size_t i = 0; i < muster->post_count; i++) {
-        if (farmlist_same_place(muster->posts[i].entry, entry))
-            return &muster->posts[i];
+    for (size_t i = 0; i < merge->source_count; i++) {
+        if (farmlist_same_place(merge->sources[i].entry, entry))
+            return &merge->sources[i];
     }
     return NULL;
 }
 
 /* Makes the posts of `next`, and sends scouts to the places where `old` has none. */
-static enum farm_status open_posts(struct muster *next, const struct muster *old,
-                                   struct farm_error *err)
+static enum farm_status open_sources(struct merge *next, const struct merge *old,
+                                     struct farm_error *err)
 {
     enum farm_status status = FARM_OK;
 
-    next->posts = calloc(next->list->place_count + 1, sizeof *next->posts);
-    if (!next->posts)
+    next->sources = calloc(next->list->place_count + 1, sizeof *next->sources);
+    if (!next->sources)
         return farm_out_of_memory(err);
     for (size_t i = 0; status == FARM_OK && i < next->list->count; i++) {
         const struct farmlist_entry *entry = &next->list->entries[i];
         if (entry->kind == FARMLIST_HOST)
             continue;
-        struct post *post = &next->posts[next->post_count++];
-        *post = (struct post){.entry = entry, .report.pending = true, .asked_at = clock_now()};
-        if (!post_at(old, entry))
-            status = scout_start(entry, next->bell, &post->scout, err);
+        struct source *source = &next->sources[next->source_count++];
+        *source = (struct source){.entry = entry, .report.pending = true, .asked_at = clock_now()};
+        if (!source_at(old, entry))
+            status = finder_start(entry, next->bell, &source->finder, err);
     }
     return status;
 }
 
-static void take_over_posts(struct muster *next, struct muster *old)
+static void take_over_sources(struct merge *next, struct merge *old)
 {
-    for (size_t i = 0; i < old->post_count; i++) {
-        struct post *from = &old->posts[i], *to = post_at(next, from->entry);
+    for (size_t i = 0; i < old->source_count; i++) {
+        struct source *from = &old->sources[i], *to = source_at(next, from->entry);
         if (!to)
             continue;
-        *to = (struct post){to->entry, from->scout, from->report, from->asked_at};
-        *from = (struct post){0};
+        *to = (struct source){to->entry, from->finder, from->report, from->asked_at};
+        *from = (struct source){0};
     }
 }
 
-enum farm_status muster_adopt(struct muster *muster, struct farmlist *list, struct farm_error *err)
+enum farm_status merge_adopt(struct merge *merge, struct farmlist *list, struct farm_error *err)
 {
-    struct muster next = {.farmer = muster->farmer, .bell = muster->bell, .list = list};
-    enum farm_status status = open_posts(&next, muster, err);
+    struct merge next = {.farmer = merge->farmer, .bell = merge->bell, .list = list};
+    enum farm_status status = open_sources(&next, merge, err);
 
     if (status != FARM_OK) {
-        muster_disband(&next);
+        merge_stop(&next);
         return status;
     }
-    take_over_posts(&next, muster);
-    struct muster old = *muster;
-    *muster = next;
-    muster_disband(&old);
-    hear_from_all(muster);
-    return apply(muster) ? FARM_OK : farm_out_of_memory(err);
+    take_over_sources(&next, merge);
+    struct merge old = *merge;
+    *merge = next;
+    merge_stop(&old);
+    hear_from_all(merge);
+    return apply(merge) ? FARM_OK : farm_out_of_memory(err);
 }

@@ -5,22 +5,22 @@
 
 #include "farmer/discovery/farmlist.h"
 
-struct muster {
+struct merge {
     struct farmer *farmer;
-    int bell; /* An eventfd, which rings when it is time for muster_update(). */
+    int bell; /* An eventfd, which rings when it is time for merge_update(). */
 
     struct farmlist *list;
-    struct post *posts;
-    size_t post_count;
+    struct source *sources;
+    size_t source_count;
 };
 
 /* Takes over `list`, even on failure. A place that the old list had too keeps its farms. */
-FARM_MUST_CHECK enum farm_status muster_adopt(struct muster *muster, struct farmlist *list,
-                                              struct farm_error *err);
-void muster_update(struct muster *muster);
+FARM_MUST_CHECK enum farm_status merge_adopt(struct merge *merge, struct farmlist *list,
+                                             struct farm_error *err);
+void merge_update(struct merge *merge);
 /* Has every scout look now. Those who need farms wait a while for that: see `struct search`. */
-void muster_look_again(struct muster *muster);
+void merge_look_again(struct merge *merge);
 /* Stops the scouts and frees the list. The sites stay as they are. */
-void muster_disband(struct muster *muster);
+void merge_stop(struct merge *merge);
 
 #endif

@@ -18,8 +18,8 @@
 
 struct acquisition {
     struct farmer *farmer;
-    struct demand demand;
-    struct wish wish;
+    struct request request;
+    struct terms terms;
     mono_ms deadline;
     mono_ms round_began, wave_began;
     size_t wave_size;
@@ -31,8 +31,8 @@ struct acquisition {
     bool more_may_come, finds_strangers; /* These three are as in struct search. */
     mono_ms pending_until;
     bool has_warned;
-    struct bid *bids; /* In the order of asking. */
-    size_t bid_count;
+    struct reservation *reservations; /* In the order of asking. */
+    size_t reservation_count;
 };
 
 /* Where the bids stand, taken together. */
@@ -43,40 +43,41 @@ struct standing {
     size_t possible; /* The same, if every lease ended. */
 };
 
-static struct bid *bid_for(const struct acquisition *acquisition, const struct site *site)
+static struct reservation *reservation_for(const struct acquisition *acquisition,
+                                           const struct remote_farm *farm)
 {
-    for (size_t i = 0; i < acquisition->bid_count; i++) {
-        if (acquisition->bids[i].site == site)
-            return &acquisition->bids[i];
+    for (size_t i = 0; i < acquisition->reservation_count; i++) {
+        if (acquisition->reservations[i].farm == farm)
+            return &acquisition->reservations[i];
     }
     return NULL;
 }
 
 /* With the lock held. Each goes to a random place among the new ones. */
-static void add_bids(struct acquisition *acquisition)
+static void add_reservations(struct acquisition *acquisition)
 {
     struct farmer *farmer = acquisition->farmer;
-    struct bid *bids = acquisition->bids;
-    size_t first = acquisition->bid_count;
+    struct reservation *reservations = acquisition->reservations;
+    size_t first = acquisition->reservation_count;
 
-    for (size_t i = 0; i < farmer->site_count; i++) {
-        struct site *site = farmer->sites[i];
-        if (!site->listed || (first && bid_for(acquisition, site)))
+    for (size_t i = 0; i < farmer->farm_count; i++) {
+        struct remote_farm *farm = farmer->farms[i];
+        if (!farm->listed || (first && reservation_for(acquisition, farm)))
             continue;
-        size_t last = acquisition->bid_count++;
+        size_t last = acquisition->reservation_count++;
         size_t place = first + random_next(&farmer->random_state) % (last - first + 1);
         if (place != last)
-            bids[last] = bids[place];
-        bids[place] =
-            (struct bid){.site = site, .passed_over = backoff_begin_round(&site->backoff)};
+            reservations[last] = reservations[place];
+        reservations[place] =
+            (struct reservation){.farm = farm, .passed_over = backoff_begin_round(&farm->backoff)};
     }
 }
 
-static void drop_bid(struct acquisition *acquisition, struct bid *bid)
+static void drop_reservation(struct acquisition *acquisition, struct reservation *reservation)
 {
-    bid_withdraw(bid, &acquisition->wish);
-    buffer_free(&bid->said);
-    *bid = acquisition->bids[--acquisition->bid_count];
+    reservation_withdraw(reservation, &acquisition->terms);
+    buffer_free(&reservation->said);
+    *reservation = acquisition->reservations[--acquisition->reservation_count];
 }
 
 static bool follow_list(struct acquisition *acquisition)
@@ -88,39 +89,41 @@ static bool follow_list(struct acquisition *acquisition)
     acquisition->more_may_come = farmer->search.goes_on;
     acquisition->finds_strangers = farmer->search.finds_strangers;
     acquisition->pending_until = farmer->search.pending_until;
-    struct bid *bids = reallocarray(acquisition->bids, farmer->site_count + 1, sizeof *bids);
-    if (bids) {
-        acquisition->bids = bids;
-        add_bids(acquisition);
-        for (size_t i = 0; i < acquisition->bid_count; i++) {
-            bids[i].listed = bids[i].site->listed;
-            bids[i].list_capacity = bids[i].site->capacity;
+    struct reservation *reservations =
+        reallocarray(acquisition->reservations, farmer->farm_count + 1, sizeof *reservations);
+    if (reservations) {
+        acquisition->reservations = reservations;
+        add_reservations(acquisition);
+        for (size_t i = 0; i < acquisition->reservation_count; i++) {
+            reservations[i].listed = reservations[i].farm->listed;
+            reservations[i].list_capacity = reservations[i].farm->capacity;
         }
     }
     farmer_unlock(farmer);
 
-    for (size_t i = acquisition->bid_count; bids && i--;) {
-        if (!bids[i].listed)
-            drop_bid(acquisition, &bids[i]);
+    for (size_t i = acquisition->reservation_count; reservations && i--;) {
+        if (!reservations[i].listed)
+            drop_reservation(acquisition, &reservations[i]);
     }
-    for (const struct shun *shun = acquisition->demand.shunned; shun; shun = shun->next) {
-        struct bid *bid = bid_for(acquisition, shun->site);
-        if (bid && bid->state == BID_UNASKED)
-            bid_refuse(bid, shun->why.status, shun->why.message);
+    for (const struct exclusion *exclusion = acquisition->request.exclusions; exclusion;
+         exclusion = exclusion->next) {
+        struct reservation *reservation = reservation_for(acquisition, exclusion->farm);
+        if (reservation && reservation->state == RESERVATION_UNASKED)
+            reservation_refuse(reservation, exclusion->why.status, exclusion->why.message);
     }
-    return bids != NULL;
+    return reservations != NULL;
 }
 
 static void begin_round(struct acquisition *acquisition, mono_ms now)
 {
-    random_id(&acquisition->wish.token);
+    random_id(&acquisition->terms.token);
     acquisition->round_began = now;
-    acquisition->wave_size = acquisition->demand.count;
+    acquisition->wave_size = acquisition->request.count;
     acquisition->committing = false;
     acquisition->fresh = true;
 }
 
-struct acquisition *acquisition_new(struct farmer *farmer, const struct demand *demand)
+struct acquisition *acquisition_new(struct farmer *farmer, const struct request *request)
 {
     struct acquisition *acquisition = calloc(1, sizeof *acquisition);
     mono_ms now = clock_now();
@@ -128,9 +131,9 @@ struct acquisition *acquisition_new(struct farmer *farmer, const struct demand *
     if (!acquisition)
         return NULL;
     acquisition->farmer = farmer;
-    acquisition->demand = *demand;
-    acquisition->wish = (struct wish){.env = demand->env, .ticket = demand->ticket};
-    acquisition->deadline = now + demand->timeout;
+    acquisition->request = *request;
+    acquisition->terms = (struct terms){.env = request->env, .ticket = request->ticket};
+    acquisition->deadline = now + request->timeout;
     begin_round(acquisition, now);
     if (follow_list(acquisition))
         return acquisition;
@@ -142,9 +145,10 @@ void acquisition_free(struct acquisition *acquisition)
 {
     if (!acquisition)
         return;
-    while (acquisition->bid_count)
-        drop_bid(acquisition, &acquisition->bids[acquisition->bid_count - 1]);
-    free(acquisition->bids);
+    while (acquisition->reservation_count)
+        drop_reservation(acquisition,
+                         &acquisition->reservations[acquisition->reservation_count - 1]);
+    free(acquisition->reservations);
     free(acquisition);
 }
 
@@ -154,10 +158,10 @@ void acquisition_extend(struct acquisition *acquisition, mono_ms length)
     acquisition->wave_began += length;
 }
 
-void acquisition_watch(struct acquisition *acquisition, struct watch *watch)
+void acquisition_watch(struct acquisition *acquisition, struct poll_set *watch)
 {
-    for (size_t i = 0; i < acquisition->bid_count; i++)
-        bid_watch(&acquisition->bids[i], watch);
+    for (size_t i = 0; i < acquisition->reservation_count; i++)
+        reservation_watch(&acquisition->reservations[i], watch);
     watch_until(watch, acquisition->fresh ? 0 : clock_now() + RECHECK_MS);
 }
 
@@ -165,22 +169,22 @@ static struct standing take_stock(struct acquisition *acquisition, mono_ms now)
 {
     struct standing standing = {.silent = now < acquisition->pending_until};
 
-    for (size_t i = 0; i < acquisition->bid_count; i++) {
-        struct bid *bid = &acquisition->bids[i];
-        enum bid_state verdict = bid_verdict(bid);
-        bid->allowance = site_allowance(bid->site);
-        standing.unasked += verdict == BID_UNASKED;
-        standing.silent += verdict == BID_ASKING;
-        standing.down += verdict == BID_DOWN;
-        standing.refused += verdict == BID_REFUSED;
-        if (verdict == BID_ANSWERED || verdict == BID_ASKING)
-            standing.possible += size_min(bid->most, bid->list_capacity);
-        if (bid->state != BID_ANSWERED)
+    for (size_t i = 0; i < acquisition->reservation_count; i++) {
+        struct reservation *reservation = &acquisition->reservations[i];
+        enum reservation_state verdict = reservation_verdict(reservation);
+        reservation->allowance = remote_farm_allowance(reservation->farm);
+        standing.unasked += verdict == RESERVATION_UNASKED;
+        standing.silent += verdict == RESERVATION_ASKING;
+        standing.down += verdict == RESERVATION_DOWN;
+        standing.refused += verdict == RESERVATION_REFUSED;
+        if (verdict == RESERVATION_ANSWERED || verdict == RESERVATION_ASKING)
+            standing.possible += size_min(reservation->most, reservation->list_capacity);
+        if (reservation->state != RESERVATION_ANSWERED)
             continue;
         standing.answered++;
-        standing.granting += bid->granted && bid->allowance;
-        standing.granted += size_min(bid->granted, bid->allowance);
-        standing.unleased += size_min(bid->unleased, bid->allowance);
+        standing.granting += reservation->granted && reservation->allowance;
+        standing.granted += size_min(reservation->granted, reservation->allowance);
+        standing.unleased += size_min(reservation->unleased, reservation->allowance);
     }
     return standing;
 }
@@ -191,30 +195,34 @@ static void ask_next_wave(struct acquisition *acquisition, mono_ms now)
     size_t asked = 0;
 
     for (int passed_over = 0; passed_over < 2 && !asked; passed_over++) {
-        for (size_t i = 0; i < acquisition->bid_count && asked < acquisition->wave_size; i++) {
-            struct bid *bid = &acquisition->bids[i];
-            if (bid->state == BID_UNASKED && bid->passed_over == passed_over) {
-                bid_ask(bid, now);
+        for (size_t i = 0; i < acquisition->reservation_count && asked < acquisition->wave_size;
+             i++) {
+            struct reservation *reservation = &acquisition->reservations[i];
+            if (reservation->state == RESERVATION_UNASKED &&
+                reservation->passed_over == passed_over) {
+                reservation_ask(reservation, now);
                 asked++;
             }
         }
     }
-    acquisition->wave_size = size_min(acquisition->wave_size * 2, acquisition->bid_count);
+    acquisition->wave_size = size_min(acquisition->wave_size * 2, acquisition->reservation_count);
     acquisition->wave_began = now;
 }
 
 /* Each slot goes to the farm that would then have the fewest of them for each CPU. */
 static void share_out(struct acquisition *acquisition)
 {
-    for (size_t i = 0; i < acquisition->bid_count; i++)
-        acquisition->bids[i].share = 0;
-    for (size_t left = acquisition->demand.count; left; left--) {
-        struct bid *best = NULL;
-        for (size_t i = 0; i < acquisition->bid_count; i++) {
-            struct bid *bid = &acquisition->bids[i];
-            if (bid->state == BID_ANSWERED && bid->share < size_min(bid->granted, bid->allowance) &&
-                (!best || (bid->share + 1) * best->cpus < (best->share + 1) * bid->cpus))
-                best = bid;
+    for (size_t i = 0; i < acquisition->reservation_count; i++)
+        acquisition->reservations[i].share = 0;
+    for (size_t left = acquisition->request.count; left; left--) {
+        struct reservation *best = NULL;
+        for (size_t i = 0; i < acquisition->reservation_count; i++) {
+            struct reservation *reservation = &acquisition->reservations[i];
+            if (reservation->state == RESERVATION_ANSWERED &&
+                reservation->share < size_min(reservation->granted, reservation->allowance) &&
+                (!best ||
+                 (reservation->share + 1) * best->cpus < (best->share + 1) * reservation->cpus))
+                best = reservation;
         }
         INVARIANT(best);
         best->share++;
@@ -223,20 +231,22 @@ static void share_out(struct acquisition *acquisition)
 
 static void commit(struct acquisition *acquisition, mono_ms now)
 {
-    const struct span *codes = acquisition->demand.codes;
+    const struct span *codes = acquisition->request.codes;
 
     share_out(acquisition);
     acquisition->committing = true;
-    for (size_t i = 0; i < acquisition->bid_count; i++) {
-        struct bid *bid = &acquisition->bids[i];
-        if (bid->share) {
-            bid_commit(bid, &acquisition->wish, acquisition->demand.options, codes, now);
-            codes = codes ? codes + bid->share : NULL;
+    for (size_t i = 0; i < acquisition->reservation_count; i++) {
+        struct reservation *reservation = &acquisition->reservations[i];
+        if (reservation->share) {
+            reservation_send_commit(reservation, &acquisition->terms, acquisition->request.options,
+                                    codes, now);
+            codes = codes ? codes + reservation->share : NULL;
             continue;
         }
-        if (bid->state == BID_ASKING && !bid->judged && now >= bid->asked_at + WAVE_MS)
-            site_judge(bid->site, SITE_FAILED);
-        bid_withdraw(bid, &acquisition->wish);
+        if (reservation->state == RESERVATION_ASKING && !reservation->judged &&
+            now >= reservation->asked_at + WAVE_MS)
+            remote_farm_judge(reservation->farm, REMOTE_FARM_FAILED);
+        reservation_withdraw(reservation, &acquisition->terms);
     }
 }
 
@@ -244,17 +254,17 @@ static void commit(struct acquisition *acquisition, mono_ms now)
 static enum farm_status refusal_status(const struct acquisition *acquisition)
 {
     enum farm_status status = FARM_ENOENV;
-    for (size_t i = 0; i < acquisition->bid_count && status == FARM_ENOENV; i++)
-        status = acquisition->bids[i].status;
+    for (size_t i = 0; i < acquisition->reservation_count && status == FARM_ENOENV; i++)
+        status = acquisition->reservations[i].status;
     return status;
 }
 
-static void describe_demand(const struct demand *demand, struct buffer *out)
+static void describe_demand(const struct request *request, struct buffer *out)
 {
-    bool shipped = strcmp(demand->env, CODE_ENV_NAME) == 0;
+    bool shipped = strcmp(request->env, CODE_ENV_NAME) == 0;
 
-    buffer_printf(out, "%zu slot%s for %s", demand->count, demand->count == 1 ? "" : "s",
-                  shipped ? "the trainer's own env" : demand->env);
+    buffer_printf(out, "%zu slot%s for %s", request->count, request->count == 1 ? "" : "s",
+                  shipped ? "the trainer's own env" : request->env);
 }
 
 /* A line for each folder or name that falls short, and for each farm. */
@@ -268,9 +278,9 @@ static void describe_obstacles(const struct acquisition *acquisition, struct buf
     for (size_t i = 0; i < farmer->search.gaps.size / sizeof *gaps; i++)
         buffer_printf(out, "\n  %s: %s", gaps[i].place, gaps[i].message);
     farmer_unlock(farmer);
-    for (size_t i = 0; i < acquisition->bid_count; i++) {
+    for (size_t i = 0; i < acquisition->reservation_count; i++) {
         buffer_printf(out, "\n  ");
-        bid_explain(&acquisition->bids[i], out, now);
+        reservation_explain(&acquisition->reservations[i], out, now);
     }
 }
 
@@ -280,12 +290,12 @@ static void warn_of_waiting(struct acquisition *acquisition, const struct standi
 {
     struct buffer text = {0};
 
-    if (acquisition->has_warned || !acquisition->more_may_come || !acquisition->demand.timeout ||
+    if (acquisition->has_warned || !acquisition->more_may_come || !acquisition->request.timeout ||
         (now < acquisition->round_began + QUIET_WAIT_MS &&
          (!standing->refused || standing->silent)))
         return;
     acquisition->has_warned = true;
-    describe_demand(&acquisition->demand, &text);
+    describe_demand(&acquisition->request, &text);
     describe_obstacles(acquisition, &text, now);
     farmer_log(acquisition->farmer, FARMER_LOG_WARNING, "waiting for more farms, to lease %s",
                buffer_text(&text));
@@ -295,16 +305,16 @@ static void warn_of_waiting(struct acquisition *acquisition, const struct standi
 static enum farm_status give_up(struct acquisition *acquisition, enum farm_status status,
                                 mono_ms now, struct farm_error *err)
 {
-    const struct demand *demand = &acquisition->demand;
+    const struct request *request = &acquisition->request;
     struct buffer text = {0};
 
     buffer_printf(&text, "cannot lease ");
-    describe_demand(demand, &text);
+    describe_demand(request, &text);
     if (status == FARM_ENOFIT)
         buffer_printf(&text, ": that many can never fit on the listed farms");
-    else if (demand->timeout && now >= acquisition->deadline)
-        buffer_printf(&text, " within %g s", clock_to_seconds(demand->timeout));
-    if (!acquisition->bid_count && !acquisition->more_may_come)
+    else if (request->timeout && now >= acquisition->deadline)
+        buffer_printf(&text, " within %g s", clock_to_seconds(request->timeout));
+    if (!acquisition->reservation_count && !acquisition->more_may_come)
         buffer_printf(&text, ": the farm list is empty");
     describe_obstacles(acquisition, &text, now);
     error_set(err, status, "%s", buffer_text(&text));
@@ -316,10 +326,10 @@ static enum farm_status give_up(struct acquisition *acquisition, enum farm_statu
 static enum farm_status prospects(const struct acquisition *acquisition,
                                   const struct standing *standing, mono_ms now)
 {
-    size_t count = acquisition->demand.count;
+    size_t count = acquisition->request.count;
     bool all_heard = !standing->unasked && !standing->silent && !standing->down;
 
-    if (all_heard && acquisition->bid_count && standing->possible < count) {
+    if (all_heard && acquisition->reservation_count && standing->possible < count) {
         if (standing->answered && !acquisition->more_may_come)
             return FARM_ENOFIT;
         if (!standing->answered && (!acquisition->finds_strangers || now >= acquisition->deadline))
@@ -333,7 +343,7 @@ static enum farm_status prospects(const struct acquisition *acquisition,
         return FARM_EBUSY;
     /* With no other word to go by, a single try takes as long as connecting may. */
     if (standing->silent && !standing->answered &&
-        (!acquisition->demand.timeout || acquisition->farmer->private_farm))
+        (!acquisition->request.timeout || acquisition->farmer->private_farm))
         return FARM_EBUSY;
     return standing->answered ? FARM_EFULL : FARM_EUNREACHABLE;
 }
@@ -341,14 +351,14 @@ static enum farm_status prospects(const struct acquisition *acquisition,
 static bool can_commit(const struct acquisition *acquisition, const struct standing *standing,
                        mono_ms now)
 {
-    size_t count = acquisition->demand.count;
+    size_t count = acquisition->request.count;
     return standing->granted >= count && (!standing->silent || standing->granting >= count ||
                                           now >= acquisition->round_began + SPREAD_MS);
 }
 
 static enum farm_status gather(struct acquisition *acquisition, mono_ms now, struct farm_error *err)
 {
-    size_t count = acquisition->demand.count;
+    size_t count = acquisition->request.count;
 
     if (acquisition->list_version != acquisition->farmer->list_version && !follow_list(acquisition))
         return farm_out_of_memory(err);
@@ -370,27 +380,29 @@ static enum farm_status gather(struct acquisition *acquisition, mono_ms now, str
     bool hopeless = !standing.unasked && standing.possible < count;
     if (hopeless)
         warn_of_waiting(acquisition, &standing, now);
-    for (size_t i = 0; i < acquisition->bid_count; i++) {
-        struct bid *bid = &acquisition->bids[i];
-        bool stands_back = hopeless && bid->capacity && !standing.silent;
-        bool stays_back = hopeless && bid->capacity && !bid->want;
-        bid_reserve(bid, &acquisition->wish,
-                    stands_back || stays_back ? 0 : size_min(count, bid->allowance), now);
+    for (size_t i = 0; i < acquisition->reservation_count; i++) {
+        struct reservation *reservation = &acquisition->reservations[i];
+        bool stands_back = hopeless && reservation->capacity && !standing.silent;
+        bool stays_back = hopeless && reservation->capacity && !reservation->want;
+        reservation_keep_open(
+            reservation, &acquisition->terms,
+            stands_back || stays_back ? 0 : size_min(count, reservation->allowance), now);
     }
     return FARM_EBUSY;
 }
 
-static void hand_over(struct bid *bid, struct grant *grants)
+static void hand_over(struct reservation *reservation, struct grant *grants)
 {
-    struct reader reader = reader_of(buffer_span(&bid->said));
+    struct reader reader = reader_of(buffer_span(&reservation->said));
 
     for (size_t workers = read_array(&reader); workers; workers--) {
         for (size_t i = 0, ids = read_array(&reader); i < ids; i++, grants++) {
-            *grants = (struct grant){.site = bid->site, .epoch = bid->epoch, .new_worker = i == 0};
+            *grants = (struct grant){
+                .farm = reservation->farm, .epoch = reservation->epoch, .new_worker = i == 0};
             span_copy_text(read_text(&reader), grants->id.text, sizeof grants->id.text);
         }
     }
-    bid->state = BID_UNASKED;
+    reservation->state = RESERVATION_UNASKED;
 }
 
 static enum farm_status await_commits(struct acquisition *acquisition, mono_ms now,
@@ -399,35 +411,36 @@ static enum farm_status await_commits(struct acquisition *acquisition, mono_ms n
     bool waiting = false;
     bool failed = false;
 
-    for (size_t i = 0; i < acquisition->bid_count; i++) {
-        const struct bid *bid = &acquisition->bids[i];
-        waiting |= bid->state == BID_COMMITTING;
-        failed |= bid->share && bid->state != BID_COMMITTING && bid->state != BID_COMMITTED;
+    for (size_t i = 0; i < acquisition->reservation_count; i++) {
+        const struct reservation *reservation = &acquisition->reservations[i];
+        waiting |= reservation->state == RESERVATION_COMMITTING;
+        failed |= reservation->share && reservation->state != RESERVATION_COMMITTING &&
+                  reservation->state != RESERVATION_COMMITTED;
     }
     if (failed && now >= acquisition->deadline && ++acquisition->late_rounds > MOST_LATE_ROUNDS)
         return give_up(acquisition, FARM_EFULL, now, err);
     if (failed) {
-        for (size_t i = 0; i < acquisition->bid_count; i++)
-            bid_withdraw(&acquisition->bids[i], &acquisition->wish);
+        for (size_t i = 0; i < acquisition->reservation_count; i++)
+            reservation_withdraw(&acquisition->reservations[i], &acquisition->terms);
         begin_round(acquisition, now);
     }
     if (failed || waiting)
         return FARM_EBUSY;
 
-    for (size_t i = 0; i < acquisition->bid_count; i++) {
-        if (acquisition->bids[i].share)
-            hand_over(&acquisition->bids[i], grants);
-        grants += acquisition->bids[i].share;
+    for (size_t i = 0; i < acquisition->reservation_count; i++) {
+        if (acquisition->reservations[i].share)
+            hand_over(&acquisition->reservations[i], grants);
+        grants += acquisition->reservations[i].share;
     }
     return FARM_OK;
 }
 
-enum farm_status acquisition_advance(struct acquisition *acquisition, const struct watch *watch,
+enum farm_status acquisition_advance(struct acquisition *acquisition, const struct poll_set *watch,
                                      mono_ms now, struct grant *grants, struct farm_error *err)
 {
     acquisition->fresh = false;
-    for (size_t i = 0; i < acquisition->bid_count; i++)
-        bid_advance(&acquisition->bids[i], watch, now);
+    for (size_t i = 0; i < acquisition->reservation_count; i++)
+        reservation_advance(&acquisition->reservations[i], watch, now);
     return acquisition->committing ? await_commits(acquisition, now, grants, err)
                                    : gather(acquisition, now, err);
 }

@@ -7,10 +7,10 @@
 #include "farmer/lease/acquisition.h"
 
 /* A lease, and the one item that it may have under way. */
-struct tenancy {
+struct lease {
     struct list link;
     struct route *route; /* NULL while there is no lease. */
-    struct site *site;
+    struct remote_farm *farm;
     unsigned epoch;
     struct id id;
     size_t worker; /* Equal for leases that share one. */
@@ -26,11 +26,11 @@ struct tenancy {
 
 /* `payload` is borrowed, and for a failure is as rpc_pack_error() makes it. It may send another
  * item on this lease, or release it. */
-typedef void courier_receiver(void *context, struct tenancy *tenancy, enum farm_status status,
-                              struct span payload, mono_ms now);
+typedef void transport_receiver(void *context, struct lease *lease, enum farm_status status,
+                                struct span payload, mono_ms now);
 
-struct courier {
-    courier_receiver *receive;
+struct transport {
+    transport_receiver *receive;
     void *context;
     size_t leases;
     size_t longest_replay; /* In items. A farm may take that much longer to answer. */
@@ -40,31 +40,31 @@ struct courier {
     struct buffer expanded; /* The last payload that came compressed. */
 };
 
-void courier_init(struct courier *courier, courier_receiver *receive, void *context);
+void transport_init(struct transport *transport, transport_receiver *receive, void *context);
 /* Release every lease first. */
-void courier_free(struct courier *courier);
+void transport_free(struct transport *transport);
 
 /* Takes over a grant. When out of memory, releases it and returns false. */
-bool courier_adopt(struct courier *courier, struct tenancy *tenancy, const struct grant *grant);
+bool transport_adopt(struct transport *transport, struct lease *lease, const struct grant *grant);
 /* Moves a lease that has no item under way. */
-void courier_move(struct tenancy *from, struct tenancy *to);
+void transport_move(struct lease *from, struct lease *to);
 /* Harmless without a lease. An item under way is forgotten. Wake the keeper afterwards. */
-void courier_release(struct courier *courier, struct tenancy *tenancy);
+void transport_release(struct transport *transport, struct lease *lease);
 
-void courier_queue(struct courier *courier, struct tenancy *tenancy, enum op op,
-                   struct span argument, bool apart);
-static inline void courier_expect_replay(struct courier *courier, size_t items)
+void transport_queue(struct transport *transport, struct lease *lease, enum op op,
+                     struct span argument, bool apart);
+static inline void transport_expect_replay(struct transport *transport, size_t items)
 {
-    if (items > courier->longest_replay)
-        courier->longest_replay = items;
+    if (items > transport->longest_replay)
+        transport->longest_replay = items;
 }
 
 /* Sends what is queued, as far as it can. Brings no outcome. */
-void courier_send(struct courier *courier, mono_ms now);
+void transport_send(struct transport *transport, mono_ms now);
 /* Gives every farm this much longer to be reached and to answer. */
-void courier_excuse(struct courier *courier, mono_ms length, mono_ms now);
-void courier_watch(struct courier *courier, struct watch *watch);
+void transport_excuse(struct transport *transport, mono_ms length, mono_ms now);
+void transport_watch(struct transport *transport, struct poll_set *watch);
 /* After the wait: brings outcomes, mends links, and fails the items of farms that are lost. */
-void courier_advance(struct courier *courier, const struct watch *watch, mono_ms now);
+void transport_advance(struct transport *transport, const struct poll_set *watch, mono_ms now);
 
 #endif

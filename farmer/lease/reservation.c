@@ -9,20 +9,20 @@
 #define REFUSAL_RETRY_MS 2000
 #define LONGEST_WATCH_MS 10000
 
-static void judge(struct bid *bid, enum site_verdict verdict)
+static void judge(struct reservation *reservation, enum remote_farm_verdict verdict)
 {
-    if (!bid->judged || verdict == SITE_SERVED)
-        site_judge(bid->site, verdict);
-    bid->judged = true;
+    if (!reservation->judged || verdict == REMOTE_FARM_SERVED)
+        remote_farm_judge(reservation->farm, verdict);
+    reservation->judged = true;
 }
 
-void bid_refuse(struct bid *bid, enum farm_status status, const char *why)
+void reservation_refuse(struct reservation *reservation, enum farm_status status, const char *why)
 {
-    bid->state = BID_REFUSED;
-    bid->status = status;
-    bid->granted = bid->request = 0;
-    bid->deadline = NEVER;
-    buffer_assign(&bid->said, span_of_text(why));
+    reservation->state = RESERVATION_REFUSED;
+    reservation->status = status;
+    reservation->granted = reservation->request = 0;
+    reservation->deadline = NEVER;
+    buffer_assign(&reservation->said, span_of_text(why));
 }
 
 static bool may_pass(enum farm_status status)
@@ -31,77 +31,81 @@ static bool may_pass(enum farm_status status)
            status == FARM_ESYSTEM || status == FARM_EPROTOCOL;
 }
 
-enum bid_state bid_verdict(const struct bid *bid)
+enum reservation_state reservation_verdict(const struct reservation *reservation)
 {
-    if (bid->state != BID_ASKING || !bid->failures)
-        return bid->state;
-    return may_pass(bid->status) ? BID_DOWN : BID_REFUSED;
+    if (reservation->state != RESERVATION_ASKING || !reservation->failures)
+        return reservation->state;
+    return may_pass(reservation->status) ? RESERVATION_DOWN : RESERVATION_REFUSED;
 }
 
-static void undo_commit(struct bid *bid)
+static void undo_commit(struct reservation *reservation)
 {
-    if (bid->state == BID_COMMITTING || bid->state == BID_COMMITTED)
-        site_cancel(bid->site, bid->epoch, bid->share, &bid->token);
+    if (reservation->state == RESERVATION_COMMITTING || reservation->state == RESERVATION_COMMITTED)
+        remote_farm_cancel(reservation->farm, reservation->epoch, reservation->share,
+                           &reservation->token);
 }
 
-static void fail(struct bid *bid, const struct farm_error *err, mono_ms now)
+static void fail(struct reservation *reservation, const struct farm_error *err, mono_ms now)
 {
-    undo_commit(bid);
-    link_close(&bid->link);
+    undo_commit(reservation);
+    connection_close(&reservation->connection);
     /* A link that lay idle may have been closed long ago, which says nothing about the farm. */
-    if (err->status == FARM_ELOST && !bid->redialled) {
-        bid->redialled = true;
-        link_close_idle(bid->site);
-        bid_ask(bid, now);
+    if (err->status == FARM_ELOST && !reservation->redialled) {
+        reservation->redialled = true;
+        connection_close_idle(reservation->farm);
+        reservation_ask(reservation, now);
         return;
     }
-    if (!bid->failures)
-        farmer_log(bid->site->farmer, FARMER_LOG_DEBUG, "%s: %s", bid->site->name, err->message);
+    if (!reservation->failures)
+        farmer_log(reservation->farm->farmer, FARMER_LOG_DEBUG, "%s: %s", reservation->farm->name,
+                   err->message);
     if (err->status != FARM_ENOENV) /* It may be the best farm for another env. */
-        judge(bid, SITE_FAILED);
-    bid_refuse(bid, err->status, err->message);
-    bid->failures++;
-    bid->deadline = now + REFUSAL_RETRY_MS;
+        judge(reservation, REMOTE_FARM_FAILED);
+    reservation_refuse(reservation, err->status, err->message);
+    reservation->failures++;
+    reservation->deadline = now + REFUSAL_RETRY_MS;
     if (may_pass(err->status)) {
-        bid->state = BID_DOWN;
-        bid->deadline = now + clock_min(FIRST_RETRY_MS * (mono_ms)bid->failures, LONGEST_RETRY_MS);
+        reservation->state = RESERVATION_DOWN;
+        reservation->deadline =
+            now + clock_min(FIRST_RETRY_MS * (mono_ms)reservation->failures, LONGEST_RETRY_MS);
     }
 }
 
-void bid_ask(struct bid *bid, mono_ms now)
+void reservation_ask(struct reservation *reservation, mono_ms now)
 {
-    bid->link = link_take(bid->site);
-    bid->state = BID_ASKING;
-    bid->granted = bid->request = 0;
-    bid->asked_at = now;
-    if (!bid->link)
-        bid_refuse(bid, FARM_ENOMEM, "out of memory");
+    reservation->connection = connection_take(reservation->farm);
+    reservation->state = RESERVATION_ASKING;
+    reservation->granted = reservation->request = 0;
+    reservation->asked_at = now;
+    if (!reservation->connection)
+        reservation_refuse(reservation, FARM_ENOMEM, "out of memory");
 }
 
-void bid_watch(struct bid *bid, struct watch *watch)
+void reservation_watch(struct reservation *reservation, struct poll_set *watch)
 {
-    if (bid->link)
-        link_watch(bid->link, watch);
-    if (bid->request || bid->state >= BID_DOWN)
-        watch_until(watch, bid->deadline);
+    if (reservation->connection)
+        connection_watch(reservation->connection, watch);
+    if (reservation->request || reservation->state >= RESERVATION_DOWN)
+        watch_until(watch, reservation->deadline);
 }
 
-static enum farm_status take_grant(struct bid *bid, struct span answer, struct farm_error *err)
+static enum farm_status take_grant(struct reservation *reservation, struct span answer,
+                                   struct farm_error *err)
 {
     if (!wire_uint(wire_get(answer, "capacity"), 0))
         return farm_fail(err, FARM_EPROTOCOL, "its answer to a reserve makes no sense");
-    bid->state = BID_ANSWERED;
-    bid->failures = 0;
-    bid->redialled = false;
-    bid->granted = size_min(wire_uint(wire_get(answer, "granted"), 0), bid->want);
-    bid->unleased = size_min(wire_uint(wire_get(answer, "unleased"), 0), UINT32_MAX);
-    bid->most = size_min(wire_uint(wire_get(answer, "most"), 0), UINT32_MAX);
-    bid->cpus = size_min(wire_uint(wire_get(answer, "cpus"), 1), UINT32_MAX);
-    bid->draining = wire_is_true(wire_get(answer, "draining"));
-    bid->held = wire_uint(wire_get(answer, "held"), 0);
-    bid->capacity = wire_uint(wire_get(answer, "capacity"), 0);
-    if (bid->want && !bid->unleased)
-        judge(bid, SITE_FULL);
+    reservation->state = RESERVATION_ANSWERED;
+    reservation->failures = 0;
+    reservation->redialled = false;
+    reservation->granted = size_min(wire_uint(wire_get(answer, "granted"), 0), reservation->want);
+    reservation->unleased = size_min(wire_uint(wire_get(answer, "unleased"), 0), UINT32_MAX);
+    reservation->most = size_min(wire_uint(wire_get(answer, "most"), 0), UINT32_MAX);
+    reservation->cpus = size_min(wire_uint(wire_get(answer, "cpus"), 1), UINT32_MAX);
+    reservation->draining = wire_is_true(wire_get(answer, "draining"));
+    reservation->held = wire_uint(wire_get(answer, "held"), 0);
+    reservation->capacity = wire_uint(wire_get(answer, "capacity"), 0);
+    if (reservation->want && !reservation->unleased)
+        judge(reservation, REMOTE_FARM_FULL);
     return FARM_OK;
 }
 
@@ -119,172 +123,181 @@ static bool holds_ids(struct span workers, size_t count)
     return !reader.failed && found == count;
 }
 
-static enum farm_status take_reply(struct bid *bid, const struct rpc_message *reply,
+static enum farm_status take_reply(struct reservation *reservation, const struct rpc_message *reply,
                                    struct farm_error *err)
 {
     enum farm_status status =
         wire_is_nil(reply->error) ? FARM_OK : rpc_read_error(reply->error, err);
 
-    bid->request = 0;
-    if (bid->state != BID_COMMITTING)
-        return status == FARM_OK ? take_grant(bid, reply->result, err) : status;
+    reservation->request = 0;
+    if (reservation->state != RESERVATION_COMMITTING)
+        return status == FARM_OK ? take_grant(reservation, reply->result, err) : status;
     if (status == FARM_EFULL) { /* An older ticket took the slots in between. */
-        undo_commit(bid);
-        bid->state = BID_ASKING;
+        undo_commit(reservation);
+        reservation->state = RESERVATION_ASKING;
         return FARM_OK;
     }
     if (status != FARM_OK)
         return status;
-    buffer_assign(&bid->said, reply->result);
-    if (!holds_ids(buffer_span(&bid->said), bid->share))
+    buffer_assign(&reservation->said, reply->result);
+    if (!holds_ids(buffer_span(&reservation->said), reservation->share))
         return farm_fail(err, FARM_EPROTOCOL, "its answer to a commit makes no sense");
-    bid->state = BID_COMMITTED;
-    judge(bid, SITE_SERVED);
-    link_give_back(&bid->link);
+    reservation->state = RESERVATION_COMMITTED;
+    judge(reservation, REMOTE_FARM_SERVED);
+    connection_give_back(&reservation->connection);
     return FARM_OK;
 }
 
-static enum farm_status work_link(struct bid *bid, const struct watch *watch, mono_ms now,
-                                  struct farm_error *err)
+static enum farm_status work_connection(struct reservation *reservation,
+                                        const struct poll_set *watch, mono_ms now,
+                                        struct farm_error *err)
 {
-    mono_ms patience = bid->site->farmer->connect_timeout;
-    enum farm_status status = link_advance(bid->link, watch, now, err);
+    mono_ms patience = reservation->farm->farmer->connect_timeout;
+    enum farm_status status = connection_advance(reservation->connection, watch, now, err);
     struct rpc_message reply;
 
-    if (status == FARM_OK && bid->state == BID_COMMITTING &&
-        bid->moved != bid->link->stream.moved) {
-        bid->moved = bid->link->stream.moved; /* Shipping code can take a while. */
-        bid->deadline = now + patience;
+    if (status == FARM_OK && reservation->state == RESERVATION_COMMITTING &&
+        reservation->moved != reservation->connection->stream.moved) {
+        reservation->moved =
+            reservation->connection->stream.moved; /* Shipping code can take a while. */
+        reservation->deadline = now + patience;
     }
-    while (status == FARM_OK && bid->link && bid->link->state == LINK_READY &&
-           (status = link_next_reply(bid->link, &reply, err)) == FARM_OK && reply.id) {
-        if (reply.id == bid->request)
-            status = take_reply(bid, &reply, err);
+    while (status == FARM_OK && reservation->connection &&
+           reservation->connection->state == CONNECTION_READY &&
+           (status = connection_next_reply(reservation->connection, &reply, err)) == FARM_OK &&
+           reply.id) {
+        if (reply.id == reservation->request)
+            status = take_reply(reservation, &reply, err);
     }
-    if (status == FARM_OK && bid->request && now >= bid->deadline)
+    if (status == FARM_OK && reservation->request && now >= reservation->deadline)
         return farm_fail(err, FARM_EUNREACHABLE, "no answer within %g s",
                          clock_to_seconds(patience));
     return status;
 }
 
-void bid_advance(struct bid *bid, const struct watch *watch, mono_ms now)
+void reservation_advance(struct reservation *reservation, const struct poll_set *watch, mono_ms now)
 {
     struct farm_error err;
 
-    if (bid->state >= BID_DOWN && now >= bid->deadline)
-        bid_ask(bid, now);
-    if (bid->link && work_link(bid, watch, now, &err) != FARM_OK)
-        fail(bid, &err, now);
+    if (reservation->state >= RESERVATION_DOWN && now >= reservation->deadline)
+        reservation_ask(reservation, now);
+    if (reservation->connection && work_connection(reservation, watch, now, &err) != FARM_OK)
+        fail(reservation, &err, now);
 }
 
-static void send_request(struct bid *bid, mono_ms wait, mono_ms now)
+static void send_request(struct reservation *reservation, mono_ms wait, mono_ms now)
 {
     struct farm_error err;
 
-    bid->deadline = now + wait + bid->site->farmer->connect_timeout;
-    if (link_flush(bid->link, &err) != FARM_OK)
-        fail(bid, &err, now);
+    reservation->deadline = now + wait + reservation->farm->farmer->connect_timeout;
+    if (connection_send(reservation->connection, &err) != FARM_OK)
+        fail(reservation, &err, now);
 }
 
-void bid_reserve(struct bid *bid, const struct wish *wish, size_t want, mono_ms now)
+void reservation_keep_open(struct reservation *reservation, const struct terms *terms, size_t want,
+                           mono_ms now)
 {
-    if (!bid->link || bid->link->state != LINK_READY || (bid->request && want == bid->want))
+    if (!reservation->connection || reservation->connection->state != CONNECTION_READY ||
+        (reservation->request && want == reservation->want))
         return;
-    struct buffer *out = &bid->link->stream.out;
-    bool watching = bid->state == BID_ANSWERED && want == bid->want;
-    mono_ms wait = watching ? clock_min(link_patience(bid->link) / 3, LONGEST_WATCH_MS) : 0;
+    struct buffer *out = &reservation->connection->stream.out;
+    bool watching = reservation->state == RESERVATION_ANSWERED && want == reservation->want;
+    mono_ms wait =
+        watching ? clock_min(connection_patience(reservation->connection) / 3, LONGEST_WATCH_MS)
+                 : 0;
     size_t ids;
     size_t tokens;
 
     /* The keeper sends these too. Here they make sure that a slot just released is seen as free. */
-    link_request_releases(bid->link, &ids, &tokens);
-    bid->state = watching ? BID_ANSWERED : BID_ASKING;
-    bid->want = want;
-    bid->granted = size_min(bid->granted, want);
-    bid->request = link_request(bid->link, "reserve", 1);
+    connection_request_releases(reservation->connection, &ids, &tokens);
+    reservation->state = watching ? RESERVATION_ANSWERED : RESERVATION_ASKING;
+    reservation->want = want;
+    reservation->granted = size_min(reservation->granted, want);
+    reservation->request = connection_request(reservation->connection, "reserve", 1);
     pack_map(out, 5 + (size_t)watching);
-    pack_field_text(out, "env", wish->env);
-    pack_field_text(out, "token", wish->token.text);
-    pack_field_uint(out, "ticket", wish->ticket);
+    pack_field_text(out, "env", terms->env);
+    pack_field_text(out, "token", terms->token.text);
+    pack_field_uint(out, "ticket", terms->ticket);
     pack_field_uint(out, "want", want);
     pack_field_real(out, "wait", clock_to_seconds(wait));
     if (watching)
-        pack_field_uint(out, "seen", bid->granted);
-    send_request(bid, wait, now);
+        pack_field_uint(out, "seen", reservation->granted);
+    send_request(reservation, wait, now);
 }
 
-void bid_commit(struct bid *bid, const struct wish *wish, struct span options,
-                const struct span *codes, mono_ms now)
+void reservation_send_commit(struct reservation *reservation, const struct terms *terms,
+                             struct span options, const struct span *codes, mono_ms now)
 {
-    struct buffer *out = &bid->link->stream.out;
+    struct buffer *out = &reservation->connection->stream.out;
     size_t mark = out->size;
     struct farm_error err;
 
-    bid->epoch = bid->link->epoch;
-    bid->token = wish->token;
-    if (!site_hold(bid->site, bid->epoch, bid->share))
+    reservation->epoch = reservation->connection->epoch;
+    reservation->token = terms->token;
+    if (!remote_farm_hold(reservation->farm, reservation->epoch, reservation->share))
         return;
-    bid->state = BID_COMMITTING;
-    bid->request = link_request(bid->link, "commit", codes ? 4 : 3);
-    pack_text(out, wish->token.text);
-    pack_uint(out, bid->share);
+    reservation->state = RESERVATION_COMMITTING;
+    reservation->request = connection_request(reservation->connection, "commit", codes ? 4 : 3);
+    pack_text(out, terms->token.text);
+    pack_uint(out, reservation->share);
     pack_raw(out, options);
     if (codes)
-        pack_array(out, bid->share);
-    for (size_t i = 0; codes && i < bid->share; i++)
+        pack_array(out, reservation->share);
+    for (size_t i = 0; codes && i < reservation->share; i++)
         pack_bin(out, codes[i].data, codes[i].size);
 
-    if (out->size - mark <= bid->link->facts.max_message) {
-        send_request(bid, 0, now);
+    if (out->size - mark <= reservation->connection->facts.max_message) {
+        send_request(reservation, 0, now);
         return;
     }
     error_set(&err, FARM_EINVAL, "the env's arguments and code, %zu bytes, pass its --max-message",
               out->size - mark);
-    fail(bid, &err, now);
+    fail(reservation, &err, now);
 }
 
-void bid_withdraw(struct bid *bid, const struct wish *wish)
+void reservation_withdraw(struct reservation *reservation, const struct terms *terms)
 {
-    undo_commit(bid);
-    if (bid->link && bid->link->state == LINK_READY) {
-        link_request(bid->link, "release_batch", 2);
-        pack_array(&bid->link->stream.out, 0);
-        pack_array(&bid->link->stream.out, 1);
-        pack_text(&bid->link->stream.out, wish->token.text);
-        if (link_flush(bid->link, NULL) != FARM_OK)
-            link_close(&bid->link);
+    undo_commit(reservation);
+    if (reservation->connection && reservation->connection->state == CONNECTION_READY) {
+        connection_request(reservation->connection, "release_batch", 2);
+        pack_array(&reservation->connection->stream.out, 0);
+        pack_array(&reservation->connection->stream.out, 1);
+        pack_text(&reservation->connection->stream.out, terms->token.text);
+        if (connection_send(reservation->connection, NULL) != FARM_OK)
+            connection_close(&reservation->connection);
     }
-    link_give_back(&bid->link);
-    if (bid->state < BID_DOWN)
-        bid->state = BID_UNASKED;
-    bid->granted = bid->request = 0;
+    connection_give_back(&reservation->connection);
+    if (reservation->state < RESERVATION_DOWN)
+        reservation->state = RESERVATION_UNASKED;
+    reservation->granted = reservation->request = 0;
 }
 
-static void explain_room(const struct bid *bid, struct buffer *out)
+static void explain_room(const struct reservation *reservation, struct buffer *out)
 {
-    size_t open = size_min(bid->unleased, bid->allowance);
+    size_t open = size_min(reservation->unleased, reservation->allowance);
 
     if (open)
         buffer_printf(out, "room for only %zu", open);
     else
-        buffer_printf(out, bid->draining ? "draining" : "full");
-    buffer_printf(out, ", and you hold %zu of its %zu", bid->held, bid->capacity);
-    if (bid->most < bid->capacity)
-        buffer_printf(out, "; your key's quota is %zu", bid->most);
-    if (bid->allowance < bid->unleased)
-        buffer_printf(out, "; the capacity in your list allows %zu more", bid->allowance);
-    if (bid->granted < size_min(open, bid->want))
+        buffer_printf(out, reservation->draining ? "draining" : "full");
+    buffer_printf(out, ", and you hold %zu of its %zu", reservation->held, reservation->capacity);
+    if (reservation->most < reservation->capacity)
+        buffer_printf(out, "; your key's quota is %zu", reservation->most);
+    if (reservation->allowance < reservation->unleased)
+        buffer_printf(out, "; the capacity in your list allows %zu more", reservation->allowance);
+    if (reservation->granted < size_min(open, reservation->want))
         buffer_printf(out, "; %zu are promised to earlier requests",
-                      size_min(open, bid->want) - bid->granted);
+                      size_min(open, reservation->want) - reservation->granted);
 }
 
-void bid_explain(const struct bid *bid, struct buffer *out, mono_ms now)
+void reservation_explain(const struct reservation *reservation, struct buffer *out, mono_ms now)
 {
-    buffer_printf(out, "%s: ", bid->site->name);
-    if (bid->state >= BID_DOWN || bid->failures)
-        buffer_append(out, bid->said.data, bid->said.size);
-    else if (bid->capacity)
-        explain_room(bid, out);
+    buffer_printf(out, "%s: ", reservation->farm->name);
+    if (reservation->state >= RESERVATION_DOWN || reservation->failures)
+        buffer_append(out, reservation->said.data, reservation->said.size);
+    else if (reservation->capacity)
+        explain_room(reservation, out);
     else
-        buffer_printf(out, "no answer within %.1f s", clock_to_seconds(now - bid->asked_at));
+        buffer_printf(out, "no answer within %.1f s",
+                      clock_to_seconds(now - reservation->asked_at));
 }

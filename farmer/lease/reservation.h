@@ -5,7 +5,7 @@
 #include "farmer/net/connection.h"
 
 /* What all the bids of an acquisition ask for. */
-struct wish {
+struct terms {
     const char *env;
     uint64_t ticket;
     struct id token;
@@ -14,22 +14,22 @@ struct wish {
 /* UNASKED -> ASKING -> ANSWERED -> COMMITTING -> COMMITTED.  A failure -> DOWN, which is worth
  * waiting out, or REFUSED, which is not. From both it asks again later, if the acquisition lasts
  * that long. */
-enum bid_state {
-    BID_UNASKED,
-    BID_ASKING,
-    BID_ANSWERED,
-    BID_COMMITTING,
-    BID_COMMITTED,
-    BID_DOWN,
-    BID_REFUSED
+enum reservation_state {
+    RESERVATION_UNASKED,
+    RESERVATION_ASKING,
+    RESERVATION_ANSWERED,
+    RESERVATION_COMMITTING,
+    RESERVATION_COMMITTED,
+    RESERVATION_DOWN,
+    RESERVATION_REFUSED
 };
 
-struct bid {
-    struct site *site;
+struct reservation {
+    struct remote_farm *farm;
     bool listed, passed_over;
     size_t list_capacity;
-    enum bid_state state;
-    struct link *link;
+    enum reservation_state state;
+    struct connection *connection;
     unsigned epoch; /* Of the commit, as is the token. */
     struct id token;
     uint32_t request;  /* The one that is unanswered, or 0. */
@@ -50,24 +50,27 @@ struct bid {
     struct buffer said;      /* Then, why. While COMMITTED, the packed ids. */
 };
 
-void bid_ask(struct bid *bid, mono_ms now);
-void bid_watch(struct bid *bid, struct watch *watch);
+void reservation_ask(struct reservation *reservation, mono_ms now);
+void reservation_watch(struct reservation *reservation, struct poll_set *watch);
 /* After the wait: takes the farm's answers. */
-void bid_advance(struct bid *bid, const struct watch *watch, mono_ms now);
+void reservation_advance(struct reservation *reservation, const struct poll_set *watch,
+                         mono_ms now);
 /* Keeps a reservation for `want` slots open, with a request that is answered when its grant
  * changes. */
-void bid_reserve(struct bid *bid, const struct wish *wish, size_t want, mono_ms now);
-/* Commits `bid->share` slots. `codes` is NULL or has one for each. On failure it is not COMMITTING.
+void reservation_keep_open(struct reservation *reservation, const struct terms *terms, size_t want,
+                           mono_ms now);
+/* Commits `reservation->share` slots. `codes` is NULL or has one for each. On failure it is not
+ * COMMITTING.
  */
-void bid_commit(struct bid *bid, const struct wish *wish, struct span options,
-                const struct span *codes, mono_ms now);
+void reservation_send_commit(struct reservation *reservation, const struct terms *terms,
+                             struct span options, const struct span *codes, mono_ms now);
 /* Gives up whatever it has reserved or committed. One that was under way is UNASKED again. */
-void bid_withdraw(struct bid *bid, const struct wish *wish);
+void reservation_withdraw(struct reservation *reservation, const struct terms *terms);
 /* Its state, except that one which is asking again is still DOWN or REFUSED. */
-enum bid_state bid_verdict(const struct bid *bid);
+enum reservation_state reservation_verdict(const struct reservation *reservation);
 /* The farm is not asked again. */
-void bid_refuse(struct bid *bid, enum farm_status status, const char *why);
+void reservation_refuse(struct reservation *reservation, enum farm_status status, const char *why);
 /* Appends what stands in the way at this farm. */
-void bid_explain(const struct bid *bid, struct buffer *out, mono_ms now);
+void reservation_explain(const struct reservation *reservation, struct buffer *out, mono_ms now);
 
 #endif

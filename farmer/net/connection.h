@@ -11,13 +11,18 @@
 #include "farmer/base/poll_set.h"
 #include "farmer/net/remote_farm.h"
 
-enum link_state { LINK_LOOKING_UP, LINK_CONNECTING, LINK_GREETING, LINK_READY };
+enum connection_state {
+    CONNECTION_LOOKING_UP,
+    CONNECTION_CONNECTING,
+    CONNECTION_GREETING,
+    CONNECTION_READY
+};
 
-struct link {
+struct connection {
     struct list idle_link;
-    struct site *site;
+    struct remote_farm *farm;
     unsigned epoch;
-    enum link_state state;
+    enum connection_state state;
     struct farm_facts facts; /* Once it is READY. */
     struct stream stream;
     bool takes_notices; /* Only the keeper's is read all the time, so only it asks for them. */
@@ -31,34 +36,39 @@ struct link {
     mono_ms began, next_step_at;
 };
 
-/* Both give NULL when out of memory. link_take() prefers an idle one. */
-struct link *link_new(struct site *site);
-struct link *link_take(struct site *site);
+/* Both give NULL when out of memory. connection_take() prefers an idle one. */
+struct connection *connection_open(struct remote_farm *farm);
+struct connection *connection_take(struct remote_farm *farm);
 /* Both accept a pointer to NULL, and leave one. Replies that are still to come go to the next user,
  * who does not know their ids and so passes them over. */
-void link_give_back(struct link **link);
-void link_close(struct link **link);
-void link_close_idle(struct site *site);
+void connection_give_back(struct connection **connection);
+void connection_close(struct connection **connection);
+void connection_close_idle(struct remote_farm *farm);
 
-void link_watch(struct link *link, struct watch *watch);
+void connection_watch(struct connection *connection, struct poll_set *watch);
 /* After the wait: connects, reads and writes as far as it can. */
-FARM_MUST_CHECK enum farm_status link_advance(struct link *link, const struct watch *watch,
-                                              mono_ms now, struct farm_error *err);
+FARM_MUST_CHECK enum farm_status connection_advance(struct connection *connection,
+                                                    const struct poll_set *watch, mono_ms now,
+                                                    struct farm_error *err);
 /* `reply->id` is 0 if there is none. It is valid until the next call on the link. */
-FARM_MUST_CHECK enum farm_status link_next_reply(struct link *link, struct rpc_message *reply,
-                                                 struct farm_error *err);
+FARM_MUST_CHECK enum farm_status connection_next_reply(struct connection *connection,
+                                                       struct rpc_message *reply,
+                                                       struct farm_error *err);
 
 /* Begins a request on a READY link, and returns its id, never 0. Append the params to
- * `link->stream.out`, then flush. */
-uint32_t link_request(struct link *link, const char *method, size_t params);
+ * `connection->stream.out`, then flush. */
+uint32_t connection_request(struct connection *connection, const char *method, size_t params);
 /* Requests the site's pending releases. 0 if there are none. */
-uint32_t link_request_releases(struct link *link, size_t *ids, size_t *tokens);
-FARM_MUST_CHECK enum farm_status link_flush(struct link *link, struct farm_error *err);
+uint32_t connection_request_releases(struct connection *connection, size_t *ids, size_t *tokens);
+FARM_MUST_CHECK enum farm_status connection_send(struct connection *connection,
+                                                 struct farm_error *err);
 
 /* The lease life, or a stand-in if leases never expire. */
-static inline mono_ms link_patience(const struct link *link)
+static inline mono_ms connection_patience(const struct connection *connection)
 {
-    return link->state == LINK_READY && link->facts.ttl < NEVER ? link->facts.ttl : FALLBACK_TTL;
+    return connection->state == CONNECTION_READY && connection->facts.ttl < NEVER
+               ? connection->facts.ttl
+               : FALLBACK_TTL;
 }
 
 #endif

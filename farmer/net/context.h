@@ -11,9 +11,9 @@
 
 /* The spaces that an env had when it was last acquired, and where. */
 struct signature {
-    uint64_t order;
+    uint64_t config;
     uint64_t spaces;
-    const struct site *site;
+    const struct remote_farm *farm;
 };
 
 /* How the search for the farms of the list's folders and names stands. */
@@ -35,8 +35,8 @@ struct farmer {
     bool compression;
     farmer_interrupt *interrupt;
     void *interrupt_context;
-    struct roster *roster;
-    struct keeper *keeper;
+    struct list_watcher *list_watcher;
+    struct heartbeat *heartbeat;
     struct private_farm *private_farm;
 
     atomic_size_t owners; /* The caller until it closes, and each batch. */
@@ -49,9 +49,9 @@ struct farmer {
     farmer_logger *logger;
     void *logger_context;
 
-    pthread_mutex_t lock; /* Guards the rest, and most of each site. Never held over I/O. */
-    struct site **sites;  /* Only ever added to. */
-    size_t site_count;
+    pthread_mutex_t lock;       /* Guards the rest, and most of each site. Never held over I/O. */
+    struct remote_farm **farms; /* Only ever added to. */
+    size_t farm_count;
     struct search search;
     uint64_t random_state;
     struct signature signatures[SIGNATURE_COUNT]; /* The most recent first. */
@@ -68,13 +68,13 @@ FARM_MUST_CHECK enum farm_status farmer_check_usable(const struct farmer *farmer
 bool farmer_is_inherited(const struct farmer *farmer);
 
 /* With the lock held. NULL when out of memory. */
-struct site *farmer_add_site(struct farmer *farmer, const struct address *address);
+struct remote_farm *farmer_add_farm(struct farmer *farmer, const struct address *address);
 /* NULL past the last. */
-struct site *farmer_site_at(struct farmer *farmer, size_t index);
+struct remote_farm *farmer_farm_at(struct farmer *farmer, size_t index);
 /* Takes note of an env's spaces. Returns another farm that gave other spaces for it, or NULL. */
-const struct site *farmer_compare_spaces(struct farmer *farmer, struct signature signature);
+const struct remote_farm *farmer_compare_spaces(struct farmer *farmer, struct signature signature);
 
-void farmer_wake_keeper(struct farmer *farmer);
+void farmer_wake_heartbeat(struct farmer *farmer);
 /* Never with the lock held. */
 void farmer_log(struct farmer *farmer, enum farmer_log_level level, const char *format, ...)
     __attribute__((format(printf, 3, 4)));

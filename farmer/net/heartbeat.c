@@ -14,16 +14,16 @@
 #define RELEASE_TRIES 6
 #define FIRST_RELEASE_PAUSE_MS 500
 
-struct keeper {
+struct heartbeat {
     struct farmer *farmer;
     pthread_t thread;
     bool running;
     int wake_fd;
-    struct watch watch;
+    struct poll_set watch;
 };
 
 /* A site, as it was at one moment. */
-struct stake {
+struct holdings {
     unsigned epoch;
     size_t held;
     bool releasing;
@@ -31,227 +31,242 @@ struct stake {
     mono_ms ttl;
 };
 
-static struct stake stake_in(struct site *site)
+static struct holdings holdings_at(struct remote_farm *farm)
 {
-    farmer_lock(site->farmer);
-    struct stake stake = {site->epoch, site->held, site->releases.size || site->cancels.size,
-                          site->listed, site->facts.ttl};
-    farmer_unlock(site->farmer);
-    return stake;
+    farmer_lock(farm->farmer);
+    struct holdings holdings = {farm->epoch, farm->held, farm->releases.size || farm->cancels.size,
+                                farm->listed, farm->facts.ttl};
+    farmer_unlock(farm->farmer);
+    return holdings;
 }
 
-static void start_afresh(struct duty *duty, unsigned epoch)
+static void start_afresh(struct heartbeat_state *heartbeat_state, unsigned epoch)
 {
-    link_close(&duty->link);
-    *duty =
-        (struct duty){.epoch = epoch, .silent_since = NEVER, .said_goodbye = duty->said_goodbye};
+    connection_close(&heartbeat_state->connection);
+    *heartbeat_state = (struct heartbeat_state){
+        .epoch = epoch, .silent_since = NEVER, .said_goodbye = heartbeat_state->said_goodbye};
 }
 
-static mono_ms beat_of(const struct stake *stake)
+static mono_ms beat_of(const struct holdings *holdings)
 {
-    return clock_min(stake->ttl / 4, LONGEST_BEAT_MS);
+    return clock_min(holdings->ttl / 4, LONGEST_BEAT_MS);
 }
 
-static void note_failure(struct site *site, const struct stake *stake, const char *cause,
-                         mono_ms now)
+static void note_failure(struct remote_farm *farm, const struct holdings *holdings,
+                         const char *cause, mono_ms now)
 {
-    struct duty *duty = &site->duty;
+    struct heartbeat_state *heartbeat_state = &farm->heartbeat_state;
 
-    farmer_log(site->farmer, FARMER_LOG_DEBUG, "%s: control link: %s", site->name, cause);
-    link_close(&duty->link);
-    duty->request = 0;
-    duty->failures++;
-    duty->said_goodbye = site->farmer->closed && duty->failures > 1;
-    if (stake->held)
-        duty->next_at = duty->failures == 1 ? now : now + beat_of(stake) / 4;
-    else if (duty->failures < RELEASE_TRIES)
-        duty->next_at = now + ((mono_ms)FIRST_RELEASE_PAUSE_MS << (duty->failures - 1));
+    farmer_log(farm->farmer, FARMER_LOG_DEBUG, "%s: control link: %s", farm->name, cause);
+    connection_close(&heartbeat_state->connection);
+    heartbeat_state->request = 0;
+    heartbeat_state->failures++;
+    heartbeat_state->said_goodbye = farm->farmer->closed && heartbeat_state->failures > 1;
+    if (holdings->held)
+        heartbeat_state->next_at =
+            heartbeat_state->failures == 1 ? now : now + beat_of(holdings) / 4;
+    else if (heartbeat_state->failures < RELEASE_TRIES)
+        heartbeat_state->next_at =
+            now + ((mono_ms)FIRST_RELEASE_PAUSE_MS << (heartbeat_state->failures - 1));
     else
-        site_lose(site, duty->epoch, "it takes no releases");
+        remote_farm_lose(farm, heartbeat_state->epoch, "it takes no releases");
 }
 
-static enum farm_status take_replies(struct site *site, const struct stake *stake, mono_ms now,
-                                     struct farm_error *err)
+static enum farm_status take_replies(struct remote_farm *farm, const struct holdings *holdings,
+                                     mono_ms now, struct farm_error *err)
 {
-    struct duty *duty = &site->duty;
+    struct heartbeat_state *heartbeat_state = &farm->heartbeat_state;
     struct rpc_message reply;
     enum farm_status status;
 
-    while ((status = link_next_reply(duty->link, &reply, err)) == FARM_OK && reply.id) {
-        if (reply.id != duty->request)
+    while ((status = connection_next_reply(heartbeat_state->connection, &reply, err)) == FARM_OK &&
+           reply.id) {
+        if (reply.id != heartbeat_state->request)
             continue;
         if (!wire_is_nil(reply.error))
             return rpc_read_error(reply.error, err);
-        site_releases_done(site, duty->epoch, duty->ids_sent, duty->tokens_sent);
-        duty->request = 0;
-        duty->failures = 0;
-        duty->silent_since = NEVER;
-        duty->next_at = stake->ttl < NEVER ? now + beat_of(stake) : NEVER;
-        duty->said_goodbye = duty->saying_goodbye;
+        remote_farm_releases_done(farm, heartbeat_state->epoch, heartbeat_state->ids_sent,
+                                  heartbeat_state->tokens_sent);
+        heartbeat_state->request = 0;
+        heartbeat_state->failures = 0;
+        heartbeat_state->silent_since = NEVER;
+        heartbeat_state->next_at = holdings->ttl < NEVER ? now + beat_of(holdings) : NEVER;
+        heartbeat_state->said_goodbye = heartbeat_state->saying_goodbye;
     }
     return status;
 }
 
-static enum farm_status speak(struct site *site, mono_ms now, struct farm_error *err)
+static enum farm_status speak(struct remote_farm *farm, mono_ms now, struct farm_error *err)
 {
-    struct duty *duty = &site->duty;
+    struct heartbeat_state *heartbeat_state = &farm->heartbeat_state;
 
-    duty->ids_sent = duty->tokens_sent = 0;
-    duty->saying_goodbye = site->farmer->closed;
-    if (duty->saying_goodbye)
-        duty->request = link_request(duty->link, "goodbye", 0);
+    heartbeat_state->ids_sent = heartbeat_state->tokens_sent = 0;
+    heartbeat_state->saying_goodbye = farm->farmer->closed;
+    if (heartbeat_state->saying_goodbye)
+        heartbeat_state->request = connection_request(heartbeat_state->connection, "goodbye", 0);
     else
-        duty->request = link_request_releases(duty->link, &duty->ids_sent, &duty->tokens_sent);
-    if (!duty->request && now >= duty->next_at)
-        duty->request = link_request(duty->link, "heartbeat", 0);
-    if (!duty->request)
+        heartbeat_state->request = connection_request_releases(
+            heartbeat_state->connection, &heartbeat_state->ids_sent, &heartbeat_state->tokens_sent);
+    if (!heartbeat_state->request && now >= heartbeat_state->next_at)
+        heartbeat_state->request = connection_request(heartbeat_state->connection, "heartbeat", 0);
+    if (!heartbeat_state->request)
         return FARM_OK;
-    duty->attempt_began = now;
-    duty->silent_since = clock_min(duty->silent_since, now);
-    return link_flush(duty->link, err);
+    heartbeat_state->attempt_began = now;
+    heartbeat_state->silent_since = clock_min(heartbeat_state->silent_since, now);
+    return connection_send(heartbeat_state->connection, err);
 }
 
 /* One connection can go dead while the farm lives, so another is tried well within a lease life. */
-static mono_ms attempt_deadline(const struct duty *duty, const struct stake *stake)
+static mono_ms attempt_deadline(const struct heartbeat_state *heartbeat_state,
+                                const struct holdings *holdings)
 {
-    bool waiting = duty->request || duty->link->state != LINK_READY;
-    return waiting && stake->ttl < NEVER ? duty->attempt_began + stake->ttl / 3 : NEVER;
+    bool waiting =
+        heartbeat_state->request || heartbeat_state->connection->state != CONNECTION_READY;
+    return waiting && holdings->ttl < NEVER ? heartbeat_state->attempt_began + holdings->ttl / 3
+                                            : NEVER;
 }
 
-static enum farm_status work_link(struct keeper *keeper, struct site *site,
-                                  const struct stake *stake, mono_ms now, struct farm_error *err)
+static enum farm_status work_connection(struct heartbeat *heartbeat, struct remote_farm *farm,
+                                        const struct holdings *holdings, mono_ms now,
+                                        struct farm_error *err)
 {
-    struct duty *duty = &site->duty;
-    enum farm_status status = link_advance(duty->link, &keeper->watch, now, err);
+    struct heartbeat_state *heartbeat_state = &farm->heartbeat_state;
+    enum farm_status status =
+        connection_advance(heartbeat_state->connection, &heartbeat->watch, now, err);
 
-    if (status == FARM_OK && duty->link->state == LINK_READY)
-        status = take_replies(site, stake, now, err);
-    if (status == FARM_OK && duty->link->state == LINK_READY && !duty->request &&
-        !duty->said_goodbye)
-        status = speak(site, now, err);
-    if (status == FARM_OK && now > attempt_deadline(duty, stake))
+    if (status == FARM_OK && heartbeat_state->connection->state == CONNECTION_READY)
+        status = take_replies(farm, holdings, now, err);
+    if (status == FARM_OK && heartbeat_state->connection->state == CONNECTION_READY &&
+        !heartbeat_state->request && !heartbeat_state->said_goodbye)
+        status = speak(farm, now, err);
+    if (status == FARM_OK && now > attempt_deadline(heartbeat_state, holdings))
         return farm_fail(err, FARM_EUNREACHABLE, "no answer");
     return status;
 }
 
-static void attend(struct keeper *keeper, struct site *site, mono_ms now)
+static void attend(struct heartbeat *heartbeat, struct remote_farm *farm, mono_ms now)
 {
-    struct duty *duty = &site->duty;
-    struct stake stake = stake_in(site);
+    struct heartbeat_state *heartbeat_state = &farm->heartbeat_state;
+    struct holdings holdings = holdings_at(farm);
     struct farm_error err;
 
     /* A link that works is kept even with nothing at stake: warm envs live by its heartbeats. */
-    duty->needed = stake.held || stake.releasing;
-    bool idle = !duty->needed && !(stake.listed && duty->link && !duty->failures);
-    if (duty->epoch != stake.epoch || idle || duty->said_goodbye)
-        start_afresh(duty, stake.epoch);
-    if (idle && !stake.listed)
-        link_close_idle(site);
-    if (idle || duty->said_goodbye)
+    heartbeat_state->needed = holdings.held || holdings.releasing;
+    bool idle = !heartbeat_state->needed &&
+                !(holdings.listed && heartbeat_state->connection && !heartbeat_state->failures);
+    if (heartbeat_state->epoch != holdings.epoch || idle || heartbeat_state->said_goodbye)
+        start_afresh(heartbeat_state, holdings.epoch);
+    if (idle && !holdings.listed)
+        connection_close_idle(farm);
+    if (idle || heartbeat_state->said_goodbye)
         return;
 
-    if (!duty->link && (now >= duty->next_at || site->farmer->closed)) {
-        duty->link = link_new(site);
-        if (duty->link)
-            duty->link->takes_notices = true;
-        duty->attempt_began = now;
-        duty->silent_since = clock_min(duty->silent_since, now);
+    if (!heartbeat_state->connection && (now >= heartbeat_state->next_at || farm->farmer->closed)) {
+        heartbeat_state->connection = connection_open(farm);
+        if (heartbeat_state->connection)
+            heartbeat_state->connection->takes_notices = true;
+        heartbeat_state->attempt_began = now;
+        heartbeat_state->silent_since = clock_min(heartbeat_state->silent_since, now);
     }
-    if (duty->link && work_link(keeper, site, &stake, now, &err) != FARM_OK)
-        note_failure(site, &stake, err.message, now);
-    if (now > duty->silent_since + stake.ttl) {
-        error_set(&err, FARM_ELOST, "it has been silent for %g s", clock_to_seconds(stake.ttl));
-        site_lose(site, duty->epoch, err.message);
+    if (heartbeat_state->connection &&
+        work_connection(heartbeat, farm, &holdings, now, &err) != FARM_OK)
+        note_failure(farm, &holdings, err.message, now);
+    if (now > heartbeat_state->silent_since + holdings.ttl) {
+        error_set(&err, FARM_ELOST, "it has been silent for %g s", clock_to_seconds(holdings.ttl));
+        remote_farm_lose(farm, heartbeat_state->epoch, err.message);
     }
 }
 
 /* False if there is nothing to wait for at this site. */
-static bool watch_site(struct keeper *keeper, struct site *site)
+static bool watch_remote(struct heartbeat *heartbeat, struct remote_farm *farm)
 {
-    struct duty *duty = &site->duty;
-    struct stake stake = stake_in(site);
+    struct heartbeat_state *heartbeat_state = &farm->heartbeat_state;
+    struct holdings holdings = holdings_at(farm);
 
-    if (duty->said_goodbye || (!duty->link && !duty->needed))
+    if (heartbeat_state->said_goodbye || (!heartbeat_state->connection && !heartbeat_state->needed))
         return false;
-    if (duty->link) {
-        link_watch(duty->link, &keeper->watch);
-        watch_until(&keeper->watch, attempt_deadline(duty, &stake) + 1);
+    if (heartbeat_state->connection) {
+        connection_watch(heartbeat_state->connection, &heartbeat->watch);
+        watch_until(&heartbeat->watch, attempt_deadline(heartbeat_state, &holdings) + 1);
     }
-    if (!duty->link || (duty->link->state == LINK_READY && !duty->request))
-        watch_until(&keeper->watch, site->farmer->closed ? 0 : duty->next_at);
-    watch_until(&keeper->watch,
-                duty->epoch != stake.epoch ? 0 : duty->silent_since + stake.ttl + 1);
+    if (!heartbeat_state->connection ||
+        (heartbeat_state->connection->state == CONNECTION_READY && !heartbeat_state->request))
+        watch_until(&heartbeat->watch, farm->farmer->closed ? 0 : heartbeat_state->next_at);
+    watch_until(&heartbeat->watch, heartbeat_state->epoch != holdings.epoch
+                                       ? 0
+                                       : heartbeat_state->silent_since + holdings.ttl + 1);
     return true;
 }
 
 static void *keep(void *context)
 {
-    struct keeper *keeper = context;
-    struct farmer *farmer = keeper->farmer;
+    struct heartbeat *heartbeat = context;
+    struct farmer *farmer = heartbeat->farmer;
     mono_ms give_up_at = NEVER;
-    struct site *site;
+    struct remote_farm *farm;
     eventfd_t ignored;
 
     for (bool busy = true; busy && clock_now() < give_up_at;) {
-        eventfd_read(keeper->wake_fd, &ignored);
+        eventfd_read(heartbeat->wake_fd, &ignored);
         mono_ms now = clock_now();
         busy = !farmer->closed;
         if (!busy)
             give_up_at = clock_min(give_up_at, now + GOODBYE_PATIENCE_MS);
-        for (size_t i = 0; (site = farmer_site_at(farmer, i)); i++)
-            attend(keeper, site, now);
+        for (size_t i = 0; (farm = farmer_farm_at(farmer, i)); i++)
+            attend(heartbeat, farm, now);
 
-        watch_begin(&keeper->watch, give_up_at);
-        watch_add(&keeper->watch, keeper->wake_fd, POLLIN);
-        for (size_t i = 0; (site = farmer_site_at(farmer, i)); i++)
-            busy |= watch_site(keeper, site);
+        watch_begin(&heartbeat->watch, give_up_at);
+        watch_add(&heartbeat->watch, heartbeat->wake_fd, POLLIN);
+        for (size_t i = 0; (farm = farmer_farm_at(farmer, i)); i++)
+            busy |= watch_remote(heartbeat, farm);
         if (busy)
-            watch_wait(&keeper->watch);
+            watch_wait(&heartbeat->watch);
     }
-    for (size_t i = 0; (site = farmer_site_at(farmer, i)); i++)
-        link_close(&site->duty.link);
+    for (size_t i = 0; (farm = farmer_farm_at(farmer, i)); i++)
+        connection_close(&farm->heartbeat_state.connection);
     return NULL;
 }
 
-enum farm_status keeper_start(struct farmer *farmer, struct farm_error *err)
+enum farm_status heartbeat_start(struct farmer *farmer, struct farm_error *err)
 {
-    struct keeper *keeper = calloc(1, sizeof *keeper);
+    struct heartbeat *heartbeat = calloc(1, sizeof *heartbeat);
 
-    if (!keeper)
+    if (!heartbeat)
         return farm_out_of_memory(err);
-    farmer->keeper = keeper;
-    keeper->farmer = farmer;
-    keeper->wake_fd = descriptor_eventfd();
-    if (keeper->wake_fd < 0)
+    farmer->heartbeat = heartbeat;
+    heartbeat->farmer = farmer;
+    heartbeat->wake_fd = descriptor_eventfd();
+    if (heartbeat->wake_fd < 0)
         return farm_fail(err, FARM_ESYSTEM, "cannot make a descriptor: %s", error_text(errno));
-    enum farm_status status = thread_start(&keeper->thread, "farmer-keeper", keep, keeper, err);
-    keeper->running = status == FARM_OK;
+    enum farm_status status =
+        thread_start(&heartbeat->thread, "farmer-keeper", keep, heartbeat, err);
+    heartbeat->running = status == FARM_OK;
     return status;
 }
 
-void keeper_wake(struct keeper *keeper)
+void heartbeat_wake(struct heartbeat *heartbeat)
 {
-    farmer_lock(keeper->farmer); /* Another thread may be closing the farmer. */
-    if (keeper->wake_fd >= 0)
-        eventfd_write(keeper->wake_fd, 1);
-    farmer_unlock(keeper->farmer);
+    farmer_lock(heartbeat->farmer); /* Another thread may be closing the farmer. */
+    if (heartbeat->wake_fd >= 0)
+        eventfd_write(heartbeat->wake_fd, 1);
+    farmer_unlock(heartbeat->farmer);
 }
 
-void keeper_stop(struct keeper *keeper)
+void heartbeat_stop(struct heartbeat *heartbeat)
 {
-    if (!keeper)
+    if (!heartbeat)
         return;
-    keeper_wake(keeper);
-    if (keeper->running)
-        pthread_join(keeper->thread, NULL);
-    farmer_lock(keeper->farmer);
-    descriptor_close(&keeper->wake_fd);
-    farmer_unlock(keeper->farmer);
+    heartbeat_wake(heartbeat);
+    if (heartbeat->running)
+        pthread_join(heartbeat->thread, NULL);
+    farmer_lock(heartbeat->farmer);
+    descriptor_close(&heartbeat->wake_fd);
+    farmer_unlock(heartbeat->farmer);
 }
 
-void keeper_free(struct keeper *keeper)
+void heartbeat_free(struct heartbeat *heartbeat)
 {
-    if (keeper)
-        watch_free(&keeper->watch);
-    free(keeper);
+    if (heartbeat)
+        watch_free(&heartbeat->watch);
+    free(heartbeat);
 }

@@ -5,13 +5,13 @@
 
 #include "common/base/error.h"
 
-struct keeper;
+struct heartbeat;
 
 /* Sets `farmer->keeper`, even on failure. */
-FARM_MUST_CHECK enum farm_status keeper_start(struct farmer *farmer, struct farm_error *err);
-void keeper_wake(struct keeper *keeper);
+FARM_MUST_CHECK enum farm_status heartbeat_start(struct farmer *farmer, struct farm_error *err);
+void heartbeat_wake(struct heartbeat *heartbeat);
 /* Once the farmer is marked closed: waits while the farms are told goodbye. Both accept NULL. */
-void keeper_stop(struct keeper *keeper);
-void keeper_free(struct keeper *keeper);
+void heartbeat_stop(struct heartbeat *heartbeat);
+void heartbeat_free(struct heartbeat *heartbeat);
 
 #endif

@@ -139,17 +139,17 @@ void farmer_abort_private(struct farmer *farmer)
 }
 
 /* An abstract name leaves no file behind. Listening before the farm runs means no wait for it. */
-static int listen_for(struct site *site)
+static int listen_for(struct remote_farm *remote)
 {
-    struct sockaddr_un *address = (struct sockaddr_un *)&site->endpoints.items[0].address;
+    struct sockaddr_un *address = (struct sockaddr_un *)&remote->endpoints.items[0].address;
     int fd = descriptor_socket(AF_UNIX);
     struct id name;
 
     random_id(&name);
     address->sun_family = AF_UNIX;
     (void)snprintf(address->sun_path + 1, sizeof address->sun_path - 1, "envfarm-%s", name.text);
-    site->endpoints.items[0].size = sizeof *address;
-    site->endpoints.count = 1;
+    remote->endpoints.items[0].size = sizeof *address;
+    remote->endpoints.count = 1;
     if (fd >= 0 &&
         (bind(fd, (struct sockaddr *)address, sizeof *address) != 0 || listen(fd, SOMAXCONN) != 0))
         descriptor_close(&fd);
@@ -200,12 +200,12 @@ static const char **command_for(const char *program, const char *const *argument
     return command;
 }
 
-static enum farm_status launch(struct private_farm *farm, struct site *site,
+static enum farm_status launch(struct private_farm *farm, struct remote_farm *remote,
                                const char *const *command, const char *const *environment,
                                struct farm_error *err)
 {
     int ends[2] = {-1, -1};
-    int listener = listen_for(site);
+    int listener = listen_for(remote);
     farm->arena = descriptor_memory();
     int failure =
         listener >= 0 && farm->arena >= 0 && descriptor_pair(ends)
@@ -224,20 +224,20 @@ static enum farm_status launch(struct private_farm *farm, struct site *site,
 static enum farm_status start(struct farmer *farmer, const char *const *command,
                               const char *const *environment, struct farm_error *err)
 {
-    struct site *site = farmer_add_site(farmer, &(struct address){.port = 0});
-    struct private_farm *farm = site ? calloc(1, sizeof *farm) : NULL;
+    struct remote_farm *remote = farmer_add_farm(farmer, &(struct address){.port = 0});
+    struct private_farm *farm = remote ? calloc(1, sizeof *farm) : NULL;
 
     if (!farm)
         return farm_out_of_memory(err);
     farmer->private_farm = farm;
     farm->farmer = farmer;
     pthread_mutex_init(&farm->lock, NULL);
-    (void)snprintf(site->name, sizeof site->name, "the private farm");
-    site->is_private = site->listed = true;
-    site->capacity = FARMLIST_UNLIMITED;
+    (void)snprintf(remote->name, sizeof remote->name, "the private farm");
+    remote->is_private = remote->listed = true;
+    remote->capacity = FARMLIST_UNLIMITED;
 
-    enum farm_status status = launch(farm, site, command, environment, err);
-    return status == FARM_OK ? keeper_start(farmer, err) : status;
+    enum farm_status status = launch(farm, remote, command, environment, err);
+    return status == FARM_OK ? heartbeat_start(farmer, err) : status;
 }
 
 enum farm_status farmer_open_private(const char *program, const char *const *arguments,

@@ -11,203 +11,204 @@
 #define MOST_IDS_AT_ONCE 1536
 #define MOST_TOKENS_AT_ONCE 128
 
-struct site *site_new(struct farmer *farmer, const struct address *address)
+struct remote_farm *remote_farm_new(struct farmer *farmer, const struct address *address)
 {
-    struct site *site = calloc(1, sizeof *site);
-    if (!site)
+    struct remote_farm *farm = calloc(1, sizeof *farm);
+    if (!farm)
         return NULL;
-    site->farmer = farmer;
-    site->address = *address;
-    address_format(address, site->name);
-    site->facts.ttl = FALLBACK_TTL;
-    site->duty.silent_since = NEVER;
-    random_id(&site->token);
-    list_init(&site->idle_links);
-    return site;
+    farm->farmer = farmer;
+    farm->address = *address;
+    address_format(address, farm->name);
+    farm->facts.ttl = FALLBACK_TTL;
+    farm->heartbeat_state.silent_since = NEVER;
+    random_id(&farm->token);
+    list_init(&farm->idle_connections);
+    return farm;
 }
 
-void site_free(struct site *site)
+void remote_farm_free(struct remote_farm *farm)
 {
-    link_close_idle(site);
-    lookup_free(site->lookup);
-    key_wipe(&site->key);
-    free(site->key_file);
-    buffer_free(&site->releases);
-    buffer_free(&site->cancels);
-    free(site);
+    connection_close_idle(farm);
+    resolver_free(farm->resolver);
+    key_wipe(&farm->key);
+    free(farm->key_file);
+    buffer_free(&farm->releases);
+    buffer_free(&farm->cancels);
+    free(farm);
 }
 
-enum farm_status site_find_endpoints(struct site *site, struct endpoints *out,
-                                     struct farm_error *err)
+enum farm_status remote_farm_find_endpoints(struct remote_farm *farm, struct endpoints *out,
+                                            struct farm_error *err)
 {
     enum farm_status status = FARM_OK;
 
-    farmer_lock(site->farmer);
-    if (!site->is_private && (site->endpoints_stale || !site->endpoints.count)) {
-        if (!site->lookup)
-            site->lookup = lookup_start(&site->address);
-        status = site->lookup ? lookup_result(site->lookup, &site->endpoints, err)
-                              : farm_fail(err, FARM_ESYSTEM, "cannot start to look up its name");
+    farmer_lock(farm->farmer);
+    if (!farm->is_private && (farm->endpoints_stale || !farm->endpoints.count)) {
+        if (!farm->resolver)
+            farm->resolver = resolver_start(&farm->address);
+        status = farm->resolver ? resolver_result(farm->resolver, &farm->endpoints, err)
+                                : farm_fail(err, FARM_ESYSTEM, "cannot start to look up its name");
         if (status != FARM_EBUSY) {
-            lookup_free(site->lookup);
-            site->lookup = NULL;
-            site->endpoints_stale = false;
+            resolver_free(farm->resolver);
+            farm->resolver = NULL;
+            farm->endpoints_stale = false;
         }
     }
-    *out = site->endpoints;
-    farmer_unlock(site->farmer);
+    *out = farm->endpoints;
+    farmer_unlock(farm->farmer);
     return out->count ? FARM_OK : status;
 }
 
-void site_doubt_endpoints(struct site *site)
+void remote_farm_doubt_endpoints(struct remote_farm *farm)
 {
-    farmer_lock(site->farmer);
-    site->endpoints_stale = true;
-    farmer_unlock(site->farmer);
+    farmer_lock(farm->farmer);
+    farm->endpoints_stale = true;
+    farmer_unlock(farm->farmer);
 }
 
-enum farm_status site_find_key(struct site *site, struct key *key, bool *has_key,
-                               struct farm_error *err)
+enum farm_status remote_farm_find_key(struct remote_farm *farm, struct key *key, bool *has_key,
+                                      struct farm_error *err)
 {
-    farmer_lock(site->farmer);
-    *has_key = site->key_file != NULL;
-    char *path = site->key_file ? strdup(site->key_file) : NULL;
-    farmer_unlock(site->farmer);
+    farmer_lock(farm->farmer);
+    *has_key = farm->key_file != NULL;
+    char *path = farm->key_file ? strdup(farm->key_file) : NULL;
+    farmer_unlock(farm->farmer);
     if (!*has_key)
         return FARM_OK;
 
     enum farm_status status = path ? key_load(path, key, err) : farm_out_of_memory(err);
     free(path);
-    farmer_lock(site->farmer);
+    farmer_lock(farm->farmer);
     if (status == FARM_OK)
-        site->key = *key;
-    else if (site->has_key)
-        *key = site->key;
-    site->has_key |= status == FARM_OK;
-    status = site->has_key ? FARM_OK : status;
-    farmer_unlock(site->farmer);
+        farm->key = *key;
+    else if (farm->has_key)
+        *key = farm->key;
+    farm->has_key |= status == FARM_OK;
+    status = farm->has_key ? FARM_OK : status;
+    farmer_unlock(farm->farmer);
     return status;
 }
 
-unsigned site_token(struct site *site, struct id *token)
+unsigned remote_farm_token(struct remote_farm *farm, struct id *token)
 {
-    farmer_lock(site->farmer);
-    unsigned epoch = site->epoch;
-    *token = site->token;
-    farmer_unlock(site->farmer);
+    farmer_lock(farm->farmer);
+    unsigned epoch = farm->epoch;
+    *token = farm->token;
+    farmer_unlock(farm->farmer);
     return epoch;
 }
 
 /* Called with the lock held, and drops it. */
-static void end_epoch_and_unlock(struct site *site, const char *cause)
+static void end_epoch_and_unlock(struct remote_farm *farm, const char *cause)
 {
-    size_t held = site->held;
+    size_t held = farm->held;
 
-    (void)snprintf(site->loss, sizeof site->loss, "%.255s", cause);
-    site->held = 0;
-    buffer_clear(&site->releases);
-    buffer_clear(&site->cancels);
-    site->draining = false;
-    site->epoch++;
-    site->farmer->drain_version++;
-    farmer_unlock(site->farmer);
-    link_close_idle(site);
+    (void)snprintf(farm->loss, sizeof farm->loss, "%.255s", cause);
+    farm->held = 0;
+    buffer_clear(&farm->releases);
+    buffer_clear(&farm->cancels);
+    farm->draining = false;
+    farm->epoch++;
+    farm->farmer->drain_version++;
+    farmer_unlock(farm->farmer);
+    connection_close_idle(farm);
     if (held)
-        farmer_log(site->farmer, FARMER_LOG_WARNING, "%s is lost, with %zu leases: %s", site->name,
+        farmer_log(farm->farmer, FARMER_LOG_WARNING, "%s is lost, with %zu leases: %s", farm->name,
                    held, cause);
 }
 
-void site_greeted(struct site *site, const struct farm_facts *facts, unsigned *epoch)
+void remote_farm_greeted(struct remote_farm *farm, const struct farm_facts *facts, unsigned *epoch)
 {
-    farmer_lock(site->farmer);
-    bool known = site->facts.boot.text[0] != '\0';
-    bool same = strcmp(site->facts.boot.text, facts->boot.text) == 0;
-    bool current = *epoch == site->epoch;
+    farmer_lock(farm->farmer);
+    bool known = farm->facts.boot.text[0] != '\0';
+    bool same = strcmp(farm->facts.boot.text, facts->boot.text) == 0;
+    bool current = *epoch == farm->epoch;
 
     if (current)
-        site->facts = *facts;
+        farm->facts = *facts;
     if (current && known && !same) {
         ++*epoch;
-        end_epoch_and_unlock(site, "the farm has restarted");
+        end_epoch_and_unlock(farm, "the farm has restarted");
     } else {
-        farmer_unlock(site->farmer);
+        farmer_unlock(farm->farmer);
     }
 }
 
-void site_set_draining(struct site *site, bool draining)
+void remote_farm_set_draining(struct remote_farm *farm, bool draining)
 {
-    if (atomic_exchange(&site->draining, draining) == draining)
+    if (atomic_exchange(&farm->draining, draining) == draining)
         return;
-    site->farmer->drain_version++;
-    farmer_log(site->farmer, FARMER_LOG_INFO, "%s is %s", site->name,
+    farm->farmer->drain_version++;
+    farmer_log(farm->farmer, FARMER_LOG_INFO, "%s is %s", farm->name,
                draining ? "draining" : "serving again");
 }
 
-void site_lose(struct site *site, unsigned epoch, const char *cause)
+void remote_farm_lose(struct remote_farm *farm, unsigned epoch, const char *cause)
 {
-    farmer_lock(site->farmer);
-    if (epoch != site->epoch || !site->facts.boot.text[0]) {
-        farmer_unlock(site->farmer);
+    farmer_lock(farm->farmer);
+    if (epoch != farm->epoch || !farm->facts.boot.text[0]) {
+        farmer_unlock(farm->farmer);
         return;
     }
     /* Under the old token, later heartbeats would keep the abandoned leases alive. */
-    random_id(&site->token);
-    site->facts.boot.text[0] = '\0';
-    end_epoch_and_unlock(site, cause);
+    random_id(&farm->token);
+    farm->facts.boot.text[0] = '\0';
+    end_epoch_and_unlock(farm, cause);
 }
 
-void site_describe_loss(struct site *site, struct buffer *out)
+void remote_farm_describe_loss(struct remote_farm *farm, struct buffer *out)
 {
-    farmer_lock(site->farmer);
-    buffer_printf(out, "%s", site->loss);
-    farmer_unlock(site->farmer);
+    farmer_lock(farm->farmer);
+    buffer_printf(out, "%s", farm->loss);
+    farmer_unlock(farm->farmer);
 }
 
-static size_t allowance(const struct site *site)
+static size_t allowance(const struct remote_farm *farm)
 {
-    return site->listed ? site->capacity - size_min(site->capacity, site->held) : 0;
+    return farm->listed ? farm->capacity - size_min(farm->capacity, farm->held) : 0;
 }
 
-size_t site_allowance(struct site *site)
+size_t remote_farm_allowance(struct remote_farm *farm)
 {
-    farmer_lock(site->farmer);
-    size_t count = allowance(site);
-    farmer_unlock(site->farmer);
+    farmer_lock(farm->farmer);
+    size_t count = allowance(farm);
+    farmer_unlock(farm->farmer);
     return count;
 }
 
-bool site_hold(struct site *site, unsigned epoch, size_t count)
+bool remote_farm_hold(struct remote_farm *farm, unsigned epoch, size_t count)
 {
-    farmer_lock(site->farmer);
-    bool allowed = epoch == site->epoch && count <= allowance(site);
-    bool first = allowed && !site->held;
-    site->held += allowed ? count : 0;
-    farmer_unlock(site->farmer);
+    farmer_lock(farm->farmer);
+    bool allowed = epoch == farm->epoch && count <= allowance(farm);
+    bool first = allowed && !farm->held;
+    farm->held += allowed ? count : 0;
+    farmer_unlock(farm->farmer);
     if (first)
-        farmer_wake_keeper(site->farmer);
+        farmer_wake_heartbeat(farm->farmer);
     return allowed;
 }
 
-static void let_go(struct site *site, unsigned epoch, size_t count, struct buffer *queue,
+static void let_go(struct remote_farm *farm, unsigned epoch, size_t count, struct buffer *queue,
                    const struct id *id)
 {
-    farmer_lock(site->farmer);
-    if (epoch == site->epoch) {
-        site->held -= count;
+    farmer_lock(farm->farmer);
+    if (epoch == farm->epoch) {
+        farm->held -= count;
         buffer_append(queue, id, sizeof *id);
     }
-    farmer_unlock(site->farmer);
+    farmer_unlock(farm->farmer);
 }
 
-void site_cancel(struct site *site, unsigned epoch, size_t count, const struct id *token)
+void remote_farm_cancel(struct remote_farm *farm, unsigned epoch, size_t count,
+                        const struct id *token)
 {
-    let_go(site, epoch, count, &site->cancels, token);
-    farmer_wake_keeper(site->farmer);
+    let_go(farm, epoch, count, &farm->cancels, token);
+    farmer_wake_heartbeat(farm->farmer);
 }
 
-void site_release(struct site *site, unsigned epoch, const struct id *lease)
+void remote_farm_release(struct remote_farm *farm, unsigned epoch, const struct id *lease)
 {
-    let_go(site, epoch, 1, &site->releases, lease);
+    let_go(farm, epoch, 1, &farm->releases, lease);
 }
 
 static void pack_ids(struct buffer *out, const struct buffer *queue, size_t count)
@@ -217,37 +218,38 @@ static void pack_ids(struct buffer *out, const struct buffer *queue, size_t coun
         pack_text(out, ((const struct id *)queue->data)[i].text);
 }
 
-bool site_pack_releases(struct site *site, struct buffer *out, size_t *ids, size_t *tokens)
+bool remote_farm_pack_releases(struct remote_farm *farm, struct buffer *out, size_t *ids,
+                               size_t *tokens)
 {
-    farmer_lock(site->farmer);
-    *ids = size_min(site->releases.size / sizeof(struct id), MOST_IDS_AT_ONCE);
-    *tokens = size_min(site->cancels.size / sizeof(struct id), MOST_TOKENS_AT_ONCE);
+    farmer_lock(farm->farmer);
+    *ids = size_min(farm->releases.size / sizeof(struct id), MOST_IDS_AT_ONCE);
+    *tokens = size_min(farm->cancels.size / sizeof(struct id), MOST_TOKENS_AT_ONCE);
     if (*ids || *tokens) {
-        pack_ids(out, &site->releases, *ids);
-        pack_ids(out, &site->cancels, *tokens);
+        pack_ids(out, &farm->releases, *ids);
+        pack_ids(out, &farm->cancels, *tokens);
     }
-    farmer_unlock(site->farmer);
+    farmer_unlock(farm->farmer);
     return *ids || *tokens;
 }
 
-void site_releases_done(struct site *site, unsigned epoch, size_t ids, size_t tokens)
+void remote_farm_releases_done(struct remote_farm *farm, unsigned epoch, size_t ids, size_t tokens)
 {
-    farmer_lock(site->farmer);
-    if (epoch == site->epoch) {
-        buffer_drop_front(&site->releases, ids * sizeof(struct id));
-        buffer_drop_front(&site->cancels, tokens * sizeof(struct id));
+    farmer_lock(farm->farmer);
+    if (epoch == farm->epoch) {
+        buffer_drop_front(&farm->releases, ids * sizeof(struct id));
+        buffer_drop_front(&farm->cancels, tokens * sizeof(struct id));
     }
-    farmer_unlock(site->farmer);
+    farmer_unlock(farm->farmer);
 }
 
-void site_judge(struct site *site, enum site_verdict verdict)
+void remote_farm_judge(struct remote_farm *farm, enum remote_farm_verdict verdict)
 {
-    farmer_lock(site->farmer);
-    if (verdict == SITE_SERVED)
-        backoff_note_success(&site->backoff);
-    else if (verdict == SITE_FULL)
-        backoff_note_full(&site->backoff);
+    farmer_lock(farm->farmer);
+    if (verdict == REMOTE_FARM_SERVED)
+        backoff_note_success(&farm->backoff);
+    else if (verdict == REMOTE_FARM_FULL)
+        backoff_note_full(&farm->backoff);
     else
-        backoff_note_failure(&site->backoff, &site->farmer->random_state);
-    farmer_unlock(site->farmer);
+        backoff_note_failure(&farm->backoff, &farm->farmer->random_state);
+    farmer_unlock(farm->farmer);
 }

@@ -26,8 +26,8 @@ struct farm_facts {
 };
 
 /* What the keeper thread, and it alone, knows about a site. */
-struct duty {
-    struct link *link;
+struct heartbeat_state {
+    struct connection *connection;
     unsigned epoch;
     uint32_t request; /* The one that is unanswered, or 0. */
     size_t ids_sent, tokens_sent;
@@ -37,7 +37,7 @@ struct duty {
     bool saying_goodbye, said_goodbye;
 };
 
-struct site {
+struct remote_farm {
     /* These never change. */
     struct farmer *farmer;
     struct address address;
@@ -46,7 +46,7 @@ struct site {
 
     atomic_uint epoch;
     atomic_bool draining;
-    struct duty duty;
+    struct heartbeat_state heartbeat_state;
 
     /* The farmer's lock guards the rest. */
     bool listed;
@@ -56,7 +56,7 @@ struct site {
     struct key key;
     struct backoff backoff;
 
-    struct lookup *lookup;
+    struct resolver *resolver;
     struct endpoints endpoints;
     bool endpoints_stale;
 
@@ -66,48 +66,51 @@ struct site {
     size_t held;
     struct buffer releases; /* Of struct id: leases that the farm has yet to take back. */
     struct buffer cancels;  /* Likewise, tokens of commits whose outcome is unwanted or unknown. */
-    struct list idle_links;
+    struct list idle_connections;
     size_t idle_count;
 };
 
 /* NULL when out of memory. */
-struct site *site_new(struct farmer *farmer, const struct address *address);
-void site_free(struct site *site);
+struct remote_farm *remote_farm_new(struct farmer *farmer, const struct address *address);
+void remote_farm_free(struct remote_farm *farm);
 
 /* The rest take the farmer's lock. Those with an epoch do nothing if it is past. */
 
 /* FARM_EBUSY while a name is being looked up for the first time. */
-FARM_MUST_CHECK enum farm_status site_find_endpoints(struct site *site, struct endpoints *out,
-                                                     struct farm_error *err);
+FARM_MUST_CHECK enum farm_status
+remote_farm_find_endpoints(struct remote_farm *farm, struct endpoints *out, struct farm_error *err);
 /* None of them answered: look the name up again, in the background. */
-void site_doubt_endpoints(struct site *site);
+void remote_farm_doubt_endpoints(struct remote_farm *farm);
 /* Reads the key file anew, so that a key can be replaced in mid-run, and falls back on the last key
  * that it read. Never gives `*has_key` false if a key is configured. */
-FARM_MUST_CHECK enum farm_status site_find_key(struct site *site, struct key *key, bool *has_key,
-                                               struct farm_error *err);
+FARM_MUST_CHECK enum farm_status remote_farm_find_key(struct remote_farm *farm, struct key *key,
+                                                      bool *has_key, struct farm_error *err);
 /* Returns the epoch that the token belongs to. */
-unsigned site_token(struct site *site, struct id *token);
+unsigned remote_farm_token(struct remote_farm *farm, struct id *token);
 /* Takes note of a greeting. A new boot id begins a new epoch, and moves `*epoch` on to it. */
-void site_greeted(struct site *site, const struct farm_facts *facts, unsigned *epoch);
-void site_set_draining(struct site *site, bool draining);
+void remote_farm_greeted(struct remote_farm *farm, const struct farm_facts *facts, unsigned *epoch);
+void remote_farm_set_draining(struct remote_farm *farm, bool draining);
 /* Gives up on all that is held there. The farm, if it lives, lets it expire. */
-void site_lose(struct site *site, unsigned epoch, const char *cause);
-void site_describe_loss(struct site *site, struct buffer *out);
+void remote_farm_lose(struct remote_farm *farm, unsigned epoch, const char *cause);
+void remote_farm_describe_loss(struct remote_farm *farm, struct buffer *out);
 
 /* How many more slots the list lets this farmer take. */
-size_t site_allowance(struct site *site);
+size_t remote_farm_allowance(struct remote_farm *farm);
 /* Counts slots as held, from before their commit. False if the list does not allow them. */
-bool site_hold(struct site *site, unsigned epoch, size_t count);
-/* Undoes site_hold(), and has the keeper release whatever the commit with this token made. */
-void site_cancel(struct site *site, unsigned epoch, size_t count, const struct id *token);
+bool remote_farm_hold(struct remote_farm *farm, unsigned epoch, size_t count);
+/* Undoes remote_farm_hold(), and has the keeper release whatever the commit with this token made.
+ */
+void remote_farm_cancel(struct remote_farm *farm, unsigned epoch, size_t count,
+                        const struct id *token);
 /* The keeper releases it, once it is woken. */
-void site_release(struct site *site, unsigned epoch, const struct id *lease);
+void remote_farm_release(struct remote_farm *farm, unsigned epoch, const struct id *lease);
 /* Appends the two params of a release_batch for what is pending. False, with nothing appended, if
  * nothing is. */
-bool site_pack_releases(struct site *site, struct buffer *out, size_t *ids, size_t *tokens);
-void site_releases_done(struct site *site, unsigned epoch, size_t ids, size_t tokens);
+bool remote_farm_pack_releases(struct remote_farm *farm, struct buffer *out, size_t *ids,
+                               size_t *tokens);
+void remote_farm_releases_done(struct remote_farm *farm, unsigned epoch, size_t ids, size_t tokens);
 
-enum site_verdict { SITE_SERVED, SITE_FULL, SITE_FAILED };
-void site_judge(struct site *site, enum site_verdict verdict);
+enum remote_farm_verdict { REMOTE_FARM_SERVED, REMOTE_FARM_FULL, REMOTE_FARM_FAILED };
+void remote_farm_judge(struct remote_farm *farm, enum remote_farm_verdict verdict);
 
 #endif

@@ -52,7 +52,7 @@ START_TEST(a_count_beyond_the_bytes_that_remain_is_refused)
 }
 END_TEST
 
-START_TEST(a_lookup_passes_over_nested_values)
+START_TEST(a_resolver_passes_over_nested_values)
 {
     struct span map = BYTES("\x82\xa1x\x92\x81\xa1y\x01\x07\xa1y\x02");
     ck_assert_uint_eq(wire_uint(wire_get(map, "y"), 0), 2);
@@ -190,7 +190,7 @@ static void describe_binary(const char *dtype, uint64_t length)
     pack_uint(&packed, length);
 }
 
-struct layout_of_dict {
+struct c_results_of_dict {
     int8_t x[3];
     int64_t y[1];
     int16_t z[1];
@@ -212,15 +212,16 @@ static struct farmer_space *make_dict(void)
     return space;
 }
 
-START_TEST(a_dict_is_laid_out_as_a_c_struct_whatever_the_order_of_its_keys)
+START_TEST(a_dict_is_laid_out_as_a_c_struct_whatever_the_config_of_its_keys)
 {
     struct span value = BYTES("\x83\xa1z\x91\x05\xa1x\x93\x01\x02\x03\xa1y\x91\xfc");
     struct farmer_space *space = make_dict();
-    struct layout_of_dict layout = {0};
+    struct c_results_of_dict c_results = {0};
 
-    ck_assert_uint_eq(space->size, sizeof layout);
-    EXPECT_OK(space_store(space, value, &layout, &err), err);
-    ck_assert(layout.x[0] == 1 && layout.x[2] == 3 && layout.y[0] == -4 && layout.z[0] == 5);
+    ck_assert_uint_eq(space->size, sizeof c_results);
+    EXPECT_OK(space_store(space, value, &c_results, &err), err);
+    ck_assert(c_results.x[0] == 1 && c_results.x[2] == 3 && c_results.y[0] == -4 &&
+              c_results.z[0] == 5);
     space_free(space);
 }
 END_TEST
@@ -239,9 +240,9 @@ static const struct {
 START_TEST(a_value_that_does_not_fit_is_told_where_and_why)
 {
     struct farmer_space *space = make_dict();
-    struct layout_of_dict layout;
+    struct c_results_of_dict c_results;
 
-    EXPECT_REFUSAL(space_store(space, span_of_text(misfits[_i].value), &layout, &err), err,
+    EXPECT_REFUSAL(space_store(space, span_of_text(misfits[_i].value), &c_results, &err), err,
                    FARM_EINVAL, misfits[_i].message);
     space_free(space);
 }
@@ -288,14 +289,14 @@ END_TEST
 START_TEST(request_ids_wrap_round_and_skip_zero)
 {
     static const uint32_t expected[] = {UINT32_MAX, 1, 2};
-    struct link link = {.last_id = UINT32_MAX - 1};
+    struct connection connection = {.last_id = UINT32_MAX - 1};
     struct rpc_message request;
 
     for (int i = 0; i < ROWS(expected); i++) {
-        ck_assert_uint_eq(link_request(&link, "heartbeat", 0), expected[i]);
-        ck_assert(rpc_read(buffer_span(&link.stream.out), &request));
+        ck_assert_uint_eq(connection_request(&connection, "heartbeat", 0), expected[i]);
+        ck_assert(rpc_read(buffer_span(&connection.stream.out), &request));
         ck_assert_uint_eq(request.id, expected[i]);
-        buffer_free(&link.stream.out);
+        buffer_free(&connection.stream.out);
     }
 }
 END_TEST
@@ -309,7 +310,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, integers_of_every_width_read_back);
     tcase_add_test(tests, a_reader_that_meets_the_wrong_type_gives_zero_from_then_on);
     tcase_add_test(tests, a_count_beyond_the_bytes_that_remain_is_refused);
-    tcase_add_test(tests, a_lookup_passes_over_nested_values);
+    tcase_add_test(tests, a_resolver_passes_over_nested_values);
     tcase_add_test(tests, a_message_that_trickles_in_is_found_at_its_last_byte);
     tcase_add_test(tests, size_and_element_limits_are_exact_and_need_only_the_header);
     tcase_add_test(tests, the_depth_limit_is_exact);
@@ -318,7 +319,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, every_float16_survives_a_double);
     tcase_add_test(tests, integers_convert_without_passing_through_a_double);
     tcase_add_test(tests, a_typed_array_must_have_the_bytes_that_its_shape_claims);
-    tcase_add_test(tests, a_dict_is_laid_out_as_a_c_struct_whatever_the_order_of_its_keys);
+    tcase_add_test(tests, a_dict_is_laid_out_as_a_c_struct_whatever_the_config_of_its_keys);
     tcase_add_loop_test(tests, a_value_that_does_not_fit_is_told_where_and_why, 0, ROWS(misfits));
     tcase_add_loop_test(tests, a_space_of_4_gib_or_of_an_unknown_dtype_is_refused, 0, 2);
     tcase_add_loop_test(tests, only_harmless_utf8_passes_unescaped, 0, ROWS(texts));

@@ -27,10 +27,10 @@ START_TEST(a_payload_comes_back_whole_and_never_grows)
     struct buffer sent = {0};
     struct buffer room = {0};
 
-    squeeze_pack(&sent, buffer_span(&payload));
+    compression_pack(&sent, buffer_span(&payload));
     ck_assert_uint_le(sent.size, noisy ? payload.size : payload.size / 20);
     struct span received = buffer_span(&sent);
-    ck_assert(squeeze_unpack(&received, payload.size, &room));
+    ck_assert(compression_unpack(&received, payload.size, &room));
     ck_assert(span_equal(received, buffer_span(&payload)));
     buffer_free(&payload);
     buffer_free(&sent);
@@ -44,9 +44,9 @@ START_TEST(a_payload_that_is_cut_short_or_expands_past_the_limit_is_refused)
     struct buffer sent = {0};
     struct buffer room = {0};
 
-    squeeze_pack(&sent, buffer_span(&payload));
-    ck_assert(!squeeze_unpack(&(struct span){sent.data, sent.size}, payload.size - 1, &room));
-    ck_assert(!squeeze_unpack(&(struct span){sent.data, sent.size - 3}, payload.size, &room));
+    compression_pack(&sent, buffer_span(&payload));
+    ck_assert(!compression_unpack(&(struct span){sent.data, sent.size}, payload.size - 1, &room));
+    ck_assert(!compression_unpack(&(struct span){sent.data, sent.size - 3}, payload.size, &room));
     buffer_free(&payload);
     buffer_free(&sent);
     buffer_free(&room);

@@ -42,7 +42,7 @@ static struct span packed(const char *json)
 
 static enum farm_status try_make_packed(struct span kwargs)
 {
-    struct host_order order = {.slot = 7, .kwargs = kwargs};
+    struct host_request order = {.slot = 7, .kwargs = kwargs};
     buffer_clear(&out);
     enum farm_status status = host.make(host.context, &order, &envs[env_count], &out, &failure);
     env_count += status == FARM_OK;

@@ -178,17 +178,17 @@ static void unwrap(struct span payload)
     struct buffer squeezed = {0};
     struct buffer room = {0};
     struct span inside = payload;
-    struct place place;
+    struct arena_ref place;
 
-    if (placed_read(payload, &place, &inside))
+    if (arena_ref_read(payload, &place, &inside))
         INVARIANT(inside.data + inside.size == payload.data + payload.size);
     inside = payload;
-    if (squeeze_unpack(&inside, MAX_SIZE, &room))
+    if (compression_unpack(&inside, MAX_SIZE, &room))
         INVARIANT(is_one_value(inside) && inside.size <= MAX_SIZE);
     if (wire_type_of(payload) != WIRE_EXT) {
-        squeeze_pack(&squeezed, payload);
+        compression_pack(&squeezed, payload);
         inside = buffer_span(&squeezed);
-        INVARIANT(squeeze_unpack(&inside, MAX_SIZE, &room) && span_equal(inside, payload));
+        INVARIANT(compression_unpack(&inside, MAX_SIZE, &room) && span_equal(inside, payload));
     }
     buffer_free(&squeezed);
     buffer_free(&room);

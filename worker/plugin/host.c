@@ -97,7 +97,7 @@ static void describe(const struct instance *instance, struct buffer *out)
     pack_field_bool(out, "saves_mid_episode", instance->type->flags & FARM_ENV_SAVES_MID_EPISODE);
 }
 
-static enum farm_status make_env(void *context, const struct host_order *order, void **env,
+static enum farm_status make_env(void *context, const struct host_request *order, void **env,
                                  struct buffer *out, struct host_failure *failure)
 {
     const struct farm_env_type *type = context;

@@ -99,7 +99,7 @@ static enum farm_status describe(struct instance *instance, struct buffer *out,
     return space_parse(wire_get(map, "action_space"), &instance->action_space, &failure->error);
 }
 
-static enum farm_status build(struct instance *instance, const struct host_order *order,
+static enum farm_status build(struct instance *instance, const struct host_request *order,
                               struct buffer *out, struct host_failure *failure)
 {
     instance->fault_on = codec_unpack(order->fault_on, false);
@@ -120,7 +120,7 @@ static enum farm_status build(struct instance *instance, const struct host_order
     return instance->length ? describe(instance, out, failure) : fail(instance, FARM_EENV, failure);
 }
 
-static enum farm_status host_make(void *context, const struct host_order *order, void **env,
+static enum farm_status host_make(void *context, const struct host_request *order, void **env,
                                   struct buffer *out, struct host_failure *failure)
 {
     struct instance *instance = must_allocate(1, sizeof *instance);

@@ -15,7 +15,6 @@
 #include "worker/worker.h"
 
 /* Room in a reply for all that is not payload. */
-#define ENVELOPE_SIZE 64
 
 struct loop {
     struct stream channel;
@@ -62,7 +61,7 @@ static int check_size(struct worker_context *worker, const struct buffer *out, s
 {
     if (out->failed)
         return farm_out_of_memory(&worker->failure.error);
-    if (size + ENVELOPE_SIZE > worker->max_message)
+    if (size + ITEM_OVERHEAD > worker->max_message)
         return farm_fail(&worker->failure.error, FARM_ELIMIT,
                          "the call ran, but its result of %zu bytes passes the farm's "
                          "--max-message of %zu",

@@ -2,8 +2,13 @@
 
 #include <endian.h>
 
+#include "common/base/error.h"
+#include "common/msgpack/reader.h"
+
 /* Headers with a 32-bit length, which can be filled in afterwards. */
 #define ARRAY32 0xdd
+#define MAP32 0xdf
+#define MAP32_HEADER_SIZE 5
 #define EXT32 0xc9
 #define EXT32_HEADER_SIZE 6
 
@@ -25,6 +30,30 @@ size_t pack_array_open(struct buffer *out)
 void pack_array_close(struct buffer *out, size_t mark, size_t count)
 {
     fill_length(out, mark, count);
+}
+
+size_t pack_map_open(struct buffer *out)
+{
+    const uint8_t header[MAP32_HEADER_SIZE] = {MAP32};
+    size_t mark = out->size;
+    buffer_append(out, header, sizeof header);
+    return mark;
+}
+
+void pack_map_close(struct buffer *out, size_t mark)
+{
+    if (out->failed)
+        return;
+
+    size_t start = mark + MAP32_HEADER_SIZE;
+    struct reader reader = reader_of((struct span){out->data + start, out->size - start});
+    size_t pairs = 0;
+    for (; reader_left(&reader); pairs++) {
+        read_value(&reader);
+        read_value(&reader);
+    }
+    INVARIANT(!reader.failed);
+    fill_length(out, mark, pairs);
 }
 
 size_t pack_ext_open(struct buffer *out, int8_t type)

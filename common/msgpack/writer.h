@@ -107,6 +107,10 @@ size_t pack_array_open(struct buffer *out);
 void pack_array_close(struct buffer *out, size_t mark, size_t count);
 size_t pack_ext_open(struct buffer *out, int8_t type);
 void pack_ext_close(struct buffer *out, size_t mark);
+/* The same for a map. Closing it counts the pairs that were appended since it was opened, by
+ * reading them through, so on a path that every step takes use pack_map(). */
+size_t pack_map_open(struct buffer *out);
+void pack_map_close(struct buffer *out, size_t mark);
 
 /* A key and its value, inside a map. */
 void pack_field_uint(struct buffer *out, const char *key, uint64_t number);

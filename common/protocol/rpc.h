@@ -18,6 +18,11 @@
 #define MAX_CALLS_IN_FLIGHT 8192  /* On one connection. */
 #define MAX_ITEMS_IN_FLIGHT 65536 /* On one connection. */
 
+/* Upper bounds, in bytes, for whoever must fit items into a message: what surrounds the items of a
+ * `run` request, and what surrounds one item's argument or result. */
+#define REQUEST_OVERHEAD 32
+#define ITEM_OVERHEAD 64
+
 /* Lease ids, boot ids and our own tokens are 128 random bits in hexadecimal. */
 #define ID_LENGTH 32
 struct id {

@@ -5,7 +5,6 @@
 #include "farm/rpc/reply.h"
 
 /* Room in a message for all that is not payload. */
-#define ENVELOPE_SIZE 32
 
 /* An outcome stays with its lease until the reply is packed. If calls shared it, those that wait
  * for a slow item could keep any number of old results alive. */
@@ -258,14 +257,14 @@ static void pack_outcomes(struct reply *reply, struct buffer *out, struct call *
     for (size_t i = 0; i < call->count; i++) {
         const struct outcome *outcome = outcome_of(&call->items[i]);
         struct span payload = blob_span(outcome->payload);
-        bool fits = i == 0 || payload.size + ENVELOPE_SIZE <= room;
+        bool fits = i == 0 || payload.size + ITEM_OVERHEAD <= room;
 
         pack_array(out, 3);
         pack_uint(out, fits ? outcome->status : FARM_EAGAIN);
         pack_bool(out, fits && outcome->ended);
         if (fits) {
             reply_add(reply, payload);
-            room -= size_min(room, payload.size + ENVELOPE_SIZE);
+            room -= size_min(room, payload.size + ITEM_OVERHEAD);
         } else {
             rpc_pack_error(out, FARM_EAGAIN, "the reply is full", (struct span){NULL, 0});
         }

@@ -2,7 +2,7 @@
 
 #include "common/msgpack/writer.h"
 
-#define ITEM_OVERHEAD 16
+#define ENTRY_OVERHEAD 16
 
 static void start_over(struct recorder *recorder, struct span state, bool mid_episode)
 {
@@ -15,7 +15,7 @@ static void start_over(struct recorder *recorder, struct span state, bool mid_ep
 
 static void add(struct recorder *recorder, enum op op, struct span argument)
 {
-    size_t size = recorder->state.size + recorder->items.size + argument.size + ITEM_OVERHEAD;
+    size_t size = recorder->state.size + recorder->items.size + argument.size + ENTRY_OVERHEAD;
 
     if (!recorder->overflowed && size <= recorder->limit) {
         pack_array(&recorder->items, 2);

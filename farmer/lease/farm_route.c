@@ -5,8 +5,6 @@
 #include "farmer/net/connection.h"
 #include "farmer/net/context.h"
 
-#define ITEM_OVERHEAD 64
-#define REQUEST_OVERHEAD 32
 #define MOST_REQUESTS (MAX_CALLS_IN_FLIGHT / 2)
 #define REDIAL_STEP_MS 20
 #define LONGEST_REDIAL_MS 500

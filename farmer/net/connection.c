@@ -16,7 +16,7 @@
 /* What one of several addresses gets before the next is tried. */
 #define ADDRESS_PATIENCE_MS 2000
 /* A reply may pass the farm's limit by the headers of its items. */
-#define REPLY_OVERHEAD ((size_t)MAX_ITEMS_IN_FLIGHT * 64)
+#define REPLY_OVERHEAD ((size_t)MAX_ITEMS_IN_FLIGHT * ITEM_OVERHEAD)
 #define LARGEST_MESSAGE_LIMIT ((size_t)2 << 30)
 #define SHORTEST_TTL_MS 10
 

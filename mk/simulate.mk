@@ -1,18 +1,24 @@
-# make simulate [EVENTS=N] [SEED=N]: the lease core in random worlds.
-# make mutants: the simulation must fail for each guard that is taken out of the core.
+# make simulate [EVENTS=N] [SEED=N]: every simulation; `make check-simulation-NAME` runs one.
+# make mutants: each must fail for every guard that is taken out; `make mutants-NAME` tries one.
+#
+# A simulation is a folder, tests/c/simulation/NAME/, with one Check suite and a mutants.sh.
 
-SIMULATION := $(call objects,tests/c/test_simulation.c tests/c/simulation/*.c) $(SUPPORT_A) \
-              $(FARM_A) $(COMMON_A)
+simulation_parts = $(call objects,tests/c/simulation/$1/*.c) $(SUPPORT_A) $(INTERNAL_ARCHIVES)
 
-$(BUILD)/tests/test_simulation: $(SIMULATION)
-	$(call announce,LD)
-	$(Q)$(LINK) $^ $(CHECK_LIBS) $(LIBS) -o $@
+$(foreach name,$(SIMULATIONS), \
+    $(eval $(BUILD)/tests/test_simulation-$(name): $(call simulation_parts,$(name))))
 
-.PHONY: simulate mutants
+.PHONY: simulate check-simulation mutants
+check-simulation: $(SIMULATIONS:%=check-simulation-%)
+check-simulation-%: $(BUILD)/tests/test_simulation-%
+	$(Q)$(RUN_C) $<
+
 simulate: setup-system
-	@$(MAKE) $(PARALLEL) $(BUILD)/tests/test_simulation
-	$(Q)$(RUN_C) $(BUILD)/tests/test_simulation
+	@$(MAKE) $(PARALLEL) check-simulation
 
-mutants: simulate
-	$(Q)COMPILE="$(CC) $(SOURCE_FLAGS) $(SANITIZE_FLAGS) -w" \
-	    LINKED="$(SIMULATION) $(CHECK_LIBS) $(LIBS)" tests/c/simulation/mutants.sh
+mutants: setup-system
+	@$(MAKE) $(PARALLEL) --output-sync $(SIMULATIONS:%=mutants-%)
+
+mutants-%: check-simulation-%
+	$(Q)COMPILE="$(CC) $(SOURCE_FLAGS) $(SANITIZE_FLAGS) -pthread -w" \
+	    LINKED="$(call simulation_parts,$*) $(CHECK_PROGRAM_LIBS)" tests/c/simulation/$*/mutants.sh

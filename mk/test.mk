@@ -1,16 +1,27 @@
 # make test           everything below, after setting up
-# make test-c         the Check suites; `make check-NAME` runs tests/c/test_NAME.c alone
+# make test-quick     the tests that start no farm: the unit/ folders and the simulations
+# make test-c         the Check suites; `make check-NAME` runs tests/c/*/test_NAME.c alone
 # make test-python    pytest, with PYTEST_FLAGS
 # make test-oldest    the tests marked oldest_gymnasium, on that release
 
 CHECK_CFLAGS = $(call once,CHECK_CFLAGS,$(call pkg,--cflags check))
 CHECK_LIBS = $(call once,CHECK_LIBS,$(call pkg,--libs check))
-CHECK_PROGRAMS := $(patsubst tests/c/%.c,$(BUILD)/tests/%,$(wildcard tests/c/test_*.c))
+CHECK_PROGRAM_LIBS = $(CHECK_LIBS) $(EVENT_LIBS) $(LIBS)
+
+# $(call suites,FOLDER) gives the NAME of each tests/c/FOLDER/test_NAME.c.
+suites = $(patsubst tests/c/$1/test_%.c,%,$(wildcard tests/c/$1/test_*.c))
+SIMULATIONS := $(patsubst tests/c/simulation/%/,%,$(sort $(dir $(wildcard tests/c/simulation/*/*.c))))
+QUICK_SUITES := $(call suites,unit) $(SIMULATIONS:%=simulation-%)
+SUITES := $(QUICK_SUITES) $(call suites,e2e)
+ifneq ($(words $(SUITES)),$(words $(sort $(SUITES))))
+$(error tests/c/unit and tests/c/e2e have a file of the same name)
+endif
+CHECK_PROGRAMS := $(SUITES:%=$(BUILD)/tests/test_%)
 TEST_PLUGINS := $(patsubst %.c,$(BUILD)/%.so,$(wildcard tests/plugins/*.c))
 SUPPORT_A := $(BUILD)/obj/support.a
 INTERNAL_ARCHIVES := $(CLI_A) $(FARMER_A) $(FARM_A) $(NATIVE_A) $(WORKER_A) $(COMMON_A)
 
-.PHONY: test test-build test-plugins test-c test-python test-oldest
+.PHONY: test test-quick test-build test-plugins test-c test-python test-oldest
 test-plugins: $(TEST_PLUGINS)
 
 $(BUILD)/tests/plugins/%.so: $(BUILD)/obj/tests/plugins/%.o
@@ -18,9 +29,11 @@ $(BUILD)/tests/plugins/%.so: $(BUILD)/obj/tests/plugins/%.o
 
 $(SUPPORT_A): $(call objects,tests/c/support/*.c)
 $(BUILD)/obj/tests/c/%.o: INCLUDES += $(CHECK_CFLAGS)
-$(BUILD)/tests/test_%: $(BUILD)/obj/tests/c/test_%.o $(SUPPORT_A) $(INTERNAL_ARCHIVES)
+$(foreach folder,unit e2e,$(foreach name,$(call suites,$(folder)), \
+    $(eval $(BUILD)/tests/test_$(name): $(BUILD)/obj/tests/c/$(folder)/test_$(name).o)))
+$(CHECK_PROGRAMS): $(SUPPORT_A) $(INTERNAL_ARCHIVES)
 	$(call announce,LD)
-	$(Q)$(LINK) $^ $(CHECK_LIBS) $(EVENT_LIBS) $(LIBS) -o $@
+	$(Q)$(LINK) $(filter %.o,$^) $(filter %.a,$^) $(CHECK_PROGRAM_LIBS) -o $@
 
 OLDEST_GYMNASIUM := 1.1.0
 OLDEST_DIR := build/gymnasium-$(OLDEST_GYMNASIUM)
@@ -47,9 +60,13 @@ test: setup
 	$(MAKE) test-python || status=1; \
 	exit $$status
 
+test-quick: setup
+	@$(MAKE) $(PARALLEL) --keep-going --output-sync python $(QUICK_SUITES:%=check-%)
+	$(Q)$(call pytest) tests/python/unit
+
 test-build: all python $(TEST_PLUGINS) $(CHECK_PROGRAMS)
 
-test-c: $(CHECK_PROGRAMS:$(BUILD)/tests/test_%=check-%)
+test-c: $(SUITES:%=check-%)
 check-%: $(BUILD)/tests/test_% all $(TEST_PLUGINS)
 	$(Q)$(RUN_C) $<
 

@@ -1,5 +1,5 @@
 #include "common/base/random.h"
-#include "tests/c/simulation/world.h"
+#include "tests/c/simulation/farm/world.h"
 
 struct world world;
 uint64_t sightings[SIGHT_COUNT];

@@ -1,6 +1,6 @@
 #include "common/msgpack/writer.h"
 #include "common/protocol/worker_channel.h"
-#include "tests/c/simulation/world.h"
+#include "tests/c/simulation/farm/world.h"
 
 #define NOTHING ((struct span){NULL, 0})
 #define FIRST_START_DELAY_MS 100

@@ -1,4 +1,4 @@
-#include "tests/c/simulation/world.h"
+#include "tests/c/simulation/farm/world.h"
 
 /* The two things that the core may do without the model knowing when: give up on a worker that has
  * long had no room to start, and forget the surplus of a holder's failed leases. */

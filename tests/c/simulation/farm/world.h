@@ -2,8 +2,8 @@
  *
  * Each event first tells the model what must follow, and then tells the core. The audit compares
  * the two. The model reads the core's records only to learn where the core has placed a lease. */
-#ifndef TESTS_SIMULATION_WORLD_H
-#define TESTS_SIMULATION_WORLD_H
+#ifndef TESTS_SIMULATION_FARM_WORLD_H
+#define TESTS_SIMULATION_FARM_WORLD_H
 
 #include "farm/core/pool.h"
 

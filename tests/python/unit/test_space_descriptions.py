@@ -1,7 +1,6 @@
 """Spaces through their descriptions and back."""
 
 import inspect
-from contextlib import nullcontext
 from copy import deepcopy
 
 import numpy as np
@@ -9,7 +8,6 @@ import pytest
 from gymnasium import spaces
 from gymnasium.utils.env_checker import data_equivalence
 
-import envfarm
 from envfarm._host import pack, unpack
 from envfarm._spaces import describe_space, rebuild_space
 
@@ -77,34 +75,6 @@ def test_uniform_bounds_are_sent_once():
 @pytest.mark.parametrize("charset", ["ab", "ba"])
 def test_characters_keep_their_order_even_where_it_is_that_of_their_hashes(charset):
     assert travel(spaces.Text(3, charset=charset)).character_list == tuple(charset)
-
-
-SPELLING = """
-import os
-
-import gymnasium as gym
-
-class Spelling(gym.Env):
-    observation_space = gym.spaces.Tuple([gym.spaces.Text(3, charset=os.environ["LETTERS"])])
-    action_space = gym.spaces.Discrete(2)
-"""
-
-
-@pytest.mark.parametrize("letters, agree", [("éab", True), ("abè", False), ("ab", False)])
-def test_farms_agree_on_a_text_whatever_the_order_of_its_characters(
-    start_farm, tmp_path, letters, agree
-):
-    (tmp_path / "spelling.py").write_text(SPELLING)
-    flags = "--factory", "spell=spelling:Spelling", "--capacity", 1
-    farms = [
-        start_farm(*flags, env={"LETTERS": own}, cwd=tmp_path).address for own in ("abé", letters)
-    ]
-    with envfarm.Farmer(farms) as farmer:
-        kinds = [problem["kind"] for problem in farmer.check()["problems"]]
-    assert kinds == ([] if agree else ["spaces"])
-    refusal = pytest.raises(envfarm.FarmError, match="other observation or action spaces")
-    with nullcontext() if agree else refusal:
-        envfarm.make_vec("spell", num_envs=2, farms=farms).close()
 
 
 class Pixels(spaces.Box):

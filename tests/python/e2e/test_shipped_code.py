@@ -6,6 +6,7 @@ import pickle
 import platform
 import sys
 import traceback
+from contextlib import nullcontext
 
 import dialogue
 import gymnasium
@@ -198,3 +199,32 @@ def test_a_replacement_with_different_spaces_is_passed_over(start_sim, tmp_path)
         farmer.reload()
         assert envs.reset()[0].shape == (1, 4)
         assert envs.farms == (like.address,)
+
+
+SPELLING = """
+import os
+
+import gymnasium as gym
+
+class Spelling(gym.Env):
+    observation_space = gym.spaces.Tuple([gym.spaces.Text(3, charset=os.environ["LETTERS"])])
+    action_space = gym.spaces.Discrete(2)
+"""
+
+
+@pytest.mark.oldest_gymnasium
+@pytest.mark.parametrize("letters, agree", [("éab", True), ("abè", False), ("ab", False)])
+def test_farms_agree_on_a_text_whatever_the_order_of_its_characters(
+    start_farm, tmp_path, letters, agree
+):
+    (tmp_path / "spelling.py").write_text(SPELLING)
+    flags = "--factory", "spell=spelling:Spelling", "--capacity", 1
+    farms = [
+        start_farm(*flags, env={"LETTERS": own}, cwd=tmp_path).address for own in ("abé", letters)
+    ]
+    with envfarm.Farmer(farms) as farmer:
+        kinds = [problem["kind"] for problem in farmer.check()["problems"]]
+    assert kinds == ([] if agree else ["spaces"])
+    refusal = pytest.raises(envfarm.FarmError, match="other observation or action spaces")
+    with nullcontext() if agree else refusal:
+        envfarm.make_vec("spell", num_envs=2, farms=farms).close()

@@ -1,7 +1,7 @@
 #include <stdio.h>
 
 #include "common/msgpack/writer.h"
-#include "tests/c/simulation/world.h"
+#include "tests/c/simulation/farm/world.h"
 
 static void deliver(void *context, struct waiter *waiter, const struct outcome *outcome)
 {

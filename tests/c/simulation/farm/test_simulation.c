@@ -1,9 +1,9 @@
 /* The lease core in seeded random worlds. SEED names the first world, and EVENTS says how many
- * events to play in all. tests/c/simulation/ has the model. */
+ * events to play in all. world.h describes the model. */
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "tests/c/simulation/world.h"
+#include "tests/c/simulation/farm/world.h"
 #include "tests/c/support/support.h"
 
 #define DEFAULT_EVENTS 600000

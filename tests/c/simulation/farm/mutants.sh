@@ -1,0 +1,30 @@
+#!/usr/bin/env bash
+# The guards of the lease core, each with the promise that breaks without it.
+# shellcheck source=tests/c/simulation/mutant.sh
+source tests/c/simulation/mutant.sh
+
+mutant farm/core/lease.c 'lease->holder == holder && ' '' \
+    "another holder's, is refused"
+mutant farm/core/lease.c 'lease->worker && sequence > lease->sequence' \
+    'lease->worker && (sequence > lease->sequence || !lease->running)' 'runs at most once'
+mutant farm/core/lease.c 'sequence > lease->sequence && lease->running' 'false' \
+    'the lease is busy'
+mutant farm/core/lease.c 'holder->kept++;' '' 'a crashed slot is kept'
+mutant farm/core/holder.c 'now > holder->last_heard' 'now >= holder->last_heard' \
+    'expiry is never early'
+mutant farm/core/holder.c 'known->account == account && ' '' 'name one holder'
+mutant farm/core/claim.c 'a->ticket < b->ticket' 'a->ticket > b->ticket' 'the oldest ticket'
+mutant farm/core/claim.c 'size_min(claim->want, allowed)' 'claim->want' 'within its quota'
+mutant farm/core/claim.c 'worker->holder == holder && ' '' 'only by its own holder'
+mutant farm/core/schedule.c 'pool->building < most' 'true' 'than the limit'
+mutant farm/core/schedule.c 'now >= holder_next_start(worker->holder)' 'true' \
+    'slowing pace'
+mutant farm/core/schedule.c 'limits[activity.op]' 'limits[OP_STEP]' 'after its deadline'
+mutant farm/core/schedule.c 'activity.idle || began' 'began' 'its deadline'
+mutant farm/core/schedule.c 'make_room(pool, promised, now);' '' 'after healing'
+mutant farm/core/worker.c 'seats[seat].closing = true;' \
+    'seats[seat].closing = true; slot_give_back(pool, &worker->seats[seat].slot);' \
+    'at most one live env'
+mutant farm/core/fault.c 'lease->running && lease->dispatched' 'false' 'not said not to have'
+
+finish

@@ -8,16 +8,6 @@
 #include "worker/process/fingerprint.h"
 #include "worker/restore.h"
 
-/* The fields of a handover's payload. */
-enum {
-    HANDOVER_STATE,
-    HANDOVER_SEED,
-    HANDOVER_OPTIONS,
-    HANDOVER_FINISHED,
-    HANDOVER_ENDED,
-    HANDOVER_FIELD_COUNT
-};
-
 /* How an episode begins. */
 struct beginning {
     struct span seed;
@@ -118,12 +108,11 @@ static int hand_over(struct worker_context *worker, struct hosted_env *env,
         pack_map(out, 1);
         pack_text(out, "handover");
     }
-    pack_array(out, HANDOVER_FIELD_COUNT);
-    pack_raw(out, buffer_span(&worker->start));
-    pack_raw(out, beginning->seed);
-    pack_raw(out, beginning->options);
-    pack_raw(out, beginning->finished);
-    pack_bool(out, env->ended);
+    snapshot_pack_handover(out, &(struct snapshot){.state = buffer_span(&worker->start),
+                                                   .seed = beginning->seed,
+                                                   .options = beginning->options,
+                                                   .last = beginning->finished,
+                                                   .ended = env->ended});
     if (worker->departing)
         return FARM_OK;
     if (!worker->alone) /* Its successor may be running already, and must find it closed. */
@@ -188,15 +177,9 @@ static int begin_episode(struct worker_context *worker, struct hosted_env *env,
     return (int)status;
 }
 
-static struct span nil_if_absent(struct span value)
-{
-    static const uint8_t nil = 0xc0;
-    return value.size ? value : (struct span){&nil, 1};
-}
-
 static int autoreset(struct worker_context *worker, struct hosted_env *env, struct buffer *out)
 {
-    struct span nil = nil_if_absent((struct span){0});
+    struct span nil = wire_or_nil((struct span){0});
     return begin_episode(worker, env, &(struct beginning){nil, nil, buffer_span(&env->finished)},
                          out);
 }
@@ -204,8 +187,8 @@ static int autoreset(struct worker_context *worker, struct hosted_env *env, stru
 static int reset(struct worker_context *worker, struct hosted_env *env, struct span argument,
                  struct buffer *out)
 {
-    struct beginning beginning = {.seed = nil_if_absent(wire_at(argument, 0)),
-                                  .options = nil_if_absent(wire_at(argument, 1))};
+    struct beginning beginning = {.seed = wire_or_nil(wire_at(argument, 0)),
+                                  .options = wire_or_nil(wire_at(argument, 1))};
 
     if (!wire_is_nil(argument) && wire_type_of(argument) != WIRE_ARRAY)
         return refuse(worker, "a reset takes [seed, options]");
@@ -279,21 +262,35 @@ static int step(struct worker_context *worker, struct hosted_env *env, struct sp
 static int resume(struct worker_context *worker, struct hosted_env *env, struct span handover,
                   struct buffer *out, bool *ended)
 {
-    struct beginning beginning = {nil_if_absent(wire_at(handover, HANDOVER_SEED)),
-                                  nil_if_absent(wire_at(handover, HANDOVER_OPTIONS)),
-                                  wire_at(handover, HANDOVER_FINISHED)};
-    struct span state = wire_at(handover, HANDOVER_STATE);
+    struct snapshot snapshot = snapshot_read_handover(handover);
+    struct beginning beginning = {wire_or_nil(snapshot.seed), wire_or_nil(snapshot.options),
+                                  snapshot.last};
+    uint64_t digest;
 
-    if (worker->host->restore(env->instance, state, false, &worker->failure) != FARM_OK) {
+    if (restore_apply(worker, env, &snapshot, &digest) != FARM_OK) {
         error_prefix(&worker->failure.error, "the new env could not take over the old one's state");
         return FARM_EFAULT;
     }
     /* Should the reset raise, the next step tries it again, as on the old env. */
-    env->ended = wire_is_true(wire_at(handover, HANDOVER_ENDED));
+    env->ended = snapshot.ended;
     *ended = !wire_is_nil(beginning.finished);
     if (*ended)
         buffer_assign(&env->finished, beginning.finished);
     return begin_episode(worker, env, &beginning, out);
+}
+
+static enum farm_status restore(struct worker_context *worker, struct hosted_env *env,
+                                struct span argument, struct buffer *out)
+{
+    struct snapshot snapshot = snapshot_read_restore(argument);
+    uint64_t digest;
+    enum farm_status status = restore_apply(worker, env, &snapshot, &digest);
+
+    if (snapshot.replays)
+        pack_uint(out, digest);
+    else
+        pack_nil(out);
+    return status;
 }
 
 /* The argument is [operation, its argument]. */
@@ -305,7 +302,7 @@ static int depart(struct worker_context *worker, struct hosted_env *env, struct 
     if (!op_from_name(wire_text(wire_at(argument, 0)), &op) || (op != OP_STEP && op != OP_RESET))
         return refuse(worker, "depart takes a step or a reset, and its argument");
     worker->departing = true;
-    int status = hosted_env_run(worker, env, op, nil_if_absent(wire_at(argument, 1)), out, ended);
+    int status = hosted_env_run(worker, env, op, wire_or_nil(wire_at(argument, 1)), out, ended);
     worker->departing = false;
     return status;
 }
@@ -341,7 +338,7 @@ int hosted_env_run(struct worker_context *worker, struct hosted_env *env, enum o
         describe(env, out);
         break;
     case OP_RESTORE:
-        return (int)restore_run(worker, env, argument, out);
+        return (int)restore(worker, env, argument, out);
     case OP_DEPART:
         return depart(worker, env, argument, out, ended);
     case OP_MAKE:

@@ -1,67 +1,76 @@
 #include "worker/restore.h"
 
-#include "common/msgpack/writer.h"
 #include "common/protocol/transition.h"
 
 static enum farm_status load_state(struct worker_context *worker, struct hosted_env *env,
-                                   struct span argument)
+                                   const struct snapshot *snapshot)
 {
-    struct span state = wire_get(argument, "state");
+    const struct host *host = worker->host;
 
-    if (wire_is_nil(state))
+    if (!snapshot->state.size)
         return FARM_OK;
-    if (!wire_is_true(wire_get(argument, "mid_episode")))
-        return worker->host->restore(env->instance, state,
-                                     wire_is_true(wire_get(argument, "diverge")), &worker->failure);
+    if (!snapshot->mid_episode)
+        return host->restore(env->instance, snapshot->state, snapshot->diverge, &worker->failure);
     if (!env->checkpoint_steps)
         return farm_fail(&worker->failure.error, FARM_EINVAL, "this env takes no checkpoints");
-    return worker->host->return_to(env->instance, state, &worker->failure);
+    return host->return_to(env->instance, snapshot->state, &worker->failure);
 }
 
-/* An error that the env raised the first time is raised again, and is no failure of the replay. One
- * that is new shows in the digest. */
-static enum farm_status replay_item(struct worker_context *worker, struct hosted_env *env,
-                                    struct span item, struct buffer *payload, uint64_t *digest)
+/* An operation that failed the first time is run for what it did to the env before it failed. Sizes
+ * are checked only on the way out of the worker, so a result that was too large now succeeds. */
+static enum farm_status compare_status(struct worker_context *worker, enum farm_status first,
+                                       enum farm_status now)
 {
-    struct span argument = wire_at(item, 1);
+    if (now == first || (now == FARM_OK && (first == FARM_ELIMIT || first == FARM_ENOMEM)))
+        return FARM_OK;
+    if (now != FARM_OK)
+        return now;
+    return farm_fail(&worker->failure.error, FARM_EINVAL,
+                     "an operation that failed the first time has now succeeded");
+}
+
+static enum farm_status replay_next(struct worker_context *worker, struct hosted_env *env,
+                                    struct reader *operations, struct buffer *payload,
+                                    uint64_t *digest)
+{
+    struct snapshot_operation operation;
     struct transition transition;
-    enum op op;
     bool ended;
 
-    if (!op_from_name(wire_text(wire_at(item, 0)), &op) || op > OP_CALL || !argument.size)
+    if (!snapshot_read_operation(operations, &operation))
         return farm_fail(&worker->failure.error, FARM_EINVAL,
                          "a replay holds steps, resets and calls, each with its argument");
     buffer_clear(payload);
     buffer_clear(&worker->failure.details);
-    int status = hosted_env_run(worker, env, op, argument, payload, &ended);
-    if (status == FARM_OK && op != OP_CALL && transition_read(buffer_span(payload), &transition))
+    enum farm_status status = (enum farm_status)hosted_env_run(worker, env, operation.op,
+                                                               operation.argument, payload, &ended);
+    if (operation.has_status && (operation.status != FARM_OK || operation.op == OP_CALL))
+        return compare_status(worker, operation.status, status);
+    if (status == FARM_OK && operation.op != OP_CALL &&
+        transition_read(buffer_span(payload), &transition))
         *digest = transition_digest(&transition, *digest);
-    return status == FARM_EENV ? FARM_OK : (enum farm_status)status;
+    /* A holder need not mark the operations in which the env raised. */
+    return status == FARM_EENV ? FARM_OK : status;
 }
 
-enum farm_status restore_run(struct worker_context *worker, struct hosted_env *env,
-                             struct span argument, struct buffer *out)
+enum farm_status restore_apply(struct worker_context *worker, struct hosted_env *env,
+                               const struct snapshot *snapshot, uint64_t *digest)
 {
-    struct reader calls = reader_of(wire_get(argument, "calls"));
-    struct span replay = wire_get(argument, "replay");
-    struct reader items = reader_of(replay);
+    struct reader setters = reader_of(snapshot->setters.bytes);
+    struct reader operations = reader_of(snapshot->operations.bytes);
     struct buffer unwanted = {0};
-    uint64_t digest = 0;
+    enum farm_status status = load_state(worker, env, snapshot);
 
-    enum farm_status status = load_state(worker, env, argument);
-    for (size_t left = read_array(&calls); left && status == FARM_OK; left--) {
+    for (size_t left = snapshot->setters.count; left && status == FARM_OK; left--) {
         buffer_clear(&unwanted);
-        status = worker->host->call(env->instance, read_value(&calls), &unwanted, &worker->failure);
+        status =
+            worker->host->call(env->instance, read_value(&setters), &unwanted, &worker->failure);
     }
+    *digest = 0;
     worker->replaying = true;
-    for (size_t left = read_array(&items); left && status == FARM_OK; left--)
-        status = replay_item(worker, env, read_value(&items), &unwanted, &digest);
+    for (size_t left = snapshot->operations.count; left && status == FARM_OK; left--)
+        status = replay_next(worker, env, &operations, &unwanted, digest);
     worker->replaying = false;
     buffer_free(&unwanted);
-
-    if (wire_is_nil(replay))
-        pack_nil(out);
-    else
-        pack_uint(out, digest);
     return status;
 }

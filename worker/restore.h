@@ -1,12 +1,14 @@
-/* Bringing a new env to where another was: to the start of an episode, or, by replay, into one. */
+/* Bringing a new env to where another one was. */
 #ifndef WORKER_RESTORE_H
 #define WORKER_RESTORE_H
 
+#include "common/protocol/snapshot.h"
 #include "worker/hosted_env.h"
 
-/* `argument` is {state, diverge, mid_episode, calls, replay}: see docs/protocol.md. Appends the
- * digest of what the replay gave, or nil without one. */
-enum farm_status restore_run(struct worker_context *worker, struct hosted_env *env,
-                             struct span argument, struct buffer *out);
+/* Loads the snapshot's state, repeats its setters and replays its operations. `*digest` is that of
+ * the replay's results. After a failure the env is somewhere on the way, and unfit for use. */
+FARM_MUST_CHECK enum farm_status restore_apply(struct worker_context *worker,
+                                               struct hosted_env *env,
+                                               const struct snapshot *snapshot, uint64_t *digest);
 
 #endif

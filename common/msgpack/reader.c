@@ -229,6 +229,12 @@ bool wire_is_nil(struct span value)
     return !value.size || value.data[0] == 0xc0;
 }
 
+struct span wire_or_nil(struct span value)
+{
+    static const uint8_t nil = 0xc0;
+    return value.size ? value : (struct span){&nil, 1};
+}
+
 struct span wire_get(struct span map, const char *key)
 {
     struct reader reader = reader_of(map);

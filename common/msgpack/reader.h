@@ -168,6 +168,8 @@ static inline struct span read_text(struct reader *reader)
 enum wire_type wire_type_of(struct span value);
 /* Nil or absent. */
 bool wire_is_nil(struct span value);
+/* The value, or a packed nil if it is absent. */
+struct span wire_or_nil(struct span value);
 /* The value under a text key. Absent if `map` is no map or lacks it. */
 struct span wire_get(struct span map, const char *key);
 /* The element at `index`. Absent if `array` is no array or too short. */

@@ -1,0 +1,17 @@
+/* What the argument of a call, [verb, name, args, kwargs], can do to an env. */
+#ifndef COMMON_PROTOCOL_CALL_H
+#define COMMON_PROTOCOL_CALL_H
+
+#include "common/base/buffer.h"
+
+enum call_effect {
+    CALL_READS, /* It changes nothing. */
+    CALL_SETS,  /* It sets one attribute, so a later call for that attribute supersedes it. */
+    CALL_RUNS   /* It runs the env's code, which may change anything. */
+};
+
+enum call_effect call_effect_of(struct span call);
+/* Whether two calls that set attributes set the same one. */
+bool call_sets_the_same(struct span a, struct span b);
+
+#endif

@@ -20,10 +20,10 @@ from envfarm.errors import (
 if TYPE_CHECKING:
     from envfarm import ray as ray
     from envfarm import sb3 as sb3
-    from envfarm._env import FarmEnv
-    from envfarm._farmer import Farmer
-    from envfarm._options import VectorOptions
-    from envfarm._vector import FarmVectorEnv, make_vec
+    from envfarm._trainer.env import FarmEnv
+    from envfarm._trainer.farmer import Farmer
+    from envfarm._trainer.options import VectorOptions
+    from envfarm._trainer.vector import FarmVectorEnv, make_vec
 
 __all__ = [
     "AccessDenied",
@@ -48,11 +48,11 @@ __all__ = [
 
 # Workers import this package too, and need none of the trainer's side.
 _LOADED_ON_USE = {
-    "FarmEnv": "_env",
-    "FarmVectorEnv": "_vector",
-    "Farmer": "_farmer",
-    "VectorOptions": "_options",
-    "make_vec": "_vector",
+    "FarmEnv": "env",
+    "FarmVectorEnv": "vector",
+    "Farmer": "farmer",
+    "VectorOptions": "options",
+    "make_vec": "vector",
 }
 
 if not TYPE_CHECKING:
@@ -64,7 +64,7 @@ if not TYPE_CHECKING:
             return importlib.import_module("envfarm._client").VERSION
         if name not in _LOADED_ON_USE:
             raise AttributeError(f"module 'envfarm' has no attribute {name!r}")
-        return getattr(importlib.import_module(f"envfarm.{_LOADED_ON_USE[name]}"), name)
+        return getattr(importlib.import_module(f"envfarm._trainer.{_LOADED_ON_USE[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -1,6 +1,6 @@
 from typing import Any
 
-from envfarm._source import Source
+from envfarm._worker.source import Source
 
 VERSION: str
 

@@ -14,8 +14,9 @@ from stable_baselines3.common.vec_env.base_vec_env import (
     VecEnvStepReturn,
 )
 
-from envfarm import _client, _pool
-from envfarm._options import FOREVER, VectorOptions, class_name
+from envfarm import _client
+from envfarm._trainer import vector_base
+from envfarm._trainer.options import FOREVER, VectorOptions, class_name
 
 __all__ = ["FarmVecEnv"]
 
@@ -35,13 +36,15 @@ class FarmVecEnv(VecEnv):
         start_method: str | None = None,
         **options: Unpack[VectorOptions],
     ) -> None:
-        self._pool = _pool.Pool(env_fns, _client.FRONT_SB3, "same_step", options, start_method)
+        self._pool = vector_base.Pool(
+            env_fns, _client.FRONT_SB3, "same_step", options, start_method
+        )
         self._batch = self._pool.batch
         self.closed = False
         try:
             spaces = self._pool.spaces("observation")
             complaint = "the observation spaces differ in shape or dtype"
-            _pool.check_spaces(spaces, spaces[0], _stackable, complaint)
+            vector_base.check_spaces(spaces, spaces[0], _stackable, complaint)
             super().__init__(self._pool.count, spaces[0], self._pool.spaces("action")[0])
         except BaseException:
             self.close()
@@ -123,7 +126,7 @@ class FarmVecEnv(VecEnv):
         return [self._pool.ask([request], [env])[0] for env in envs]
 
     def _stacked(self, observations: Any) -> VecEnvObs:
-        stacked: VecEnvObs = _pool.stacked(self.observation_space, observations)
+        stacked: VecEnvObs = vector_base.stacked(self.observation_space, observations)
         return stacked
 
 

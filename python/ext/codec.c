@@ -92,7 +92,7 @@ PyObject *codec_delegate(const char *function, PyObject *first, PyObject *second
     static PyObject *module;
 
     if (!module)
-        module = PyImport_ImportModule("envfarm._objects");
+        module = PyImport_ImportModule("envfarm._codec.objects");
     PyObject *callable = module ? PyObject_GetAttrString(module, function) : NULL;
     if (!callable)
         return NULL;

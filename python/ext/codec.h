@@ -1,7 +1,8 @@
 /* Python values to and from MessagePack, for both extensions. docs/values.md has the format.
  *
  * Include this before any other header: it brings in Python's limited API and NumPy's C API. Every
- * function needs the GIL. What is rare is handed to envfarm._objects, imported on first use. */
+ * function needs the GIL. What is rare is handed to envfarm._codec.objects, imported on first use.
+ */
 #ifndef PYTHON_EXT_CODEC_H
 #define PYTHON_EXT_CODEC_H
 

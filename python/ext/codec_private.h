@@ -4,7 +4,7 @@
 
 #include "python/ext/codec.h"
 
-/* Calls a function of envfarm._objects. `second` may be NULL. A new reference, or NULL. */
+/* Calls a function of envfarm._codec.objects. `second` may be NULL. A new reference, or NULL. */
 PyObject *codec_delegate(const char *function, PyObject *first, PyObject *second);
 
 /* Whether `value` is exactly one of the NumPy scalars that the wire has a code for. */

@@ -16,7 +16,7 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
     setenv("PYTHONMALLOC", "malloc", 1); /* So that ASan knows where each object ends. */
     setenv("PYTHONWARNINGS", "ignore", 1);
     Py_InitializeEx(0);
-    if (codec_init() < 0 || !PyImport_ImportModule("envfarm._objects")) {
+    if (codec_init() < 0 || !PyImport_ImportModule("envfarm._codec.objects")) {
         PyErr_Print();
         exit(EXIT_FAILURE);
     }

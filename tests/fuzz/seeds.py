@@ -9,7 +9,8 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from envfarm import _host, _spaces
+from envfarm import _host
+from envfarm._codec.spaces import describe_space
 
 REQUEST, HANG_UP, WAIT, WORK, BABBLE, DIE = (bytes([4 * move]) for move in range(6))
 
@@ -57,7 +58,7 @@ def sample_spaces():
 def space():
     for each in sample_spaces():
         each.seed(0)
-        description, value = pack(_spaces.describe_space(each, False)), each.sample()
+        description, value = pack(describe_space(each, False)), each.sample()
         yield description + pack(value)
         if isinstance(value, np.ndarray):
             yield description + pack(value.tolist())

@@ -89,7 +89,7 @@ PyObject *raise_error(const struct farm_error *err);
 /* `details` are a host's, and `env` is the index to show or -1. */
 PyObject *raise_failure(const struct farm_error *err, struct span details, Py_ssize_t env,
                         bool pickles);
-/* Raises what a function of envfarm._raising makes of the tuple in `format`. */
+/* Raises what a function of envfarm._trainer.exceptions makes of the tuple in `format`. */
 PyObject *raise_made_by(const char *function, const char *format, ...);
 
 /* ---- staging.c ---- On failure nothing is staged. ---- */

@@ -1,4 +1,4 @@
-/* Failures become exceptions in envfarm._raising, which knows the classes. */
+/* Failures become exceptions in envfarm._trainer.exceptions, which knows the classes. */
 #include "python/ext/client/client.h"
 
 PyObject *raise_made_by(const char *function, const char *format, ...)
@@ -8,7 +8,7 @@ PyObject *raise_made_by(const char *function, const char *format, ...)
     PyObject *arguments = Py_VaBuildValue(format, values);
     va_end(values);
 
-    PyObject *module = arguments ? PyImport_ImportModule("envfarm._raising") : NULL;
+    PyObject *module = arguments ? PyImport_ImportModule("envfarm._trainer.exceptions") : NULL;
     PyObject *maker = module ? PyObject_GetAttrString(module, function) : NULL;
     PyObject *exception = maker ? PyObject_CallObject(maker, arguments) : NULL;
     if (exception)

@@ -154,7 +154,7 @@ def test_a_farm_that_lacks_a_module_is_passed_over(bare, equipped, key, lab_fact
 
 
 def test_another_version_of_python_is_named(bare, key, monkeypatch):
-    monkeypatch.setattr("envfarm._shipping._PYTHON", (3, 99))
+    monkeypatch.setattr("envfarm._trainer.ship_code._PYTHON", (3, 99))
     with pytest.raises(
         RuntimeError, match=r"is for Python 3\.99, and this farm runs 3\."
     ) as caught:

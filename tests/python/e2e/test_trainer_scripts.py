@@ -14,7 +14,7 @@ from envs.scripted import Puppet
 from support import MARK, TESTS, built_program, marked_processes, wait_until
 
 import envfarm
-from envfarm import _shipping
+from envfarm._trainer import ship_code
 
 
 @pytest.fixture
@@ -200,7 +200,7 @@ def test_equal_factories_give_equal_code_and_name_what_to_preload():
     def factory(env_id):
         return lambda: gymnasium.wrappers.ClipAction(gymnasium.make(env_id))
 
-    codes, modules = _shipping.ship([factory("Hopper-v5"), factory("Hopper-v5"), Puppet])
+    codes, modules = ship_code.ship([factory("Hopper-v5"), factory("Hopper-v5"), Puppet])
     assert codes[0] == codes[1] != codes[2]
     assert {"gymnasium.envs.mujoco.hopper_v5", "envs.scripted"} <= set(modules)
     assert not {__name__, "gymnasium.envs.mujoco.ant_v5", "pytest"} & set(modules)
@@ -226,7 +226,7 @@ def test_a_listed_farm_runs_shipped_code_only_if_it_allows_it(start_farm, tmp_pa
     ) as envs:
         assert (envs.farms, envs.get_attr("length")) == ((trusting.address,), (3,))
 
-    monkeypatch.setattr(_shipping, "_PYTHON", (3, 2))
+    monkeypatch.setattr(ship_code, "_PYTHON", (3, 2))
     with pytest.raises(RuntimeError, match=r"for Python 3\.2, and this farm runs") as caught:
         envfarm.FarmVectorEnv(factories, farms=[trusting.address], key_file=key)
     assert trusting.address in "".join(caught.value.__notes__)

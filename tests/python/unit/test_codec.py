@@ -16,8 +16,8 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
+from envfarm._codec.spaces import describe_space
 from envfarm._host import pack, unpack
-from envfarm._spaces import describe_space
 
 pytestmark = pytest.mark.oldest_gymnasium
 

@@ -9,7 +9,7 @@ import threading
 import gymnasium as gym
 import pytest
 
-from envfarm._failures import describe, rebuild
+from envfarm._codec.exceptions import describe, rebuild
 from envfarm._host import pack, unpack
 
 

@@ -8,8 +8,8 @@ import pytest
 from gymnasium import spaces
 from gymnasium.utils.env_checker import data_equivalence
 
+from envfarm._codec.spaces import describe_space, rebuild_space
 from envfarm._host import pack, unpack
-from envfarm._spaces import describe_space, rebuild_space
 
 pytestmark = pytest.mark.oldest_gymnasium
 

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 from gymnasium import wrappers
 
-from envfarm._calls import Refusal
 from envfarm._host import pack, unpack
-from envfarm._source import Source
+from envfarm._worker.calls import Refusal
+from envfarm._worker.source import Source
 
 gym.register_envs(ale_py)
 

@@ -14,8 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from envfarm import _atari, _calls, _generators, _host, _layers, _objects, _spaces
-from envfarm._calls import Refusal
+from envfarm import _host
+from envfarm._codec import generators, objects
+from envfarm._codec.spaces import adopt_generators, generators_of, walk
+from envfarm._worker import atari, calls, wrapper_state
+from envfarm._worker.calls import Refusal
 
 _HISTORY_LENGTH = 100
 # Not a field of any layer, so it shares their map.
@@ -54,7 +57,7 @@ class _Layer:
 
     def __init__(self, layer: Any) -> None:
         kind = type(layer)
-        fields = _layers.fields_of(layer)
+        fields = wrapper_state.fields_of(layer)
         self.layer = layer
         self._lasting = [_Field(path) for path in fields.lasting]
         self._lasting += [_Field(path, is_history=True) for path in fields.histories]
@@ -62,10 +65,10 @@ class _Layer:
         self.hooked = hasattr(kind, "envfarm_save")
         if self.hooked != hasattr(kind, "envfarm_restore"):
             raise TypeError(
-                f"{_objects.type_name(kind)} needs both envfarm_save and envfarm_restore"
+                f"{objects.type_name(kind)} needs both envfarm_save and envfarm_restore"
             )
         self.lasts = self.hooked or bool(self._lasting)
-        self.holds_resets = _layers.is_a(layer, _layers.EPISODIC_LIFE)
+        self.holds_resets = wrapper_state.is_a(layer, wrapper_state.EPISODIC_LIFE)
 
     def save(self, mid_game: bool) -> dict[str, Any]:
         state: dict[str, Any] = {}
@@ -78,7 +81,7 @@ class _Layer:
     def restore(self, state: dict[str, Any], diverge: bool) -> None:
         for field in self._lasting if diverge else self._all:
             field.restore(self.layer, state)
-        if diverge and _layers.is_a(self.layer, _layers.RECORD_VIDEO):
+        if diverge and wrapper_state.is_a(self.layer, wrapper_state.RECORD_VIDEO):
             _skip_lost_videos(self.layer)
         if self.hooked and _HOOK in state:
             self.layer.envfarm_restore(state[_HOOK])
@@ -101,7 +104,7 @@ def _salvage(layer: str, state: dict[str, Any]) -> dict[str, Any]:
             if path != _HOOK:
                 is_series = isinstance(value, deque | list)
                 value = (
-                    list(map(_objects.as_native, value)) if is_series else _objects.as_native(value)
+                    list(map(objects.as_native, value)) if is_series else objects.as_native(value)
                 )
             _host.pack([[[value]]])  # As deep as in the record.
             plain[path] = value
@@ -117,7 +120,7 @@ def _space_parts(layers: list[Any]) -> list[tuple[str, Any]]:
     parts: dict[int, tuple[str, Any]] = {}
     for depth, layer in enumerate(reversed(layers)):
         for name in ("observation_space", "action_space"):
-            for path, part in _spaces.walk(getattr(layer, name, None), f"{depth} {name}"):
+            for path, part in walk(getattr(layer, name, None), f"{depth} {name}"):
                 parts.setdefault(id(part), (path, part))
     return list(parts.values())
 
@@ -135,27 +138,27 @@ class StartRecord:
         self._lasting = {name: plan for name, plan in self._plans.items() if plan.lasts}
         self._life_keepers = [plan.layer for plan in self._plans.values() if plan.holds_resets]
         self._spaces = _space_parts(layers)
-        self._emulator = _atari.emulator_of(self._core)
+        self._emulator = atari.emulator_of(self._core)
         self._settings: dict[tuple[str, str], bytes] = {}
         self.uncarried = [
-            _objects.type_name(type(plan.layer))
+            objects.type_name(type(plan.layer))
             for plan in self._plans.values()
             if plan.layer is not self._core
             and not plan.hooked
-            and _layers.has_unknown_state(plan.layer)
+            and wrapper_state.has_unknown_state(plan.layer)
         ]
 
     def set(self, verb: str, name: str, value: object) -> Any:
         """Runs a setter, and notes it for the record."""
         packed = _host.pack(value, self._pickles)
-        result = _calls.run(self._env, verb, name, [value], {})
+        result = calls.run(self._env, verb, name, [value], {})
         self._settings.pop((verb, name), None)
         self._settings[verb, name] = packed
         return result
 
     def _setting_now(self, verb: str, name: str, as_set: bytes) -> bytes:
         """The env may have changed an attribute since. A property is set again as it was."""
-        layers = _layers.layers_of(self._env) if verb == "set" else [self._env]
+        layers = wrapper_state.layers_of(self._env) if verb == "set" else [self._env]
         owner = next(
             (each for each in layers if name in vars(each) or hasattr(type(each), name)), None
         )
@@ -181,11 +184,11 @@ class StartRecord:
         # Asking creates the generator, so even an unseeded first episode can be played again.
         generator = getattr(self._core, "np_random", None)
         record: dict[str, Any] = {"layers": {name: plans[name].save(mid_game) for name in plans}}
-        if _generators.is_plain(generator):
+        if generators.is_plain(generator):
             record["generator"] = generator
             record["seed"] = self._core._np_random_seed
-        if generators := _spaces.generators_of(self._spaces):
-            record["spaces"] = generators
+        if by_path := generators_of(self._spaces):
+            record["spaces"] = by_path
         if self._settings:
             record["settings"] = [
                 [verb, name, self._setting_now(verb, name, packed)]
@@ -205,7 +208,7 @@ class StartRecord:
             and is_map_of(object, record.get("spaces", {}))
             and isinstance(record.get("settings", []), list)
             and isinstance(record.get("seed"), int | np.integer | None)
-            and ("generator" not in record or _generators.is_plain(record["generator"]))
+            and ("generator" not in record or generators.is_plain(record["generator"]))
         ):
             raise Refusal("that is not a start record of a Python env")
         if strangers := record["layers"].keys() - self._plans.keys():
@@ -218,8 +221,8 @@ class StartRecord:
             value = _host.unpack(packed, self._pickles)
         except (TypeError, ValueError) as error:
             raise Refusal(f"a setting in the start record is unusable: {error}") from None
-        verb, name, _, _ = _calls.read_request([verb, name, [value]], self._pickles)
-        if verb not in _calls.SETTERS:
+        verb, name, _, _ = calls.read_request([verb, name, [value]], self._pickles)
+        if verb not in calls.SETTERS:
             raise Refusal(f"a start record may only set attributes, not {verb} them")
         self.set(verb, name, value)
 
@@ -229,15 +232,15 @@ class StartRecord:
             self._repeat_setting(setting)
 
         def moved(generator: Any) -> Any:
-            usable = diverge and _generators.is_plain(generator)
-            return _generators.diverged(generator) if usable else generator
+            usable = diverge and generators.is_plain(generator)
+            return generators.diverged(generator) if usable else generator
 
         if "generator" in record:
             with contextlib.suppress(AttributeError):  # An env's own property may be read-only.
                 self._core.np_random = moved(record["generator"])
             self._core._np_random_seed = record.get("seed")
         spaces = {path: moved(each) for path, each in record.get("spaces", {}).items()}
-        _spaces.adopt_generators(self._spaces, spaces)
+        adopt_generators(self._spaces, spaces)
         if self._emulator is not None and "emulator" in record:
             if diverge:
                 self._emulator.reseed()

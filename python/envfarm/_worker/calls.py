@@ -4,8 +4,8 @@ from typing import Any
 
 from gymnasium import Env
 
-from envfarm._layers import layers_of
-from envfarm._objects import type_name
+from envfarm._codec.objects import type_name
+from envfarm._worker.wrapper_state import layers_of
 
 SETTERS = ("set", "set_outer")
 _VERBS = ("call", "get", "method", "has", "is_wrapped", "render", *SETTERS)

@@ -4,7 +4,8 @@ from typing import Any
 
 import gymnasium.error
 
-from envfarm import _failures, errors
+from envfarm import errors
+from envfarm._codec.exceptions import rebuild
 
 _ENV_RAISED = 16, 17
 
@@ -52,7 +53,7 @@ def from_status(number: int, name: str, message: bytes, details: Any, env: int) 
     text = message.decode(errors="replace")
     text = text.replace(f"\n{traceback}", "").rstrip() if traceback else text
 
-    exception = _failures.rebuild(details) if details and number in _ENV_RAISED else None
+    exception = rebuild(details) if details and number in _ENV_RAISED else None
     if exception is None:
         exception = _CLASSES.get(number, errors.FarmError)(text)
         exception.status = name

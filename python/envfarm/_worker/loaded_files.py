@@ -5,7 +5,7 @@ import os
 import sys
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
-_OURS = os.path.dirname(__file__) + os.sep
+_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 def _is_the_envs(path: str) -> bool:

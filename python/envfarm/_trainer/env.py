@@ -7,8 +7,9 @@ from typing import Any, SupportsFloat
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
-from envfarm import _client, _spaces
-from envfarm._options import FOREVER
+from envfarm import _client
+from envfarm._codec.spaces import adopt_generators, rebuild_space, walk
+from envfarm._trainer.options import FOREVER
 
 
 def local_spec(env_id: str, env_kwargs: Mapping[str, Any] | None) -> EnvSpec | None:
@@ -27,8 +28,8 @@ def metadata_of(description: Mapping[str, Any]) -> dict[str, Any]:
 
 def space_of(description: dict[str, Any], role: str) -> gymnasium.Space[Any]:
     """The "observation" or "action" space, which samples on from where the env seeded it."""
-    space = _spaces.rebuild_space(description[f"{role}_space"])
-    _spaces.adopt_generators(_spaces.walk(space), description.get(f"{role}_generators", {}))
+    space = rebuild_space(description[f"{role}_space"])
+    adopt_generators(walk(space), description.get(f"{role}_generators", {}))
     return space
 
 

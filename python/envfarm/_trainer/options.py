@@ -11,7 +11,7 @@ from envfarm import _client
 from envfarm.errors import UsageError
 
 if TYPE_CHECKING:
-    from envfarm._farmer import Farmer
+    from envfarm._trainer.farmer import Farmer
 
 FOREVER = -1.0
 ACQUIRE_TIMEOUT = 60.0

@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from envfarm._calls import Refusal
+from envfarm._worker.calls import Refusal
 
 
 class Emulator:

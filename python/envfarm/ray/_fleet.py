@@ -19,8 +19,8 @@ from typing import Any
 import ray
 
 from envfarm._programs import program_path
-from envfarm._ray_actor import FarmActor, Recipe, StartFailure
 from envfarm.errors import ConfigError, FarmError, Unavailable
+from envfarm.ray._actor import FarmActor, Recipe, StartFailure
 
 _FIRST_PAUSE = 0.5
 _LONGEST_PAUSE = 30.0

@@ -12,9 +12,11 @@ import gymnasium
 import numpy as np
 from gymnasium.envs import registration
 
-from envfarm import _failures, _host, _monitor, _process
-from envfarm._calls import Refusal
-from envfarm._resident import Resident
+from envfarm import _host
+from envfarm._codec import exceptions
+from envfarm._worker import sb3_monitor, shutdown
+from envfarm._worker.calls import Refusal
+from envfarm._worker.hosted_env import Resident
 from envfarm.errors import EnvFault
 
 KINDS = ("gymnasium", "factory", "code")
@@ -49,7 +51,7 @@ class Source:
             raise Refusal("this source runs the trainer's code, and none was sent")
 
         self._building = True
-        with _monitor.holding_logs() as logs:
+        with sb3_monitor.holding_logs() as logs:
             env = (self._factory or pickle.loads(code or b""))(**kwargs)
         if not isinstance(env, gymnasium.Env):
             raise TypeError(f"the factory returned {type(env)}, which is not a gymnasium.Env")
@@ -61,11 +63,11 @@ class Source:
         """The failure's final status, one line about it, and its packed details."""
         building, self._building = self._building, False
         if isinstance(error, SystemExit):
-            _process.end(error.code)
+            shutdown.end(error.code)
         if isinstance(error, Refusal):
             return _host.REFUSED, _one_line(str(error)), b""
 
-        details = _failures.describe(error, self.pickles)
+        details = exceptions.describe(error, self.pickles)
         faults = fault_on if isinstance(fault_on, list | tuple) else ()
         if status == _host.RAISED and (
             isinstance(error, EnvFault) or any(name in faults for name in details["mro"])

@@ -16,7 +16,8 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec, WrapperSpec
 from gymnasium.spaces import GraphInstance, Space
 
-from envfarm import _arrays, _generators, _spaces
+from envfarm._codec import arrays, generators
+from envfarm._codec.spaces import describe_space, is_built_in, rebuild_space
 
 
 def _fields(spec: Any) -> dict[str, Any]:
@@ -46,10 +47,10 @@ _REDUCERS: dict[type, Callable[[Any], list[Any]]] = {
     deque: lambda items: ["deque", list(items), items.maxlen],
     OrderedDict: lambda items: ["ordered_dict", dict(items)],
     PosixPath: lambda path: ["path", str(path)],
-    np.ndarray: _arrays.reduce_array,
+    np.ndarray: arrays.reduce_array,
     np.str_: lambda text: ["numpy_str", str.__str__(text)],
     np.bytes_: lambda data: ["numpy_bytes", bytes(data)],
-    np.random.Generator: _generators.reduce_generator,
+    np.random.Generator: generators.reduce_generator,
     np.random.RandomState: lambda state: ["random_state", state.get_state(legacy=False)],
     GraphInstance: lambda graph: ["graph", *graph],
     EnvSpec: lambda spec: ["env_spec", _fields(spec)],
@@ -66,17 +67,17 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
     "deque": deque,
     "ordered_dict": OrderedDict,
     "path": PosixPath,
-    "array": _arrays.rebuild_array,
-    "object_array": _arrays.rebuild_object_array,
-    "string_array": _arrays.rebuild_string_array,
-    "scalar": lambda dtype, data: _arrays.rebuild_array(dtype, [], data)[()],
+    "array": arrays.rebuild_array,
+    "object_array": arrays.rebuild_object_array,
+    "string_array": arrays.rebuild_string_array,
+    "scalar": lambda dtype, data: arrays.rebuild_array(dtype, [], data)[()],
     "numpy_str": lambda text: np.str_(str.__str__(text)),
     "numpy_bytes": lambda data: np.bytes_(_only_bytes(data)),
-    "dtype": _arrays.rebuild_dtype,
-    "generator": _generators.rebuild_generator,
-    "random_state": _generators.rebuild_random_state,
+    "dtype": arrays.rebuild_dtype,
+    "generator": generators.rebuild_generator,
+    "random_state": generators.rebuild_random_state,
     "graph": GraphInstance,
-    "space": _spaces.rebuild_space,
+    "space": rebuild_space,
     "env_spec": lambda fields: _from_fields(EnvSpec, fields),
     "wrapper_spec": lambda fields: _from_fields(WrapperSpec, fields),
 }
@@ -86,11 +87,11 @@ def _plain_form(value: object, pickles: bool) -> list[Any] | None:
     if reducer := _REDUCERS.get(type(value)):
         return reducer(value)
     if isinstance(value, np.generic) and type(value) is value.dtype.type:
-        return ["scalar", _arrays.describe_dtype(value.dtype), value.tobytes()]
+        return ["scalar", arrays.describe_dtype(value.dtype), value.tobytes()]
     if isinstance(value, np.dtype):
-        return ["dtype", _arrays.describe_dtype(value)]
-    if isinstance(value, Space) and (_spaces.is_built_in(value) or not pickles):
-        return ["space", _spaces.describe_space(value, pickles)]
+        return ["dtype", arrays.describe_dtype(value)]
+    if isinstance(value, Space) and (is_built_in(value) or not pickles):
+        return ["space", describe_space(value, pickles)]
     return None
 
 

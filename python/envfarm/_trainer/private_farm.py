@@ -7,8 +7,9 @@ import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from envfarm import _client, _options
+from envfarm import _client
 from envfarm._programs import program_path
+from envfarm._trainer.options import log_level
 
 _FARM_DEADLINE = 300.0  # A farm's default. A holder may ask only for less than its farm allows.
 
@@ -47,5 +48,5 @@ def open_farm(
         os.fsencode(program_path("farm")),
         tuple(map(os.fsencode, words)),
         tuple(os.fsencode(f"{name}={value}") for name, value in environment.items()),
-        _options.log_level(),
+        log_level(),
     )

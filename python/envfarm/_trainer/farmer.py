@@ -6,8 +6,19 @@ import os
 from collections.abc import Mapping
 from typing import Any, Self, TypeAlias, TypedDict, Unpack
 
-from envfarm import _client, _options
-from envfarm._env import FarmEnv, local_spec
+from envfarm import _client
+from envfarm._trainer.env import FarmEnv, local_spec
+from envfarm._trainer.options import (
+    ACQUIRE_TIMEOUT,
+    FarmList,
+    Path,
+    SingleOptions,
+    as_text,
+    check_names,
+    log_level,
+    packed_kwargs,
+    seconds,
+)
 from envfarm.errors import FarmsFull
 
 atexit.register(_client.close_all)
@@ -23,7 +34,7 @@ class JournalOptions(TypedDict, total=False):
     timeout: float | None
 
 
-def _list_text(farms: _options.FarmList | None) -> bytes | None:
+def _list_text(farms: FarmList | None) -> bytes | None:
     if farms is None:
         return None
     if isinstance(farms, str):
@@ -48,9 +59,9 @@ class Farmer:
 
     def __init__(
         self,
-        farms: _options.FarmList | None = None,
+        farms: FarmList | None = None,
         *,
-        key_file: _options.Path | None = None,
+        key_file: Path | None = None,
         name: str | None = None,
         connect_timeout: float | None = None,
         compression: bool = True,
@@ -61,27 +72,25 @@ class Farmer:
             "connect_timeout": connect_timeout,
             "compression": compression,
         }
-        self._farmer = _client.open_listed(
-            _list_text(farms), _options.as_text(options), _options.log_level()
-        )
+        self._farmer = _client.open_listed(_list_text(farms), as_text(options), log_level())
 
     def acquire(
         self,
         env: str,
-        timeout: float | None = _options.ACQUIRE_TIMEOUT,
-        **options: Unpack[_options.SingleOptions],
+        timeout: float | None = ACQUIRE_TIMEOUT,
+        **options: Unpack[SingleOptions],
     ) -> FarmEnv:
         """Lease a slot and build `env` in it, waiting up to `timeout` seconds for the slot."""
-        _options.check_names(options, _options.SingleOptions.__annotations__)
+        check_names(options, SingleOptions.__annotations__)
         settings: dict[str, Any] = dict(options)
         env_kwargs = settings.pop("env_kwargs", None)
         batch = self._farmer.lease(
             env,
             1,
-            _options.seconds(timeout),
+            seconds(timeout),
             _client.FRONT_SINGLE,
-            _options.as_text(settings),
-            _options.packed_kwargs(env_kwargs),
+            as_text(settings),
+            packed_kwargs(env_kwargs),
             None,
         )
         try:
@@ -90,7 +99,7 @@ class Farmer:
             batch.close()
             raise
 
-    def try_acquire(self, env: str, **options: Unpack[_options.SingleOptions]) -> FarmEnv | None:
+    def try_acquire(self, env: str, **options: Unpack[SingleOptions]) -> FarmEnv | None:
         """Ask each farm once. None if they are full; other failures raise."""
         try:
             return self.acquire(env, 0, **options)
@@ -102,7 +111,7 @@ class Farmer:
         self._farmer.reload()
 
     def _ask(self, topic: str, **options: object) -> Report:
-        report: Report = json.loads(self._farmer.ask(topic, _options.as_text(options)))
+        report: Report = json.loads(self._farmer.ask(topic, as_text(options)))
         return report
 
     def status(self, farm: str | None = None, *, timeout: float | None = None) -> Report:

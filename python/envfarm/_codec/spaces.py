@@ -9,7 +9,7 @@ from gymnasium import spaces
 from gymnasium.spaces import Space
 from numpy.typing import NDArray
 
-from envfarm import _arrays, _generators
+from envfarm._codec import arrays, generators
 
 Description = dict[str, Any]
 
@@ -27,12 +27,12 @@ def _leaf(kind: str, space: Any, *, fits: bool = True, **fields: Any) -> Descrip
     dtype = space.dtype
     if fits and dtype in _WIRE_DTYPES.values() and len(space.shape) <= _MAX_RANK:
         return {"type": kind, "dtype": dtype.name, **fields}
-    return {"type": _OPAQUE + kind, "dtype": _arrays.describe_dtype(dtype), **fields}
+    return {"type": _OPAQUE + kind, "dtype": arrays.describe_dtype(dtype), **fields}
 
 
 def _dtype(description: Description) -> Any:
     if description["type"].startswith(_OPAQUE):
-        return _arrays.rebuild_dtype(description["dtype"])
+        return arrays.rebuild_dtype(description["dtype"])
     return _WIRE_DTYPES[description["dtype"]]
 
 
@@ -265,11 +265,11 @@ def walk(space: Any, path: str = "") -> Iterator[tuple[str, Space[Any]]]:
 def generators_of(parts: Any) -> dict[str, Any]:
     """The generators that exist so far among `parts`, which are pairs as walk() gives them."""
     found = ((path, getattr(part, "_np_random", None)) for path, part in parts)
-    return {path: generator for path, generator in found if _generators.is_plain(generator)}
+    return {path: generator for path, generator in found if generators.is_plain(generator)}
 
 
-def adopt_generators(parts: Any, generators: dict[str, Any]) -> None:
+def adopt_generators(parts: Any, by_path: dict[str, Any]) -> None:
     """The reverse of generators_of()."""
     for path, part in parts:
-        if _generators.is_plain(generators.get(path)):
-            part._np_random = generators[path]
+        if generators.is_plain(by_path.get(path)):
+            part._np_random = by_path[path]

@@ -108,7 +108,7 @@ class FarmActor:
 
     def _spawn(self, key_fd: int, config_fd: int) -> subprocess.Popen[str]:
         host = f"[{self._host}]" if ":" in self._host else self._host
-        tether = ["-m", "envfarm._tether", str(os.getpid())]
+        tether = ["-m", "envfarm._exec_farm", str(os.getpid())]
         flags = [
             f"--listen={host}:0",
             f"--key-file=ray=/proc/self/fd/{key_fd}",

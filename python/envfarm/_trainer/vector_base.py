@@ -8,9 +8,19 @@ import gymnasium
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 from gymnasium.vector.utils import concatenate, create_empty_array
 
-from envfarm import _client, _options, _private, _shipping
-from envfarm._env import space_of
-from envfarm._farmer import Farmer
+from envfarm import _client
+from envfarm._trainer import private_farm, ship_code
+from envfarm._trainer.env import space_of
+from envfarm._trainer.farmer import Farmer
+from envfarm._trainer.options import (
+    ACQUIRE_TIMEOUT,
+    FOREVER,
+    VectorOptions,
+    as_text,
+    check_names,
+    packed_kwargs,
+    seconds,
+)
 from envfarm.errors import FarmTimeout, UsageError
 
 ARRAY_SPACES = Box, Discrete, MultiBinary, MultiDiscrete
@@ -35,25 +45,25 @@ class Pool:
         source: Source,
         front: int,
         autoreset: str,
-        options: _options.VectorOptions,
+        options: VectorOptions,
         start_method: str | None,
     ) -> None:
-        _options.check_names(options, _options.VectorOptions.__annotations__)
+        check_names(options, VectorOptions.__annotations__)
         if start_method not in (None, "fork", "forkserver", "spawn"):
             raise UsageError(f"the start method {start_method!r} is not fork, forkserver or spawn")
         settings: dict[str, Any] = {**options, "autoreset": autoreset}
         farms, key_file = settings.pop("farms", None), settings.pop("key_file", None)
         if key_file is not None and farms is None:
             raise UsageError("key_file needs farms: without them, the envs run on a private farm")
-        timeout = _options.seconds(settings.pop("acquire_timeout", _options.ACQUIRE_TIMEOUT))
-        text = _options.as_text(settings)
+        timeout = seconds(settings.pop("acquire_timeout", ACQUIRE_TIMEOUT))
+        text = as_text(settings)
 
         modules: list[str]
         if isinstance(source, Offered):
             env, count, codes, modules = source.env, source.number, None, []
-            kwargs = _options.packed_kwargs(source.kwargs)
+            kwargs = packed_kwargs(source.kwargs)
         else:
-            codes, modules = _shipping.ship(source)
+            codes, modules = ship_code.ship(source)
             env, count, kwargs = _client.CODE_ENV_NAME, len(codes), b""
         if count < 1:
             raise UsageError(f"a vector env needs at least one env, not {count}")
@@ -67,7 +77,7 @@ class Pool:
             farmer = farms._farmer
         elif farms is None:
             spawn = start_method == "spawn"
-            farmer = self._own_farmer = _private.open_farm(env, modules, count, settings, spawn)
+            farmer = self._own_farmer = private_farm.open_farm(env, modules, count, settings, spawn)
         else:
             farmer = self._own_farmer = Farmer(farms, key_file=key_file)._farmer
         try:
@@ -90,13 +100,13 @@ class Pool:
     def ask(self, requests: list[list[Any]], envs: list[int] | None = None) -> list[Any]:
         """Put a request of [verb, name, args, kwargs] to each of `envs`, or to all."""
         self.batch.start_call(envs, requests)
-        return self.batch.wait_call(_options.FOREVER)
+        return self.batch.wait_call(FOREVER)
 
     def close(self, timeout: float | None = None, terminate: bool = False) -> None:
         """Give a pending call `timeout` seconds, then release. `terminate` waits for no env."""
         try:
             if timeout is not None and not terminate:
-                self.batch.settle(_options.seconds(timeout))
+                self.batch.settle(seconds(timeout))
         except FarmTimeout:
             terminate = True
         finally:

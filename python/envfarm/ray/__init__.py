@@ -15,10 +15,10 @@ except ModuleNotFoundError as error:
         raise
     raise ModuleNotFoundError("envfarm.ray needs Ray: pip install ray", name="ray") from None
 
-from envfarm import _options
-from envfarm._ray_actor import Recipe
-from envfarm._ray_fleet import Fleet
+from envfarm._trainer.options import FOREVER, Path, seconds
 from envfarm.errors import ConfigError, UsageError
+from envfarm.ray._actor import Recipe
+from envfarm.ray._fleet import Fleet
 
 __all__ = ["Farms", "launch"]
 
@@ -147,7 +147,7 @@ def _actor_options(given: dict[str, Any], cpus: int) -> dict[str, Any]:
 
 
 def launch(
-    env: _options.Path | Sequence[_options.Path] | None = None,
+    env: Path | Sequence[Path] | None = None,
     *,
     num_farms: int = 1,
     cpus_per_farm: int = 1,
@@ -180,7 +180,7 @@ def launch(
         raise UsageError(f"min_farms is {needed}, which is more than num_farms, {wanted}")
     cpus = _count("cpus_per_farm", cpus_per_farm, 1)
     slots = cpus if capacity is None else _count("capacity", capacity, 1)
-    patience = _options.seconds(timeout)
+    patience = seconds(timeout)
     sources = _sources(env)
     recipe = Recipe(sources, cpus, slots, _config(_mapping("settings", settings), bool(sources)))
     options = _actor_options(_mapping("actor_options", actor_options), cpus)
@@ -190,7 +190,7 @@ def launch(
     fleet = Fleet(recipe, options, wanted)
     farms = Farms(fleet)
     try:
-        fleet.start(needed, None if patience == _options.FOREVER else patience)
+        fleet.start(needed, None if patience == FOREVER else patience)
     except BaseException:
         farms.close()
         raise

@@ -8,10 +8,11 @@ from typing import Any
 from gymnasium import Env, wrappers
 from gymnasium.envs.registration import EnvSpec
 
-from envfarm import _calls, _layers, _monitor, _process, _spaces
-from envfarm._failures import is_plain
-from envfarm._objects import type_name
-from envfarm._state import StartRecord
+from envfarm._codec.exceptions import is_plain
+from envfarm._codec.objects import type_name
+from envfarm._codec.spaces import describe_space, generators_of, walk
+from envfarm._worker import calls, sb3_monitor, shutdown, wrapper_state
+from envfarm._worker.snapshot import StartRecord
 
 
 def _plain_items(items: Any) -> dict[Any, Any]:
@@ -50,28 +51,28 @@ def _statistics(layers: list[Any]) -> tuple[str | None, _Statistic, _Statistic]:
         if isinstance(layer, wrappers.RecordEpisodeStatistics):
             return (
                 layer._stats_key,
-                lambda: _layers.as_real(layer.episode_returns),  # noqa: B023
+                lambda: wrapper_state.as_real(layer.episode_returns),  # noqa: B023
                 lambda: layer.episode_lengths,  # noqa: B023
             )
-        if _layers.is_a(layer, _layers.MONITOR):
-            return "episode", _monitor.RunningReturn(layer), lambda: len(layer.rewards)  # noqa: B023
+        if wrapper_state.is_a(layer, wrapper_state.MONITOR):
+            return "episode", sb3_monitor.RunningReturn(layer), lambda: len(layer.rewards)  # noqa: B023
     return None, float, float
 
 
 class Resident:
-    def __init__(self, env: Env[Any, Any], logs: list[_monitor.HeldLog], pickles: bool) -> None:
+    def __init__(self, env: Env[Any, Any], logs: list[sb3_monitor.HeldLog], pickles: bool) -> None:
         self.env = env
         self._logs = logs
         self._pickles = pickles
-        self._layers = _layers.layers_of(env)
+        self._layers = wrapper_state.layers_of(env)
         self._episode_key, self.tally, self.length = _statistics(self._layers)
         self._record = StartRecord(self._layers, pickles)
 
     def describe(self) -> dict[str, Any]:
         env = self.env
         description: dict[str, Any] = {
-            "observation_space": _spaces.describe_space(env.observation_space, self._pickles),
-            "action_space": _spaces.describe_space(env.action_space, self._pickles),
+            "observation_space": describe_space(env.observation_space, self._pickles),
+            "action_space": describe_space(env.action_space, self._pickles),
             "metadata": _plain_items(env.metadata),
             "render_mode": env.render_mode if is_plain(env.render_mode) else None,
             "spec": _plain_spec(env),
@@ -81,8 +82,8 @@ class Resident:
             "episode_key": self._episode_key,
             "uncarried": self._record.uncarried,
             "saves_mid_episode": self._saves_mid_episode(),
-            "observation_generators": _spaces.generators_of(_spaces.walk(env.observation_space)),
-            "action_generators": _spaces.generators_of(_spaces.walk(env.action_space)),
+            "observation_generators": generators_of(walk(env.observation_space)),
+            "action_generators": generators_of(walk(env.action_space)),
         }
         return description | {key: value for key, value in optional.items() if value}
 
@@ -92,10 +93,10 @@ class Resident:
         return bool(offered) and hasattr(core, "envfarm_save") and not self._record.uncarried
 
     def call(self, request: object) -> Any:
-        verb, name, args, kwargs = _calls.read_request(request, self._pickles)
-        if verb in _calls.SETTERS:
+        verb, name, args, kwargs = calls.read_request(request, self._pickles)
+        if verb in calls.SETTERS:
             return self._record.set(verb, name, args[0])
-        return _calls.run(self.env, verb, name, args, kwargs)
+        return calls.run(self.env, verb, name, args, kwargs)
 
     def save(self) -> bytes:
         while self._logs:
@@ -114,7 +115,7 @@ class Resident:
         try:
             self.env.close()
         except SystemExit as request:
-            _process.end(request.code)
+            shutdown.end(request.code)
         except Exception:
             traceback.print_exc()
-        _process.flush()
+        shutdown.flush()

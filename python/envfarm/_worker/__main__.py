@@ -12,7 +12,10 @@ from typing import NoReturn
 
 import numpy as np
 
-from envfarm import _code, _host, _process, _source
+from envfarm import _host
+from envfarm._worker import shutdown
+from envfarm._worker.loaded_files import loaded_files
+from envfarm._worker.source import KINDS, NotFound, Source, load
 
 _USAGE = "usage: python -m envfarm._worker gymnasium|factory|code SOURCE [MODULE]..."
 
@@ -33,11 +36,11 @@ def _seed_global_generators() -> None:
         torch.seed()
 
 
-def _load(kind: str, name: str, modules: list[str]) -> _source.Source:
+def _load(kind: str, name: str, modules: list[str]) -> Source:
     try:
         _set_module_path()
-        return _source.load(kind, name, modules)
-    except _source.NotFound as error:
+        return load(kind, name, modules)
+    except NotFound as error:
         sys.exit(str(error))
     except BaseException as error:
         traceback.print_exc()
@@ -45,7 +48,7 @@ def _load(kind: str, name: str, modules: list[str]) -> _source.Source:
 
 
 def main() -> NoReturn:
-    if len(sys.argv) < 3 or sys.argv[1] not in _source.KINDS or not _host.begin():
+    if len(sys.argv) < 3 or sys.argv[1] not in KINDS or not _host.begin():
         sys.exit(f"{_USAGE}\nOnly a farm starts this program.")
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
@@ -55,16 +58,16 @@ def main() -> NoReturn:
     _, kind, name, *modules = sys.argv
     del sys.argv[1:]  # Some envs parse the command line.
     source = _load(kind, name, modules)
-    _host.note_code(os.fsencode(name), *_code.loaded_files())
+    _host.note_code(os.fsencode(name), *loaded_files())
 
-    _process.flush()
+    shutdown.flush()
     gc.freeze()  # Or each worker's collector would copy the template's pages by writing to them.
     template = os.getpid()
     _host.become(*command)
     if os.getpid() != template:
-        _process.forget_exit_handlers()
+        shutdown.forget_exit_handlers()
     _seed_global_generators()
-    _process.end(_host.serve(source, source.pickles))
+    shutdown.end(_host.serve(source, source.pickles))
 
 
 if __name__ == "__main__":

@@ -14,9 +14,10 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_differing_spaces, batch_space, iterate
 from numpy.typing import ArrayLike, NDArray
 
-from envfarm import _client, _pool, _private, _shipped
-from envfarm._env import local_spec, metadata_of
-from envfarm._options import VectorOptions, seconds
+from envfarm import _client, _shipped
+from envfarm._trainer import private_farm, vector_base
+from envfarm._trainer.env import local_spec, metadata_of
+from envfarm._trainer.options import VectorOptions, seconds
 from envfarm.errors import UsageError
 
 Space: TypeAlias = gymnasium.Space[Any]
@@ -28,18 +29,18 @@ Step: TypeAlias = tuple[Any, NDArray[np.float64], Flags, Flags, dict[str, Any]]
 def _observation_spaces(spaces: list[Space], mode: object) -> tuple[Space, Space]:
     """The batched space and the single one."""
     if mode == "same":
-        single = _pool.common_space(spaces, "observation")
+        single = vector_base.common_space(spaces, "observation")
         return batch_space(single, len(spaces)), single
 
     complaint = "the observation spaces differ in shape or dtype"
     if mode == "different":
-        _pool.check_spaces(spaces, spaces[0], is_space_dtype_shape_equiv, complaint)
+        vector_base.check_spaces(spaces, spaces[0], is_space_dtype_shape_equiv, complaint)
         return batch_differing_spaces(spaces), spaces[0]
     if not isinstance(mode, tuple) or len(mode) != 2:
         raise UsageError(f"observation_mode must be 'same', 'different' or two spaces: {mode!r}")
     if not all(isinstance(space, gymnasium.Space) for space in mode):
         raise TypeError(f"observation_mode must hold a batched and a single space: {mode!r}")
-    _pool.check_spaces(spaces, mode[1], is_space_dtype_shape_equiv, complaint)
+    vector_base.check_spaces(spaces, mode[1], is_space_dtype_shape_equiv, complaint)
     return mode
 
 
@@ -87,7 +88,7 @@ class FarmVectorEnv(VectorEnv[Any, Any, Any]):
 
     def __init__(
         self,
-        env_fns: _pool.Source,
+        env_fns: vector_base.Source,
         shared_memory: bool = True,
         copy: bool = True,
         context: str | None = None,
@@ -104,7 +105,7 @@ class FarmVectorEnv(VectorEnv[Any, Any, Any]):
         self.observation_mode = observation_mode
         self.autoreset_mode = _autoreset_mode(autoreset_mode)
         autoreset = self.autoreset_mode.name.lower()
-        self._pool = _pool.Pool(env_fns, _client.FRONT_GYMNASIUM, autoreset, options, context)
+        self._pool = vector_base.Pool(env_fns, _client.FRONT_GYMNASIUM, autoreset, options, context)
         self._batch = self._pool.batch
         self.closed = False
         try:
@@ -121,10 +122,10 @@ class FarmVectorEnv(VectorEnv[Any, Any, Any]):
         self.observation_space, self.single_observation_space = _observation_spaces(
             self._pool.spaces("observation"), self.observation_mode
         )
-        self.single_action_space = _pool.common_space(self._pool.spaces("action"), "action")
+        self.single_action_space = vector_base.common_space(self._pool.spaces("action"), "action")
         self.action_space = batch_space(self.single_action_space, self.num_envs)
         self._action_spaces = {self.num_envs: self.action_space}
-        self._takes_arrays = isinstance(self.single_action_space, _pool.ARRAY_SPACES)
+        self._takes_arrays = isinstance(self.single_action_space, vector_base.ARRAY_SPACES)
 
     @property
     def fault_counts(self) -> dict[str, int]:
@@ -166,7 +167,7 @@ class FarmVectorEnv(VectorEnv[Any, Any, Any]):
     def reset_wait(self, timeout: float | None = None) -> tuple[Any, dict[str, Any]]:
         """Wait for the reset. After a `FarmTimeout` it is still pending."""
         observations, infos = self._batch.wait_reset(seconds(timeout))
-        return _pool.stacked(self.single_observation_space, observations), infos
+        return vector_base.stacked(self.single_observation_space, observations), infos
 
     def step(self, actions: Any) -> Step:
         """Step all envs."""
@@ -211,7 +212,7 @@ class FarmVectorEnv(VectorEnv[Any, Any, Any]):
         return iterate(self._action_spaces[count], actions)
 
     def _stacked(self, step: Step) -> Step:
-        return _pool.stacked(self.single_observation_space, step[0]), *step[1:]
+        return vector_base.stacked(self.single_observation_space, step[0]), *step[1:]
 
     def call(self, name: str, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Call a method of each env or one of its wrappers, or read it if it is not callable."""
@@ -278,13 +279,13 @@ def make_vec(
     num_envs = operator.index(num_envs)
     if num_envs < 1:
         raise UsageError(f"num_envs must be at least 1, not {num_envs}")
-    native = isinstance(env, str) and _private.is_native(env)
+    native = isinstance(env, str) and private_farm.is_native(env)
     if native and wrappers:
         raise UsageError(f"{env} is a C env, which takes vector wrappers only")
 
-    source: _pool.Source
+    source: vector_base.Source
     if isinstance(env, str) and not wrappers and (native or options.get("farms") is not None):
-        source = _pool.Offered(env, num_envs, env_kwargs)
+        source = vector_base.Offered(env, num_envs, env_kwargs)
     else:
         arguments = env, dict(env_kwargs or {}), list(wrappers or ())
         source = [functools.partial(_shipped.make_wrapped, *arguments)] * num_envs

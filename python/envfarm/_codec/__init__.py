@@ -1,0 +1,1 @@
+"""Conversions between Python values and plain data, which trainers and workers both use."""

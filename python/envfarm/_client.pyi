@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 VERSION: str
 CODE_ENV_NAME: str
 
-# Whose conventions a batch's results follow.
+# A front is the interface whose conventions a batch's results follow.
 FRONT_SINGLE: int
 FRONT_GYMNASIUM: int
 FRONT_SB3: int

@@ -1,6 +1,7 @@
 """python -m envfarm._exec_farm PARENT WORD...
 
-Becomes `farm WORD...`, to be killed when the thread that started it ends.
+Executes `farm WORD...`, which the kernel kills when the thread that started it ends. Ray's actors
+use this module. It lies outside `envfarm.ray` so that running it does not import Ray.
 """
 
 import ctypes

@@ -4,13 +4,13 @@ from envfarm._worker.source import Source
 
 VERSION: str
 
-# What Source.explain() may call a failure.
+# The statuses that Source.explain() may give a failure.
 REFUSED: int
 RAISED: int
 FAULT: int
 
 def begin() -> bool:
-    """False if no farm started this process."""
+    """Connects to the farm. False if no farm started this process."""
 
 def note_code(name: bytes, /, *files: bytes) -> None:
     """Gives the farm these files to watch, and makes the code's fingerprint."""

@@ -1,4 +1,7 @@
-"""Where an env runs: what its own code may ask of its worker."""
+"""Where an env runs: what its own code may ask of its worker.
+
+A factory that uses these functions is pickled with this module's name, so the name may not change.
+"""
 
 import os
 import sys
@@ -30,5 +33,5 @@ def ports() -> range:
 
 
 def gpu() -> str | None:
-    """The GPU that the farm dealt to this worker, or None."""
+    """The GPU that the farm assigned to this worker, or None."""
     return os.environ.get("ENVFARM_GPU") or None

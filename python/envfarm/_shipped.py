@@ -1,4 +1,8 @@
-"""The worker's end of shipped code: see `_shipping`."""
+"""Unpickles the trainer's factories in a worker. `_trainer.ship_code` pickles them.
+
+This module's name, `Parcel` and its fields, `build` and `make_wrapped` are inside pickles that
+other releases read and write, so none of them may change.
+"""
 
 import functools
 import pickle
@@ -16,7 +20,7 @@ class Parcel(NamedTuple):
 
     data: bytes
     python: tuple[int, int] | None = None
-    """The version that its bytecode is for. None if it has none."""
+    """The Python version of the bytecode in `data`. None if there is no bytecode."""
     refusal: str | None = None
 
     def open(self) -> Any:

@@ -36,16 +36,16 @@ class FarmVecEnv(VecEnv):
         start_method: str | None = None,
         **options: Unpack[VectorOptions],
     ) -> None:
-        self._pool = vector_base.Pool(
+        self._base = vector_base.VectorBase(
             env_fns, _client.FRONT_SB3, "same_step", options, start_method
         )
-        self._batch = self._pool.batch
+        self._batch = self._base.batch
         self.closed = False
         try:
-            spaces = self._pool.spaces("observation")
-            complaint = "the observation spaces differ in shape or dtype"
-            vector_base.check_spaces(spaces, spaces[0], _stackable, complaint)
-            super().__init__(self._pool.count, spaces[0], self._pool.spaces("action")[0])
+            spaces = self._base.spaces("observation")
+            problem = "the observation spaces differ in shape or dtype"
+            vector_base.check_spaces(spaces, spaces[0], _stackable, problem)
+            super().__init__(self._base.count, spaces[0], self._base.spaces("action")[0])
         except BaseException:
             self.close()
             raise
@@ -58,7 +58,7 @@ class FarmVecEnv(VecEnv):
     @property
     def farms(self) -> tuple[str, ...]:
         """The farm that holds each env, as "host:port"."""
-        return self._pool.farms()
+        return self._base.farms()
 
     def reset(self) -> VecEnvObs:
         """Reset all envs, with the seeds and options set since the last time."""
@@ -84,23 +84,23 @@ class FarmVecEnv(VecEnv):
         return self._stacked(observations), rewards, dones, infos
 
     def close(self) -> None:
-        self._pool.close()
+        self._base.close()
         self.closed = True
 
     def get_images(self) -> Sequence[np.ndarray | None]:
         if self.render_mode == "rgb_array":
-            return self._ask(["render", "render", [], {}], None)
+            return self._call(["render", "render", [], {}], None)
         warnings.warn(f"no images: render_mode is {self.render_mode}, not rgb_array", stacklevel=2)
         return [None] * self.num_envs
 
     def has_attr(self, attr_name: str) -> bool:
-        return all(self._ask(["has", attr_name, [], {}], None))
+        return all(self._call(["has", attr_name, [], {}], None))
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
-        return self._ask(["get", attr_name, [], {}], indices)
+        return self._call(["get", attr_name, [], {}], indices)
 
     def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
-        self._ask(["set_outer", attr_name, [value], {}], indices)
+        self._call(["set_outer", attr_name, [value], {}], indices)
 
     def env_method(
         self,
@@ -109,21 +109,21 @@ class FarmVecEnv(VecEnv):
         indices: VecEnvIndices = None,
         **method_kwargs: Any,
     ) -> list[Any]:
-        return self._ask(["method", method_name, list(method_args), method_kwargs], indices)
+        return self._call(["method", method_name, list(method_args), method_kwargs], indices)
 
     def env_is_wrapped(
         self,
         wrapper_class: type[gymnasium.Wrapper[Any, Any, Any, Any]],
         indices: VecEnvIndices = None,
     ) -> list[bool]:
-        return self._ask(["is_wrapped", class_name(wrapper_class), [], {}], indices)
+        return self._call(["is_wrapped", class_name(wrapper_class), [], {}], indices)
 
-    def _ask(self, request: list[Any], indices: VecEnvIndices) -> list[Any]:
-        everyone = range(self.num_envs)  # Indexing it takes negative indices, as SB3's lists do.
-        envs = [everyone[index] for index in self._get_indices(indices)]
+    def _call(self, request: list[Any], indices: VecEnvIndices) -> list[Any]:
+        all_envs = range(self.num_envs)  # Indexing it takes negative indices, as SB3's lists do.
+        envs = [all_envs[index] for index in self._get_indices(indices)]
         if envs and len(set(envs)) == len(envs):
-            return self._pool.ask([request] * len(envs), envs)
-        return [self._pool.ask([request], [env])[0] for env in envs]
+            return self._base.call([request] * len(envs), envs)
+        return [self._base.call([request], [env])[0] for env in envs]
 
     def _stacked(self, observations: Any) -> VecEnvObs:
         stacked: VecEnvObs = vector_base.stacked(self.observation_space, observations)

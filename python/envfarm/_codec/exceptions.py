@@ -16,7 +16,7 @@ _MAX_FIELD_BYTES = 1 << 16
 
 
 def _shorten(text: str) -> str:
-    """Keeps both ends, and makes it valid UTF-8."""
+    """The text as valid UTF-8, without its middle if it is too long."""
     text = text.encode("utf-8", "backslashreplace").decode()
     half = _MAX_FIELD_BYTES // 2
     return text if len(text) <= 2 * half else f"{text[:half]}\n...\n{text[-half:]}"
@@ -38,7 +38,7 @@ def _pickled(value: object) -> bytes | None:
 
 
 def is_plain(value: object) -> bool:
-    """Whether it is small, and travels without a pickle from a few levels deep in a report."""
+    """Whether the value is small, and packs without a pickle even when nested in a report."""
     from envfarm import _host  # A trainer only rebuilds, and needs no second extension.
 
     try:
@@ -82,7 +82,7 @@ def _imported_class(module: str, name: str) -> Any:
 
 
 def _instance(kind: Any, details: dict[str, Any]) -> Exception | None:
-    """Runs no constructor but a built-in exception's, since a peer chose the arguments."""
+    """An instance of `kind`. Only a built-in constructor runs, since a peer chose the arguments."""
     if not (isinstance(kind, type) and issubclass(kind, Exception)):
         return None
     base: Any = next(
@@ -97,7 +97,7 @@ def _instance(kind: Any, details: dict[str, Any]) -> Exception | None:
         # Data may not take the place of a method.
         if not hasattr(kind, name) or not callable(getattr(kind, name)):
             vars(error)[name] = value
-    # It is of no use if it cannot be shown, for want of an attribute that did not travel.
+    # These two raise if showing the exception needs an attribute that did not travel.
     traceback.format_exception_only(error)
     str(error)
     return error if type(error) is kind else None

@@ -20,7 +20,7 @@ _PHILOX_WORDS = 4
 
 
 def is_plain(generator: object) -> bool:
-    """Whether it is a generator that this module can take apart."""
+    """Whether the value is a generator that this module can turn into plain data."""
     if type(generator) is np.random.Generator:
         return type(generator.bit_generator) in _BIT_GENERATORS.values()
     return type(generator) is np.random.RandomState

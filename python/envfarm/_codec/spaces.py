@@ -44,7 +44,7 @@ def _shape(description: Description) -> tuple[int, ...]:
 
 
 def _pack_elements(array: Any, dtype: Any) -> bytes:
-    """Every element, or one for all."""
+    """The bytes of every element, or of only one if all are equal."""
     data = np.asarray(array, dtype).tobytes()
     first = data[: np.dtype(dtype).itemsize]
     return first if data == first * np.size(array) else data
@@ -215,7 +215,7 @@ _BUILDERS: dict[str, Callable[[Description], Space[Any]]] = {
 
 
 def is_built_in(space: Space[Any]) -> bool:
-    """Whether it is exactly one of Gymnasium's own, whatever its parts are."""
+    """Whether the space's class is exactly one of Gymnasium's, whatever its parts are."""
     return type(space) in _DESCRIBERS
 
 

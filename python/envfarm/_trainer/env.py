@@ -13,7 +13,7 @@ from envfarm._trainer.options import FOREVER
 
 
 def local_spec(env_id: str, env_kwargs: Mapping[str, Any] | None) -> EnvSpec | None:
-    """This process's own spec for an id. A farm's would name modules to import."""
+    """This process's spec for an id. The farm's spec is not used: it names modules to import."""
     spec = copy.copy(gymnasium.registry.get(env_id.rpartition(":")[2]))
     if spec is None:
         return None
@@ -76,24 +76,24 @@ class FarmEnv(gymnasium.Env[Any, Any]):
 
     def render(self) -> Any:
         """Render on the farm, and return the frame."""
-        return self._ask(["render", "render", [], {}])
+        return self._call(["render", "render", [], {}])
 
     def call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         """Call a method of the env or one of its wrappers, or read it if it is not callable."""
-        return self._ask(["call", name, list(args), kwargs])
+        return self._call(["call", name, list(args), kwargs])
 
     def get_attr(self, name: str) -> Any:
         """Return a copy of an attribute of the env or one of its wrappers."""
-        return self._ask(["get", name, [], {}])
+        return self._call(["get", name, [], {}])
 
     def set_attr(self, name: str, value: Any) -> None:
         """Set an attribute, as `set_wrapper_attr` does on the farm."""
-        self._ask(["set", name, [value], {}])
+        self._call(["set", name, [value], {}])
 
     def close(self) -> None:
         """Give the slot back. Closing again does nothing."""
         self._batch.close()
 
-    def _ask(self, request: list[Any]) -> Any:
+    def _call(self, request: list[Any]) -> Any:
         self._batch.start_call(None, [request])
         return self._batch.wait_call(FOREVER)[0]

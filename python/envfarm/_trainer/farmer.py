@@ -27,7 +27,7 @@ Report: TypeAlias = dict[str, Any]
 """Plain data, as `farmer COMMAND --json` prints it."""
 
 
-class JournalOptions(TypedDict, total=False):
+class LogOptions(TypedDict, total=False):
     lease: int | None
     limit: int | None
     after: str | None
@@ -40,7 +40,7 @@ def _list_text(farms: FarmList | None) -> bytes | None:
     if isinstance(farms, str):
         return os.fsencode(farms)
     if isinstance(farms, os.PathLike):
-        return os.fsencode(os.path.abspath(farms))  # It cannot be taken for JSON then.
+        return os.fsencode(os.path.abspath(farms))  # An absolute path cannot be taken for JSON.
     entries = dict(farms) if isinstance(farms, Mapping) else list(farms)
     return json.dumps(entries, default=os.fspath).encode()
 
@@ -110,41 +110,41 @@ class Farmer:
         """Read the farm list now. If it is wrong, this raises and the old list stays in force."""
         self._farmer.reload()
 
-    def _ask(self, topic: str, **options: object) -> Report:
+    def _query(self, topic: str, **options: object) -> Report:
         report: Report = json.loads(self._farmer.ask(topic, as_text(options)))
         return report
 
     def status(self, farm: str | None = None, *, timeout: float | None = None) -> Report:
         """Each farm's state, slots and speed under "farms", and the pool's "totals"."""
-        return self._ask("status", farm=farm, timeout=timeout)
+        return self._query("status", farm=farm, timeout=timeout)
 
     def leases(self, farm: str | None = None, *, timeout: float | None = None) -> Report:
         """Who holds what, under "leases"."""
-        return self._ask("leases", farm=farm, timeout=timeout)
+        return self._query("leases", farm=farm, timeout=timeout)
 
-    def logs(self, farm: str | None = None, **options: Unpack[JournalOptions]) -> Report:
+    def logs(self, farm: str | None = None, **options: Unpack[LogOptions]) -> Report:
         """Workers' output, under "entries". To follow, pass the last "cursor" as `after`."""
-        return self._ask("logs", farm=farm, **options)
+        return self._query("logs", farm=farm, **options)
 
-    def errors(self, farm: str | None = None, **options: Unpack[JournalOptions]) -> Report:
+    def errors(self, farm: str | None = None, **options: Unpack[LogOptions]) -> Report:
         """Recent crashes, timeouts and exceptions, in the form that `logs` gives."""
-        return self._ask("errors", farm=farm, **options)
+        return self._query("errors", farm=farm, **options)
 
     def trace(
         self, seconds: float, farm: str | None = None, *, timeout: float | None = None
     ) -> Report:
         """Record every worker for `seconds`. Saved as JSON, the result opens in Perfetto."""
-        return self._ask("trace", seconds=seconds, farm=farm, timeout=timeout)
+        return self._query("trace", seconds=seconds, farm=farm, timeout=timeout)
 
     def check(
         self, farm: str | None = None, *, env: str | None = None, timeout: float | None = None
     ) -> Report:
         """What is wrong with the farms and how to mend it, under "problems"."""
-        return self._ask("check", farm=farm, env=env, timeout=timeout)
+        return self._query("check", farm=farm, env=env, timeout=timeout)
 
     def drain(self, farm: str, *, undo: bool = False, timeout: float | None = None) -> Report:
         """Have `farm` grant no leases, and vector envs move off it as their episodes end."""
-        return self._ask("drain", farm=farm, undo=undo, timeout=timeout)
+        return self._query("drain", farm=farm, undo=undo, timeout=timeout)
 
     def restart(
         self,
@@ -155,7 +155,7 @@ class Farmer:
         timeout: float | None = None,
     ) -> Report:
         """Replace all workers of `farm`. If leases are held, `force` ends them; else it raises."""
-        return self._ask("restart", farm=farm, capacity=capacity, force=force, timeout=timeout)
+        return self._query("restart", farm=farm, capacity=capacity, force=force, timeout=timeout)
 
     def close(self) -> None:
         """Give back every slot. Envs that are still open raise `LeaseEnded` from then on."""

@@ -82,7 +82,7 @@ def seconds(timeout: float | None) -> float:
 
 
 def class_name(kind: type) -> str:
-    """How workers know a class."""
+    """The name by which workers identify a class."""
     return f"{kind.__module__}.{kind.__qualname__}"
 
 
@@ -106,7 +106,7 @@ def _text(name: str, value: Any) -> str:
 
 
 def as_text(options: Mapping[str, Any]) -> tuple[tuple[str, bytes], ...]:
-    """Those of `options` that are set."""
+    """The name and the text of each option that is not None."""
     return tuple(
         (name, os.fsencode(_text(name, value)))
         for name, value in options.items()
@@ -119,5 +119,5 @@ def packed_kwargs(env_kwargs: Mapping[str, Any] | None) -> bytes:
 
 
 def log_level() -> int:
-    """The least `farmer_log_level` worth making. Debug lines cost time, so only on request."""
+    """The lowest `farmer_log_level` to produce. Debug lines cost time, so they are opt-in."""
     return 0 if logging.getLogger("envfarm").isEnabledFor(logging.DEBUG) else 1

@@ -1,7 +1,8 @@
 """Turns the trainer's env factories into code for workers.
 
-A code is the pickle of a callable without arguments. It carries the trainer's whole Gymnasium
-registry, since a factory may work out any id as it runs. A worker opens only the specs it uses.
+Each env's code is the pickle of a callable without arguments. It carries the trainer's whole
+Gymnasium registry, since a factory may work out any id as it runs. A worker unpickles only the
+specs that it uses.
 """
 
 import functools
@@ -28,10 +29,10 @@ _PYTHON = sys.version_info[:2]
 _ID_WITH_MODULE = re.compile(r"([A-Za-z_][\w.]*):([\w/.-]+-v\d+)")
 
 
-class Shipment(NamedTuple):
+class ShippedCode(NamedTuple):
     codes: tuple[bytes, ...]
     modules: list[str]
-    """Those that the workers are sure to import."""
+    """The modules that the workers are sure to import, and so can be preloaded."""
 
 
 def _is_imported_by_name(module: str) -> bool:
@@ -43,16 +44,16 @@ def _is_imported_by_name(module: str) -> bool:
     )
 
 
-def _home_of(thing: type | types.FunctionType) -> str | None:
+def _defining_module(value: type | types.FunctionType) -> str | None:
     """The module from which a class or function is imported. None if it travels whole."""
-    found: object = sys.modules.get(thing.__module__)
-    for part in thing.__qualname__.split("."):
+    found: object = sys.modules.get(value.__module__)
+    for part in value.__qualname__.split("."):
         found = getattr(found, part, None)
-    return thing.__module__ if found is thing and _is_imported_by_name(thing.__module__) else None
+    return value.__module__ if found is value and _is_imported_by_name(value.__module__) else None
 
 
-class _WatchingPickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Notes the modules and env ids that pass by."""
+class _RecordingPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Records the modules and env ids that the pickle refers to."""
 
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
@@ -60,19 +61,19 @@ class _WatchingPickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.ids: set[str] = set()
         self.has_bytecode = False
 
-    def persistent_id(self, thing: object) -> None:
-        if type(thing) is str:
-            self._note_text(thing)
-        elif isinstance(thing, types.CodeType):
+    def persistent_id(self, value: object) -> None:
+        if type(value) is str:
+            self._note_text(value)
+        elif isinstance(value, types.CodeType):
             self.has_bytecode = True
-        elif isinstance(thing, types.ModuleType):
-            if _is_imported_by_name(thing.__name__):
-                self.modules.add(thing.__name__)
-        elif isinstance(thing, type | types.FunctionType):
-            if home := _home_of(thing):
-                self.modules.add(home)
-        elif isinstance(thing, EnvSpec) and isinstance(thing.entry_point, str):
-            self.modules.add(thing.entry_point.partition(":")[0])
+        elif isinstance(value, types.ModuleType):
+            if _is_imported_by_name(value.__name__):
+                self.modules.add(value.__name__)
+        elif isinstance(value, type | types.FunctionType):
+            if module := _defining_module(value):
+                self.modules.add(module)
+        elif isinstance(value, EnvSpec) and isinstance(value.entry_point, str):
+            self.modules.add(value.entry_point.partition(":")[0])
 
     def _note_text(self, text: str) -> None:
         if ":" in text and (match := _ID_WITH_MODULE.fullmatch(text)):
@@ -82,29 +83,29 @@ class _WatchingPickler(cloudpickle.Pickler):  # type: ignore[misc]
             self.ids.add(text)
 
 
-class _Packed(NamedTuple):
-    parcel: _shipped.Parcel
+class _Pickled(NamedTuple):
+    pickled: _shipped.Parcel
     modules: set[str]
     ids: set[str]
 
 
-def _pack(thing: object) -> _Packed:
+def _pack(value: object) -> _Pickled:
     file = io.BytesIO()
-    pickler = _WatchingPickler(file)
-    pickler.dump(thing)
+    pickler = _RecordingPickler(file)
+    pickler.dump(value)
     python = _PYTHON if pickler.has_bytecode else None
-    return _Packed(_shipped.Parcel(file.getvalue(), python), pickler.modules, pickler.ids)
+    return _Pickled(_shipped.Parcel(file.getvalue(), python), pickler.modules, pickler.ids)
 
 
-def _pack_spec(spec: EnvSpec) -> _Packed:
+def _pack_spec(spec: EnvSpec) -> _Pickled:
     try:
         return _pack(spec)
-    except Exception as error:  # It matters only to a factory that uses this spec.
+    except Exception as error:  # The failure matters only to a factory that uses this spec.
         refusal = f"the trainer's spec of {spec.id} cannot be pickled: {error}"
-        return _Packed(_shipped.Parcel(b"", refusal=refusal), set(), set())
+        return _Pickled(_shipped.Parcel(b"", refusal=refusal), set(), set())
 
 
-def _pack_factory(index: int, factory: object) -> _Packed:
+def _pack_factory(index: int, factory: object) -> _Pickled:
     if not callable(factory):
         raise TypeError(f"env_fns[{index}] must be a function that makes an env, not {factory!r}")
     try:
@@ -113,12 +114,12 @@ def _pack_factory(index: int, factory: object) -> _Packed:
         raise UsageError(f"the factory of env {index} cannot be pickled: {error}") from error
 
 
-def ship(factories: Iterable[Callable[[], Any]]) -> Shipment:
+def ship(factories: Iterable[Callable[[], Any]]) -> ShippedCode:
     """Pickle each factory. Equal factories give equal codes."""
     if isinstance(factories, str) or not isinstance(factories, Iterable):
         raise TypeError(f"env_fns must be a list with a function for each env, not {factories!r}")
     specs = {env_id: _pack_spec(spec) for env_id, spec in list(gymnasium.registry.items())}
-    table = zlib.compress(pickle.dumps({env_id: spec.parcel for env_id, spec in specs.items()}), 1)
+    table = zlib.compress(pickle.dumps({env_id: spec.pickled for env_id, spec in specs.items()}), 1)
 
     factories = list(factories)
     modules = {_shipped.__name__}
@@ -127,8 +128,8 @@ def ship(factories: Iterable[Callable[[], Any]]) -> Shipment:
         if id(factory) not in codes:
             packed = _pack_factory(index, factory)
             modules.update(packed.modules, *(specs[env_id].modules for env_id in packed.ids))
-            code = functools.partial(_shipped.build, table, packed.parcel)
+            code = functools.partial(_shipped.build, table, packed.pickled)
             codes[id(factory)] = pickle.dumps(code)
 
     wanted = (name for name in modules if name.partition(".")[0] not in _THREADED)
-    return Shipment(tuple(codes[id(factory)] for factory in factories), sorted(wanted))
+    return ShippedCode(tuple(codes[id(factory)] for factory in factories), sorted(wanted))

@@ -32,15 +32,15 @@ def _observation_spaces(spaces: list[Space], mode: object) -> tuple[Space, Space
         single = vector_base.common_space(spaces, "observation")
         return batch_space(single, len(spaces)), single
 
-    complaint = "the observation spaces differ in shape or dtype"
+    problem = "the observation spaces differ in shape or dtype"
     if mode == "different":
-        vector_base.check_spaces(spaces, spaces[0], is_space_dtype_shape_equiv, complaint)
+        vector_base.check_spaces(spaces, spaces[0], is_space_dtype_shape_equiv, problem)
         return batch_differing_spaces(spaces), spaces[0]
     if not isinstance(mode, tuple) or len(mode) != 2:
         raise UsageError(f"observation_mode must be 'same', 'different' or two spaces: {mode!r}")
     if not all(isinstance(space, gymnasium.Space) for space in mode):
         raise TypeError(f"observation_mode must hold a batched and a single space: {mode!r}")
-    vector_base.check_spaces(spaces, mode[1], is_space_dtype_shape_equiv, complaint)
+    vector_base.check_spaces(spaces, mode[1], is_space_dtype_shape_equiv, problem)
     return mode
 
 
@@ -105,8 +105,10 @@ class FarmVectorEnv(VectorEnv[Any, Any, Any]):
         self.observation_mode = observation_mode
         self.autoreset_mode = _autoreset_mode(autoreset_mode)
         autoreset = self.autoreset_mode.name.lower()
-        self._pool = vector_base.Pool(env_fns, _client.FRONT_GYMNASIUM, autoreset, options, context)
-        self._batch = self._pool.batch
+        self._base = vector_base.VectorBase(
+            env_fns, _client.FRONT_GYMNASIUM, autoreset, options, context
+        )
+        self._batch = self._base.batch
         self.closed = False
         try:
             self._describe()
@@ -115,14 +117,14 @@ class FarmVectorEnv(VectorEnv[Any, Any, Any]):
             raise
 
     def _describe(self) -> None:
-        self.num_envs = self._pool.count
+        self.num_envs = self._base.count
         description = self._batch.description(0)
         self.metadata = {**metadata_of(description), "autoreset_mode": self.autoreset_mode}
         self.render_mode = description.get("render_mode")
         self.observation_space, self.single_observation_space = _observation_spaces(
-            self._pool.spaces("observation"), self.observation_mode
+            self._base.spaces("observation"), self.observation_mode
         )
-        self.single_action_space = vector_base.common_space(self._pool.spaces("action"), "action")
+        self.single_action_space = vector_base.common_space(self._base.spaces("action"), "action")
         self.action_space = batch_space(self.single_action_space, self.num_envs)
         self._action_spaces = {self.num_envs: self.action_space}
         self._takes_arrays = isinstance(self.single_action_space, vector_base.ARRAY_SPACES)
@@ -135,7 +137,7 @@ class FarmVectorEnv(VectorEnv[Any, Any, Any]):
     @property
     def farms(self) -> tuple[str, ...]:
         """The farm that holds each env, as "host:port"."""
-        return self._pool.farms()
+        return self._base.farms()
 
     @property  # type: ignore[misc]
     def np_random(self) -> tuple[np.random.Generator, ...]:  # type: ignore[override]
@@ -235,11 +237,11 @@ class FarmVectorEnv(VectorEnv[Any, Any, Any]):
         """Set an attribute. A list or tuple holds a value for each env; anything else is shared."""
         if not isinstance(values, list | tuple):
             values = [values] * self.num_envs
-        self._pool.ask([["set", name, [value], {}] for value in values])
+        self._base.call([["set", name, [value], {}] for value in values])
 
     def render(self) -> tuple[Any, ...]:
         """A frame from each env."""
-        return tuple(self._pool.ask([["render", "render", [], {}]] * self.num_envs))
+        return tuple(self._base.call([["render", "render", [], {}]] * self.num_envs))
 
     def close_extras(self, timeout: float | None = None, terminate: bool = False) -> None:
         """Give the slots back.
@@ -248,7 +250,7 @@ class FarmVectorEnv(VectorEnv[Any, Any, Any]):
             timeout: Seconds to wait for a pending call, after which `terminate` applies.
             terminate: Kill a private farm's workers without waiting for their envs to close.
         """
-        self._pool.close(timeout, terminate)
+        self._base.close(timeout, terminate)
 
     def __enter__(self) -> Self:
         return self
@@ -285,7 +287,7 @@ def make_vec(
 
     source: vector_base.Source
     if isinstance(env, str) and not wrappers and (native or options.get("farms") is not None):
-        source = vector_base.Offered(env, num_envs, env_kwargs)
+        source = vector_base.NamedEnvs(env, num_envs, env_kwargs)
     else:
         arguments = env, dict(env_kwargs or {}), list(wrappers or ())
         source = [functools.partial(_shipped.make_wrapped, *arguments)] * num_envs

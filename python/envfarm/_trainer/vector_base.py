@@ -1,4 +1,4 @@
-"""What the two vector fronts share: a batch, its spaces, and perhaps a farmer of its own."""
+"""What the Gymnasium and SB3 vector envs share: a batch, its spaces, and perhaps a farmer."""
 
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -26,7 +26,7 @@ from envfarm.errors import FarmTimeout, UsageError
 ARRAY_SPACES = Box, Discrete, MultiBinary, MultiDiscrete
 
 
-class Offered(NamedTuple):
+class NamedEnvs(NamedTuple):
     """Envs that farms make from a name."""
 
     env: str
@@ -34,10 +34,10 @@ class Offered(NamedTuple):
     kwargs: Mapping[str, Any] | None
 
 
-Source = Offered | Iterable[Callable[[], Any]]
+Source = NamedEnvs | Iterable[Callable[[], Any]]
 
 
-class Pool:
+class VectorBase:
     """The leases of one vector env."""
 
     def __init__(
@@ -59,7 +59,7 @@ class Pool:
         text = as_text(settings)
 
         modules: list[str]
-        if isinstance(source, Offered):
+        if isinstance(source, NamedEnvs):
             env, count, codes, modules = source.env, source.number, None, []
             kwargs = packed_kwargs(source.kwargs)
         else:
@@ -68,7 +68,7 @@ class Pool:
         if count < 1:
             raise UsageError(f"a vector env needs at least one env, not {count}")
         self.count = count
-        self._alike = codes is None
+        self._same_spaces = codes is None
 
         self._own_farmer: _client.Farmer | None = None
         if isinstance(farms, Farmer):
@@ -90,15 +90,15 @@ class Pool:
         """Each env's "observation" or "action" space."""
         distinct = [
             space_of(self.batch.description(index), role)
-            for index in range(1 if self._alike else self.count)
+            for index in range(1 if self._same_spaces else self.count)
         ]
-        return distinct * self.count if self._alike else distinct
+        return distinct * self.count if self._same_spaces else distinct
 
     def farms(self) -> tuple[str, ...]:
         return tuple(self.batch.farm(index) for index in range(self.count))
 
-    def ask(self, requests: list[list[Any]], envs: list[int] | None = None) -> list[Any]:
-        """Put a request of [verb, name, args, kwargs] to each of `envs`, or to all."""
+    def call(self, requests: list[list[Any]], envs: list[int] | None = None) -> list[Any]:
+        """Run a request of [verb, name, args, kwargs] on each of `envs`, or on all."""
         self.batch.start_call(envs, requests)
         return self.batch.wait_call(FOREVER)
 
@@ -130,15 +130,15 @@ def check_spaces(
     spaces: Sequence[gymnasium.Space[Any]],
     wanted: gymnasium.Space[Any],
     matches: Callable[[Any, Any], bool],
-    complaint: str,
+    problem: str,
 ) -> None:
     for index, space in enumerate(spaces):
         if space is not wanted and not matches(space, wanted):
-            raise RuntimeError(f"{complaint}: env {index} has {space}, which is unlike {wanted}")
+            raise RuntimeError(f"{problem}: env {index} has {space}, which is unlike {wanted}")
 
 
 def stacked(space: gymnasium.Space[Any], observations: Any) -> Any:
-    """Finish what the extension gave, which is a list if the space has no fixed layout."""
+    """Batch the observations. The extension leaves a list if the space has no fixed layout."""
     if type(observations) is not list:
         return observations
     out: Any = create_empty_array(space, n=len(observations))

@@ -1,4 +1,4 @@
-"""The program that a farm runs for Python envs. worker/worker.h tells its life."""
+"""The program that a farm runs for Python envs. worker/worker.h describes its life cycle."""
 
 import contextlib
 import gc
@@ -21,8 +21,8 @@ _USAGE = "usage: python -m envfarm._worker gymnasium|factory|code SOURCE [MODULE
 
 
 def _set_module_path() -> None:
-    if trainers := os.environ.get("ENVFARM_SYS_PATH"):
-        sys.path[:] = json.loads(trainers)
+    if trainer_path := os.environ.get("ENVFARM_SYS_PATH"):
+        sys.path[:] = json.loads(trainer_path)
         return
     with contextlib.suppress(FileNotFoundError):  # The directory has been removed.
         if os.getcwd() not in sys.path:
@@ -61,7 +61,8 @@ def main() -> NoReturn:
     _host.note_code(os.fsencode(name), *loaded_files())
 
     shutdown.flush()
-    gc.freeze()  # Or each worker's collector would copy the template's pages by writing to them.
+    # Otherwise each worker's collector would copy the template's pages by writing to them.
+    gc.freeze()
     template = os.getpid()
     _host.become(*command)
     if os.getpid() != template:

@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from envfarm._worker.calls import Refusal
+from envfarm._worker.calls import InvalidRequest
 
 
 class Emulator:
@@ -17,10 +17,12 @@ class Emulator:
         try:
             self._env.restore_state(sys.modules["ale_py"].ALEState(state))
         except Exception:
-            raise Refusal("the start record holds no state of this game's emulator") from None
+            raise InvalidRequest(
+                "the start record holds no state of this game's emulator"
+            ) from None
 
     def reseed(self) -> None:
-        """Starts afresh, on a stream that the env's generator chooses."""
+        """Reloads the game, with a seed drawn from the env's generator."""
         self._env.seed_game(int(self._env.np_random.integers(1 << 32)))
         self._env.load_game()
 

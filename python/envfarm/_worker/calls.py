@@ -1,4 +1,4 @@
-"""What a holder may ask of an env besides reset and step."""
+"""What a trainer may ask of an env besides reset and step."""
 
 from typing import Any
 
@@ -11,17 +11,17 @@ SETTERS = ("set", "set_outer")
 _VERBS = ("call", "get", "method", "has", "is_wrapped", "render", *SETTERS)
 
 
-class Refusal(Exception):
+class InvalidRequest(Exception):
     """The request is at fault, not the env."""
 
 
 def read_request(request: Any, pickles: bool) -> tuple[str, str, list[Any], dict[str, Any]]:
     """The fields of [verb, name, args, kwargs], of which the last three may be nil or absent."""
     if not isinstance(request, list | tuple) or not 1 <= len(request) <= 4:
-        raise Refusal("a call is [verb, name, args, kwargs]")
+        raise InvalidRequest("a call is [verb, name, args, kwargs]")
     verb, name, args, kwargs = (*request, None, None, None)[:4]
     if not isinstance(verb, str) or verb not in _VERBS:
-        raise Refusal(f"unknown verb {verb!r}: the verbs are {', '.join(_VERBS)}")
+        raise InvalidRequest(f"unknown verb {verb!r}: the verbs are {', '.join(_VERBS)}")
     if verb == "render":
         return verb, "render", [], {}
     if not (
@@ -29,14 +29,16 @@ def read_request(request: Any, pickles: bool) -> tuple[str, str, list[Any], dict
         and isinstance(args, list | tuple | None)
         and isinstance(kwargs, dict | None)
     ):
-        raise Refusal("a call's name is text, its args an array and its kwargs a map")
+        raise InvalidRequest("a call's name is text, its args an array and its kwargs a map")
     if verb in SETTERS and len(args or ()) != 1:
-        raise Refusal(f"{verb} takes one argument, the value")
+        raise InvalidRequest(f"{verb} takes one argument, the value")
     if verb == "call" and name in ("reset", "step", "close"):
-        raise Refusal(f"{name} cannot be reached through call: use {name} itself")
-    # Such as __init__ and __setstate__, which would rebuild the env round the operator's choice.
+        raise InvalidRequest(f"{name} cannot be reached through call: use {name} itself")
+    # Names such as __init__ and __setstate__ would let a peer undo the operator's choice of env.
     if name.startswith("__") and verb != "is_wrapped" and not pickles:
-        raise Refusal(f"{name} is a special name, which only the trainer's own code may reach")
+        raise InvalidRequest(
+            f"{name} is a special name, which only the trainer's own code may reach"
+        )
     return verb, name, list(args or ()), kwargs or {}
 
 

@@ -20,10 +20,10 @@ def _plain_items(items: Any) -> dict[Any, Any]:
 
 
 def _plain_spec(env: Env[Any, Any]) -> EnvSpec | None:
-    """A wrapper whose arguments cannot travel has None for them, as if it had recorded none."""
+    """The env's spec as plain data. A wrapper's arguments become None if they cannot travel."""
     try:
         spec = env.spec
-    except Exception:  # Each wrapper works out its own, and some cannot.
+    except Exception:  # Each wrapper computes its own spec, and some fail to.
         return None
     if not isinstance(spec, EnvSpec):
         return None
@@ -59,13 +59,15 @@ def _statistics(layers: list[Any]) -> tuple[str | None, _Statistic, _Statistic]:
     return None, float, float
 
 
-class Resident:
-    def __init__(self, env: Env[Any, Any], logs: list[sb3_monitor.HeldLog], pickles: bool) -> None:
+class HostedEnv:
+    def __init__(
+        self, env: Env[Any, Any], logs: list[sb3_monitor.DeferredLog], pickles: bool
+    ) -> None:
         self.env = env
         self._logs = logs
         self._pickles = pickles
         self._layers = wrapper_state.layers_of(env)
-        self._episode_key, self.tally, self.length = _statistics(self._layers)
+        self._episode_key, self.episode_return, self.episode_length = _statistics(self._layers)
         self._record = StartRecord(self._layers, pickles)
 
     def describe(self) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 
-class HeldLog(io.TextIOWrapper):
+class DeferredLog(io.TextIOWrapper):
     """A log that was opened for overwriting, but is not emptied until the env proves to be new.
 
     A Monitor opens its log when it is built, and then nobody knows yet whether this env will take
@@ -27,7 +27,7 @@ class HeldLog(io.TextIOWrapper):
         return super().write(text)
 
     def begin(self) -> None:
-        """The env is a new one, unless resume() came first."""
+        """Empties the file and writes the header, unless resume() came first."""
         header, self._header = self._header, None
         if header is not None and not self.closed:
             self.truncate(0)
@@ -35,30 +35,32 @@ class HeldLog(io.TextIOWrapper):
             self.flush()
 
     def resume(self) -> None:
-        """The env goes on from another, so its rows follow those in the file."""
+        """Keeps the file's rows, because this env continues the one that wrote them."""
         self._header = None
 
 
 @contextlib.contextmanager
-def holding_logs() -> Iterator[list[HeldLog]]:
-    """Gives the logs that Monitors open meanwhile. A factory may import the class at any moment,
-    so the place to step in is open()."""
-    logs: list[HeldLog] = []
-    real_open: Any = builtins.open
-    holding = True
+def deferring_logs() -> Iterator[list[DeferredLog]]:
+    """Yields the logs that Monitors open inside the block.
 
-    def open_or_hold(file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
+    It patches open() and not Monitor, because a factory may import that class at any moment.
+    """
+    logs: list[DeferredLog] = []
+    real_open: Any = builtins.open
+    deferring = True
+
+    def open_or_defer(file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
         is_log = isinstance(file, str) and file.endswith("monitor.csv") and mode == "wt"
-        if not (holding and is_log) or args:
+        if not (deferring and is_log) or args:
             return real_open(file, mode, *args, **kwargs)
-        logs.append(HeldLog(file, kwargs.get("encoding"), kwargs.get("newline")))
+        logs.append(DeferredLog(file, kwargs.get("encoding"), kwargs.get("newline")))
         return logs[-1]
 
-    builtins.open = open_or_hold
+    builtins.open = open_or_defer
     try:
         yield logs
     finally:
-        holding = False  # A module that was imported meanwhile may have kept the function.
+        deferring = False  # A module that was imported meanwhile may have kept the function.
         builtins.open = real_open
         for log in logs:
             log.header_is_complete = True

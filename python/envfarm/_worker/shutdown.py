@@ -17,12 +17,12 @@ def flush() -> None:
 
 
 def forget_exit_handlers() -> None:
-    """For a forked worker: those so far clean up what the template and its siblings still use."""
+    """Drops a forked worker's inherited handlers, which would free what other processes use."""
     atexit._clear()
 
 
 def end(code: object) -> NoReturn:
-    """Takes what sys.exit() takes."""
+    """Runs the exit handlers for a limited time, and exits. `code` is as for sys.exit()."""
     if not isinstance(code, int | None):
         print(code, file=sys.stderr)
     status = code & 0xFF if isinstance(code, int) else int(code is not None)

@@ -1,7 +1,7 @@
 """The start record: what brings a new env to where another stood just before a reset.
 
-A record may come from any holder. It supplies values only. Which attributes they go to is decided
-here, except for those that the holder could set by a call anyway.
+A record may come from any peer, so it supplies values only. This module decides which attributes
+they go to, except for those that the peer could set by a call anyway.
 """
 
 import contextlib
@@ -18,10 +18,10 @@ from envfarm import _host
 from envfarm._codec import generators, objects
 from envfarm._codec.spaces import adopt_generators, generators_of, walk
 from envfarm._worker import atari, calls, wrapper_state
-from envfarm._worker.calls import Refusal
+from envfarm._worker.calls import InvalidRequest
 
 _HISTORY_LENGTH = 100
-# Not a field of any layer, so it shares their map.
+# The key of the hook's state. No attribute has this name, so both can share one map.
 _HOOK = "envfarm_save()"
 
 
@@ -34,7 +34,7 @@ class _Field:
     def save(self, layer: object, state: dict[str, Any]) -> None:
         try:
             value = self._get(layer)
-        except AttributeError:  # Another version of the wrapper has it.
+        except AttributeError:  # Only other versions of the wrapper have this attribute.
             return
         state[self.path] = value[-_HISTORY_LENGTH:] if self._is_history else value
 
@@ -52,34 +52,34 @@ class _Field:
         setattr(target, name, value)
 
 
-class _Layer:
-    """The plan for one wrapper, or for the env itself."""
+class _LayerPlan:
+    """What to save and restore of one wrapper, or of the env itself."""
 
     def __init__(self, layer: Any) -> None:
         kind = type(layer)
         fields = wrapper_state.fields_of(layer)
         self.layer = layer
-        self._lasting = [_Field(path) for path in fields.lasting]
-        self._lasting += [_Field(path, is_history=True) for path in fields.histories]
-        self._all = self._lasting + [_Field(path) for path in fields.episodic]
+        self._persistent = [_Field(path) for path in fields.persistent]
+        self._persistent += [_Field(path, is_history=True) for path in fields.histories]
+        self._all = self._persistent + [_Field(path) for path in fields.episodic]
         self.hooked = hasattr(kind, "envfarm_save")
         if self.hooked != hasattr(kind, "envfarm_restore"):
             raise TypeError(
                 f"{objects.type_name(kind)} needs both envfarm_save and envfarm_restore"
             )
-        self.lasts = self.hooked or bool(self._lasting)
-        self.holds_resets = wrapper_state.is_a(layer, wrapper_state.EPISODIC_LIFE)
+        self.has_persistent_state = self.hooked or bool(self._persistent)
+        self.intercepts_resets = wrapper_state.is_a(layer, wrapper_state.EPISODIC_LIFE)
 
     def save(self, mid_game: bool) -> dict[str, Any]:
         state: dict[str, Any] = {}
-        for field in self._all if mid_game else self._lasting:
+        for field in self._all if mid_game else self._persistent:
             field.save(self.layer, state)
         if self.hooked:
             state[_HOOK] = self.layer.envfarm_save()
         return state
 
     def restore(self, state: dict[str, Any], diverge: bool) -> None:
-        for field in self._lasting if diverge else self._all:
+        for field in self._persistent if diverge else self._all:
             field.restore(self.layer, state)
         if diverge and wrapper_state.is_a(self.layer, wrapper_state.RECORD_VIDEO):
             _skip_lost_videos(self.layer)
@@ -88,7 +88,7 @@ class _Layer:
 
 
 def _skip_lost_videos(recorder: Any) -> None:
-    """The episode that ended in a fault came after the record, and may have left files."""
+    """Numbers new videos past those that the episode lost to a fault may have left behind."""
     recorder.episode_id += 1
     pattern = re.compile(rf"{re.escape(recorder.name_prefix)}-step-(\d+)\.mp4")
     with contextlib.suppress(OSError):
@@ -96,8 +96,8 @@ def _skip_lost_videos(recorder: Any) -> None:
         recorder.step_id = max([recorder.step_id, *(int(match[1]) for match in found)])
 
 
-def _salvage(layer: str, state: dict[str, Any]) -> dict[str, Any]:
-    """For the rare state that is not plain, such as statistics of rewards that are tensors."""
+def _plain_fields(layer: str, state: dict[str, Any]) -> dict[str, Any]:
+    """Converts or drops the fields that cannot be packed, such as statistics held in tensors."""
     plain = {}
     for path, value in state.items():
         try:
@@ -106,13 +106,13 @@ def _salvage(layer: str, state: dict[str, Any]) -> dict[str, Any]:
                 value = (
                     list(map(objects.as_native, value)) if is_series else objects.as_native(value)
                 )
-            _host.pack([[[value]]])  # As deep as in the record.
+            _host.pack([[[value]]])  # The value is nested as deeply as in the record.
             plain[path] = value
         except Exception as error:
             # Only what an env asked to have saved is worth failing its reset for.
             if path == _HOOK:
                 reason = str(error).replace("value[0][0][0]", "state", 1)
-                raise Refusal(f"{layer.partition(' ')[2]}.{_HOOK}: {reason}") from None
+                raise InvalidRequest(f"{layer.partition(' ')[2]}.{_HOOK}: {reason}") from None
     return plain
 
 
@@ -126,17 +126,21 @@ def _space_parts(layers: list[Any]) -> list[tuple[str, Any]]:
 
 
 class StartRecord:
-    """Plans once what to copy, since save() runs before every reset."""
+    """Saves and restores one env. It plans what to copy once, as save() precedes every reset."""
 
     def __init__(self, layers: list[Any], pickles: bool) -> None:
         self._env, self._core = layers[0], layers[-1]
         self._pickles = pickles
         self._plans = {
-            f"{depth} {type(layer).__qualname__}": _Layer(layer)
+            f"{depth} {type(layer).__qualname__}": _LayerPlan(layer)
             for depth, layer in enumerate(layers)
         }
-        self._lasting = {name: plan for name, plan in self._plans.items() if plan.lasts}
-        self._life_keepers = [plan.layer for plan in self._plans.values() if plan.holds_resets]
+        self._persistent = {
+            name: plan for name, plan in self._plans.items() if plan.has_persistent_state
+        }
+        self._episodic_life_wrappers = [
+            plan.layer for plan in self._plans.values() if plan.intercepts_resets
+        ]
         self._spaces = _space_parts(layers)
         self._emulator = atari.emulator_of(self._core)
         self._settings: dict[tuple[str, str], bytes] = {}
@@ -157,7 +161,7 @@ class StartRecord:
         return result
 
     def _setting_now(self, verb: str, name: str, as_set: bytes) -> bytes:
-        """The env may have changed an attribute since. A property is set again as it was."""
+        """The attribute's present value, packed. For a property, the value that it was set to."""
         layers = wrapper_state.layers_of(self._env) if verb == "set" else [self._env]
         owner = next(
             (each for each in layers if name in vars(each) or hasattr(type(each), name)), None
@@ -172,15 +176,17 @@ class StartRecord:
             return _host.pack(record)
         except (TypeError, ValueError):
             record["layers"] = {
-                name: _salvage(name, state) for name, state in record["layers"].items()
+                name: _plain_fields(name, state) for name, state in record["layers"].items()
             }
             return _host.pack(record)
 
     def _gather(self, mid_episode: bool) -> dict[str, Any]:
         # After a lost life the reset stops at EpisodicLifeEnv, and the game goes on below it.
-        lives_on = not all(getattr(each, "was_real_done", True) for each in self._life_keepers)
-        mid_game = mid_episode or lives_on
-        plans = self._plans if mid_game else self._lasting
+        game_continues = not all(
+            getattr(each, "was_real_done", True) for each in self._episodic_life_wrappers
+        )
+        mid_game = mid_episode or game_continues
+        plans = self._plans if mid_game else self._persistent
         # Asking creates the generator, so even an unseeded first episode can be played again.
         generator = getattr(self._core, "np_random", None)
         record: dict[str, Any] = {"layers": {name: plans[name].save(mid_game) for name in plans}}
@@ -210,20 +216,20 @@ class StartRecord:
             and isinstance(record.get("seed"), int | np.integer | None)
             and ("generator" not in record or generators.is_plain(record["generator"]))
         ):
-            raise Refusal("that is not a start record of a Python env")
-        if strangers := record["layers"].keys() - self._plans.keys():
-            listed = ", ".join(sorted(map(str, strangers)))
-            raise Refusal(f"the start record is of an env with other wrappers: {listed}")
+            raise InvalidRequest("that is not a start record of a Python env")
+        if unknown := record["layers"].keys() - self._plans.keys():
+            listed = ", ".join(sorted(map(str, unknown)))
+            raise InvalidRequest(f"the start record is of an env with other wrappers: {listed}")
 
     def _repeat_setting(self, setting: Any) -> None:
         try:
             verb, name, packed = setting
             value = _host.unpack(packed, self._pickles)
         except (TypeError, ValueError) as error:
-            raise Refusal(f"a setting in the start record is unusable: {error}") from None
+            raise InvalidRequest(f"a setting in the start record is unusable: {error}") from None
         verb, name, _, _ = calls.read_request([verb, name, [value]], self._pickles)
         if verb not in calls.SETTERS:
-            raise Refusal(f"a start record may only set attributes, not {verb} them")
+            raise InvalidRequest(f"a start record may only set attributes, not {verb} them")
         self.set(verb, name, value)
 
     def restore(self, record: Any, diverge: bool) -> None:

@@ -15,8 +15,8 @@ from gymnasium.envs import registration
 from envfarm import _host
 from envfarm._codec import exceptions
 from envfarm._worker import sb3_monitor, shutdown
-from envfarm._worker.calls import Refusal
-from envfarm._worker.hosted_env import Resident
+from envfarm._worker.calls import InvalidRequest
+from envfarm._worker.hosted_env import HostedEnv
 from envfarm.errors import EnvFault
 
 KINDS = ("gymnasium", "factory", "code")
@@ -36,35 +36,35 @@ def _versions() -> dict[str, str]:
 
 
 class Source:
-    """Without a factory, each order brings its own, and pickles are allowed."""
+    """Makes envs. With no factory, each request brings a pickled one, and pickles are allowed."""
 
     def __init__(self, factory: Callable[..., Any] | None) -> None:
         self._factory = factory
         self.pickles = factory is None
         self._building = False
 
-    def make(self, kwargs: object, code: bytes | None) -> Resident:
+    def make(self, kwargs: object, code: bytes | None) -> HostedEnv:
         kwargs = {} if kwargs is None else kwargs
         if not isinstance(kwargs, dict) or not all(isinstance(name, str) for name in kwargs):
-            raise Refusal("env_kwargs must be a map with text keys")
+            raise InvalidRequest("env_kwargs must be a map with text keys")
         if self._factory is None and not code:
-            raise Refusal("this source runs the trainer's code, and none was sent")
+            raise InvalidRequest("this source runs the trainer's code, and none was sent")
 
         self._building = True
-        with sb3_monitor.holding_logs() as logs:
+        with sb3_monitor.deferring_logs() as logs:
             env = (self._factory or pickle.loads(code or b""))(**kwargs)
         if not isinstance(env, gymnasium.Env):
             raise TypeError(f"the factory returned {type(env)}, which is not a gymnasium.Env")
-        resident = Resident(env, logs, self.pickles)
+        hosted = HostedEnv(env, logs, self.pickles)
         self._building = False
-        return resident
+        return hosted
 
     def explain(self, error: BaseException, fault_on: Any, status: int) -> tuple[int, str, bytes]:
         """The failure's final status, one line about it, and its packed details."""
         building, self._building = self._building, False
         if isinstance(error, SystemExit):
             shutdown.end(error.code)
-        if isinstance(error, Refusal):
+        if isinstance(error, InvalidRequest):
             return _host.REFUSED, _one_line(str(error)), b""
 
         details = exceptions.describe(error, self.pickles)
@@ -99,7 +99,7 @@ def _import(name: str) -> Any:
 
 def _make_by_spec(spec: registration.EnvSpec, /, **kwargs: Any) -> Any:
     if "id" in kwargs:
-        raise Refusal("env_kwargs cannot hold an id: the farm's operator chooses the env")
+        raise InvalidRequest("env_kwargs cannot hold an id: the farm's operator chooses the env")
     return gymnasium.make(spec, **kwargs)
 
 
@@ -135,7 +135,7 @@ def _load_factory(name: str) -> Callable[..., Any]:
 def load(kind: str, name: str, modules: list[str]) -> Source:
     """Imports all that the source needs, and makes no env."""
     for module in modules:
-        # For the trainer's code they are a guess. If one is needed, its factory will say so.
+        # For shipped code the modules are a guess. A factory that needs one will fail by itself.
         with contextlib.suppress(*((Exception, SystemExit) if kind == "code" else ())):
             _import(module)
     if kind == "code":

@@ -13,10 +13,10 @@ import numpy as np
 class Fields(NamedTuple):
     """Attributes by their dotted paths."""
 
-    lasting: tuple[str, ...] = ()
-    """Those that outlive a reset."""
+    persistent: tuple[str, ...] = ()
+    """Attributes that outlive a reset."""
     episodic: tuple[str, ...] = ()
-    """Those that a reset clears, and so matter only where a wrapper holds the reset back."""
+    """Attributes that a reset clears. They matter only where a wrapper intercepts the reset."""
     histories: tuple[str, ...] = ()
     """Lists with an entry for every episode, of which only the latest are carried."""
 
@@ -75,7 +75,7 @@ _KNOWN = {f"gymnasium:{name}": Fields() for name in _STATELESS.split()} | {
 
 
 def layers_of(env: gymnasium.Env[Any, Any]) -> list[Any]:
-    """From the outermost wrapper to the env itself."""
+    """The layers of an env, from the outermost wrapper to the env itself."""
     layers: list[Any] = [env]
     while isinstance(layers[-1], gymnasium.Wrapper):
         layers.append(layers[-1].env)

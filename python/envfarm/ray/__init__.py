@@ -17,7 +17,7 @@ except ModuleNotFoundError as error:
 
 from envfarm._trainer.options import FOREVER, Path, seconds
 from envfarm.errors import ConfigError, UsageError
-from envfarm.ray._actor import Recipe
+from envfarm.ray._actor import FarmSpec
 from envfarm.ray._fleet import Fleet
 
 __all__ = ["Farms", "launch"]
@@ -34,15 +34,15 @@ _OWN_SETTINGS = {
     "gpus": "a farm deals out those that actor_options={'num_gpus': N} reserves",
     "python": "farms use their actors' interpreter, which runtime_env chooses",
 }
-_NAMELESS = "the actors belong to this launch alone"
+_UNNAMED = "the actors belong to this launch alone"
 _OWN_ACTOR_OPTIONS = {
     "num_cpus": "give cpus_per_farm",
     "lifetime": "farms end with the process that launched them",
     "max_restarts": "lost farms are always restarted",
     "max_task_retries": "lost farms are always restarted",
     "max_concurrency": "it has no effect on a farm",
-    "name": _NAMELESS,
-    "get_if_exists": _NAMELESS,
+    "name": _UNNAMED,
+    "get_if_exists": _UNNAMED,
 }
 
 
@@ -180,17 +180,17 @@ def launch(
         raise UsageError(f"min_farms is {needed}, which is more than num_farms, {wanted}")
     cpus = _count("cpus_per_farm", cpus_per_farm, 1)
     slots = cpus if capacity is None else _count("capacity", capacity, 1)
-    patience = seconds(timeout)
+    wait_seconds = seconds(timeout)
     sources = _sources(env)
-    recipe = Recipe(sources, cpus, slots, _config(_mapping("settings", settings), bool(sources)))
+    spec = FarmSpec(sources, cpus, slots, _config(_mapping("settings", settings), bool(sources)))
     options = _actor_options(_mapping("actor_options", actor_options), cpus)
     if not ray.is_initialized():
         raise UsageError("call ray.init() before envfarm.ray.launch()")
 
-    fleet = Fleet(recipe, options, wanted)
+    fleet = Fleet(spec, options, wanted)
     farms = Farms(fleet)
     try:
-        fleet.start(needed, None if patience == FOREVER else patience)
+        fleet.start(needed, None if wait_seconds == FOREVER else wait_seconds)
     except BaseException:
         farms.close()
         raise

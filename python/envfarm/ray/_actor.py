@@ -19,7 +19,7 @@ _READY = "listening on "
 
 
 @dataclasses.dataclass(frozen=True)
-class Recipe:
+class FarmSpec:
     """What all farms of a launch have in common, apart from the key."""
 
     sources: list[str]
@@ -33,14 +33,14 @@ class StartFailure(Exception):
 
 
 @contextlib.contextmanager
-def _nameless_file(content: bytes) -> Iterator[int]:
-    """A descriptor. No way of dying can leave this file behind."""
+def _anonymous_file(content: bytes) -> Iterator[int]:
+    """The descriptor of a file without a name, which no crash can leave behind."""
     with tempfile.TemporaryFile(buffering=0) as file:
         file.write(content)
         yield file.fileno()
 
 
-def _relay(farm: subprocess.Popen[str]) -> str:
+def _forward_log(farm: subprocess.Popen[str]) -> str:
     """Pass the farm's log on to Ray's until the farm ends, and give its last lines."""
     assert farm.stderr
     last: collections.deque[str] = collections.deque(maxlen=_LAST_LINES)
@@ -52,7 +52,7 @@ def _relay(farm: subprocess.Popen[str]) -> str:
     return "".join(last).strip()
 
 
-def _fate(status: int) -> str:
+def _describe_exit(status: int) -> str:
     if status < 0:
         return f"was killed by signal {-status} ({signal.strsignal(-status)})"
     return f"exited with code {status}"
@@ -68,14 +68,14 @@ def _farm_environment() -> dict[str, str]:
 
 
 class FarmActor:
-    """It takes two calls at once, so that `stop` can end a `watch`."""
+    """Runs one farm. The actor takes two calls at once, so that `stop` can end a `watch`."""
 
-    def __init__(self, recipe: Recipe) -> None:
-        self._recipe = recipe
+    def __init__(self, spec: FarmSpec) -> None:
+        self._spec = spec
         self._host = str(ray.util.get_node_ip_address())
         self._gpus = ray.get_gpu_ids()
         self._environment = _farm_environment()
-        # A farm is killed when the thread that started it ends, so this one lasts.
+        # A farm is killed when the thread that started it ends, so this thread is kept.
         self._parent = ThreadPoolExecutor(1)
         self._farm: subprocess.Popen[str]
         self._last_lines: Future[str]
@@ -85,21 +85,21 @@ class FarmActor:
 
     def start(self, key: bytes) -> str:
         """Start a farm, and give its "host:port"."""
-        with _nameless_file(key) as key_fd, _nameless_file(self._recipe.config.encode()) as config:
+        with _anonymous_file(key) as key_fd, _anonymous_file(self._spec.config.encode()) as config:
             farm = self._farm = self._parent.submit(self._spawn, key_fd, config).result()
-        self._last_lines = self._parent.submit(_relay, farm)
+        self._last_lines = self._parent.submit(_forward_log, farm)
         assert farm.stdout
         with farm.stdout:
             ready = next((line for line in farm.stdout if line.startswith(_READY)), None)
         if ready is None:
             message = self._last_lines.result().replace(f"/proc/self/fd/{config}", "settings")
-            raise StartFailure(message or f"it {_fate(farm.returncode)}")
+            raise StartFailure(message or f"it {_describe_exit(farm.returncode)}")
         return ready.removeprefix(_READY).strip()
 
     def watch(self) -> str:
         """Wait for the farm to end, and say how it did."""
         self._last_lines.result()
-        return f"it {_fate(self._farm.returncode)}"
+        return f"it {_describe_exit(self._farm.returncode)}"
 
     def stop(self) -> None:
         """Have the farm close its envs and end."""
@@ -108,19 +108,19 @@ class FarmActor:
 
     def _spawn(self, key_fd: int, config_fd: int) -> subprocess.Popen[str]:
         host = f"[{self._host}]" if ":" in self._host else self._host
-        tether = ["-m", "envfarm._exec_farm", str(os.getpid())]
+        launcher = ["-m", "envfarm._exec_farm", str(os.getpid())]
         flags = [
             f"--listen={host}:0",
             f"--key-file=ray=/proc/self/fd/{key_fd}",
             f"--config=/proc/self/fd/{config_fd}",
-            f"--cpus={min(self._recipe.cpus, len(os.sched_getaffinity(0)))}",
-            f"--capacity={self._recipe.capacity}",
+            f"--cpus={min(self._spec.cpus, len(os.sched_getaffinity(0)))}",
+            f"--capacity={self._spec.capacity}",
             f"--python={sys.executable}",
-            *(f"--env={source}" for source in self._recipe.sources),
+            *(f"--env={source}" for source in self._spec.sources),
             *(f"--gpus={gpu}" for gpu in self._gpus),
         ]
         return subprocess.Popen(
-            [sys.executable, *tether, "serve", *flags],
+            [sys.executable, *launcher, "serve", *flags],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

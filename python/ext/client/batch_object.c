@@ -28,7 +28,8 @@ static void release(struct batch_object *self)
 typedef PyObject *batch_method(struct batch_object *self, PyObject *argument);
 
 /* A close() that comes meanwhile, from another thread or a signal handler, takes effect here. */
-static PyObject *run_alone(struct batch_object *self, batch_method *method, PyObject *argument)
+static PyObject *run_exclusively(struct batch_object *self, batch_method *method,
+                                 PyObject *argument)
 {
     if (self->closing)
         return raise_made_by("closed", "()");
@@ -42,9 +43,9 @@ static PyObject *run_alone(struct batch_object *self, batch_method *method, PyOb
     return result;
 }
 
-static struct rows everyone(const struct batch_object *self)
+static struct rows all_envs(const struct batch_object *self)
 {
-    return (struct rows){self->everyone, self->count};
+    return (struct rows){self->all_envs, self->count};
 }
 
 static struct rows chosen(const struct batch_object *self)
@@ -68,7 +69,7 @@ static int read_index(const struct batch_object *self, PyObject *number, size_t 
 static int choose(struct batch_object *self, PyObject *envs)
 {
     if (envs == Py_None) {
-        memcpy(self->chosen, self->everyone, self->count * sizeof *self->chosen);
+        memcpy(self->chosen, self->all_envs, self->count * sizeof *self->chosen);
         self->chosen_count = self->count;
         return 0;
     }
@@ -106,8 +107,8 @@ static int check_started(const struct batch_object *self, enum pending wanted)
 }
 
 /* Ends a wait, and raises its failure. What was interrupted or timed out stays pending. */
-static int conclude(struct batch_object *self, struct wait *wait, enum farm_status status,
-                    const struct farm_error *err)
+static int finish_wait(struct batch_object *self, struct wait *wait, enum farm_status status,
+                       const struct farm_error *err)
 {
     if (wait_end(wait) < 0)
         return -1;
@@ -146,7 +147,7 @@ static int collect(struct batch_object *self, double timeout)
     struct wait wait;
     wait_begin(&wait, self->owner, &self->closing);
     enum farm_status status = batch_collect_all(self->batch, timeout, &err);
-    return conclude(self, &wait, status, &err);
+    return finish_wait(self, &wait, status, &err);
 }
 
 static int collect_started(struct batch_object *self, enum pending kind, PyObject *seconds)
@@ -159,7 +160,7 @@ static int collect_started(struct batch_object *self, enum pending kind, PyObjec
 
 static int submit_step(struct batch_object *self, PyObject *actions)
 {
-    if (check_can_start(self, PENDING_STEP) < 0 || stage_actions(self, everyone(self), actions) < 0)
+    if (check_can_start(self, PENDING_STEP) < 0 || stage_actions(self, all_envs(self), actions) < 0)
         return -1;
     return submit(self, PENDING_STEP);
 }
@@ -168,7 +169,7 @@ static PyObject *step(struct batch_object *self, PyObject *actions)
 {
     if (submit_step(self, actions) < 0 || collect(self, FARMER_FOREVER) < 0)
         return NULL;
-    return results_of_step(self, everyone(self));
+    return results_of_step(self, all_envs(self));
 }
 
 static PyObject *start_step(struct batch_object *self, PyObject *actions)
@@ -180,7 +181,7 @@ static PyObject *wait_step(struct batch_object *self, PyObject *timeout)
 {
     if (collect_started(self, PENDING_STEP, timeout) < 0)
         return NULL;
-    return results_of_step(self, everyone(self));
+    return results_of_step(self, all_envs(self));
 }
 
 /* `arguments` is (envs, a value for each). */
@@ -246,7 +247,7 @@ static PyObject *receive_steps(struct batch_object *self, PyObject *arguments)
     wait_begin(&wait, self->owner, &self->closing);
     enum farm_status status =
         batch_collect_first(self->batch, self->chosen, self->chosen_count, timeout, &err);
-    if (conclude(self, &wait, status, &err) < 0)
+    if (finish_wait(self, &wait, status, &err) < 0)
         return NULL;
 
     PyObject *results = results_of_step(self, chosen(self));
@@ -265,7 +266,7 @@ static PyObject *drain(struct batch_object *self, PyObject *unused)
     struct wait wait;
     wait_begin(&wait, self->owner, &self->closing);
     enum farm_status status = batch_drain(self->batch, &err);
-    return conclude(self, &wait, status, &err) < 0 ? NULL : Py_NewRef(Py_None);
+    return finish_wait(self, &wait, status, &err) < 0 ? NULL : Py_NewRef(Py_None);
 }
 
 static PyObject *settle(struct batch_object *self, PyObject *timeout)
@@ -334,7 +335,7 @@ static PyObject *method_close(struct batch_object *self, PyObject *unused)
 #define DEFINE_METHOD(name, flags)                                                                 \
     static PyObject *method_##name(PyObject *self, PyObject *argument)                             \
     {                                                                                              \
-        return run_alone((struct batch_object *)self, name, argument);                             \
+        return run_exclusively((struct batch_object *)self, name, argument);                       \
     }
 EXCLUSIVE_METHODS(DEFINE_METHOD)
 
@@ -348,7 +349,7 @@ static PyMethodDef methods[] = {
 static void batch_dealloc(struct batch_object *self)
 {
     release(self);
-    PyMem_Free(self->everyone);
+    PyMem_Free(self->all_envs);
     PyMem_Free(self->chosen);
     PyObject_Free(self);
     Py_DECREF(batch_type);
@@ -368,14 +369,14 @@ PyObject *batch_object_new(struct farmer_object *owner, struct farmer_batch *bat
     self->count = farmer_batch_count(batch);
     self->front = front;
     self->pickles = pickles;
-    self->everyone = PyMem_Calloc(self->count, sizeof *self->everyone);
+    self->all_envs = PyMem_Calloc(self->count, sizeof *self->all_envs);
     self->chosen = PyMem_Calloc(self->count, sizeof *self->chosen);
-    if (!self->everyone || !self->chosen) {
+    if (!self->all_envs || !self->chosen) {
         Py_DECREF((PyObject *)self);
         return PyErr_NoMemory();
     }
     for (size_t i = 0; i < self->count; i++)
-        self->everyone[i] = i;
+        self->all_envs[i] = i;
     return (PyObject *)self;
 }
 

@@ -19,7 +19,7 @@ struct farmer_object {
     struct farmer_object *next_open;
 };
 
-/* Whose conventions results follow. */
+/* The interface whose conventions results follow. */
 enum front { FRONT_SINGLE, FRONT_GYMNASIUM, FRONT_SB3 };
 
 /* What has been started and not yet waited for. */
@@ -38,7 +38,7 @@ struct batch_object {
     bool in_use; /* A method is running, perhaps without the GIL. */
     bool closing;
     enum pending pending;
-    size_t *everyone; /* 0 to count - 1. */
+    size_t *all_envs; /* 0 to count - 1. */
     size_t *chosen;   /* The envs of the latest reset, call, send or recv. */
     size_t chosen_count;
     uint64_t counts[FAULT_COUNTS]; /* A copy, for when `batch` is in use or gone. */
@@ -78,7 +78,7 @@ int waiting_init(void);
 void waiting_set_hooks(struct farmer *farmer, enum farmer_log_level least);
 /* Lets go of the GIL. `farmer` is NULL for the wait that closes it. */
 void wait_begin(struct wait *wait, struct farmer_object *farmer, const bool *closing);
-/* Takes it back. Fails if Python raised meanwhile, whatever the library returned. */
+/* Takes the GIL back. Fails if Python raised meanwhile, whatever the library returned. */
 int wait_end(struct wait *wait);
 /* Hands queued lines to Python's logging. */
 int log_flush(void);

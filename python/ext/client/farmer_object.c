@@ -5,7 +5,7 @@
 
 #include "farmer/net/private_farm_api.h"
 
-#define CLOSE_PATIENCE_MS 500 /* Waits notice a close within 100 ms. */
+#define CLOSE_WAIT_MS 500 /* Waits notice a close within 100 ms. */
 
 static PyTypeObject *farmer_type;
 static struct farmer_object *open_farmers;
@@ -51,7 +51,7 @@ static int close_when_unused(struct farmer_object *self)
         return 0;
     self->closing = true;
     self->awaited = true;
-    for (int ms = 0; self->users && self->process == getpid() && ms < CLOSE_PATIENCE_MS; ms++) {
+    for (int ms = 0; self->users && self->process == getpid() && ms < CLOSE_WAIT_MS; ms++) {
         PyThreadState *thread = PyEval_SaveThread();
         usleep(1000);
         PyEval_RestoreThread(thread);

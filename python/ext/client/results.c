@@ -157,7 +157,7 @@ PyObject *results_of_step(const struct batch_object *self, struct rows rows)
 /* Every env gives an observation, but only those that were reset give an info. */
 PyObject *results_of_reset(const struct batch_object *self, struct rows rows)
 {
-    struct rows all = {self->everyone, self->count};
+    struct rows all = {self->all_envs, self->count};
     if (check_transitions(self, all) < 0)
         return NULL;
 

@@ -1,7 +1,8 @@
 /* What goes on while a call is inside the library: signals, and lines for the log.
  *
- * The keeper thread logs, and must not wait for the GIL, or a busy trainer would lose its leases.
- * So lines are queued, and handed to Python by whichever thread next has the GIL in here. */
+ * The heartbeat thread logs, and must not wait for the GIL, or a busy trainer would lose its
+ * leases. So lines are queued, and handed to Python by whichever thread next has the GIL in here.
+ */
 #include "python/ext/client/client.h"
 
 #include <pthread.h>
@@ -102,7 +103,7 @@ static int check_still_wanted(const struct wait *wait)
     return -1;
 }
 
-static bool should_give_up(void *context)
+static bool should_interrupt(void *context)
 {
     (void)context;
     struct wait *wait = current_wait;
@@ -138,7 +139,7 @@ int wait_end(struct wait *wait)
 void waiting_set_hooks(struct farmer *farmer, enum farmer_log_level least)
 {
     farmer_set_logger(farmer, least, queue_line, NULL);
-    farmer_set_interrupt(farmer, should_give_up, NULL);
+    farmer_set_interrupt(farmer, should_interrupt, NULL);
 }
 
 int waiting_init(void)

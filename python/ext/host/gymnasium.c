@@ -15,7 +15,7 @@ struct gymnasium {
 struct instance {
     struct gymnasium *host;
     PyObject *fault_on;
-    PyObject *resident;
+    PyObject *hosted;
     PyObject *env;
     PyObject *tally;
     PyObject *length;
@@ -62,14 +62,14 @@ static enum farm_status fail(const struct instance *instance, enum farm_status s
 
 static void instance_free(struct instance *instance)
 {
-    if (instance->resident) {
-        PyObject *closed = PyObject_CallMethod(instance->resident, "close", NULL);
+    if (instance->hosted) {
+        PyObject *closed = PyObject_CallMethod(instance->hosted, "close", NULL);
         if (!closed)
-            PyErr_WriteUnraisable(instance->resident);
+            PyErr_WriteUnraisable(instance->hosted);
         Py_XDECREF(closed);
     }
     Py_XDECREF(instance->fault_on);
-    Py_XDECREF(instance->resident);
+    Py_XDECREF(instance->hosted);
     Py_XDECREF(instance->env);
     Py_XDECREF(instance->tally);
     Py_XDECREF(instance->length);
@@ -82,7 +82,7 @@ static enum farm_status describe(struct instance *instance, struct buffer *out,
                                  struct host_failure *failure)
 {
     size_t start = out->size;
-    PyObject *description = PyObject_CallMethod(instance->resident, "describe", NULL);
+    PyObject *description = PyObject_CallMethod(instance->hosted, "describe", NULL);
     int packed = description ? codec_pack_named("description", NULL, description,
                                                 instance->host->pickles, out)
                              : -1;
@@ -108,15 +108,15 @@ static enum farm_status build(struct instance *instance, const struct host_reque
     if (!kwargs)
         return fail(instance, FARM_EINVAL, failure);
 
-    instance->resident = PyObject_CallMethod(instance->host->source, "make", "Oy#", kwargs,
-                                             order->code.data, (Py_ssize_t)order->code.size);
+    instance->hosted = PyObject_CallMethod(instance->host->source, "make", "Oy#", kwargs,
+                                           order->code.data, (Py_ssize_t)order->code.size);
     Py_DECREF(kwargs);
-    if (instance->resident)
-        instance->env = PyObject_GetAttrString(instance->resident, "env");
+    if (instance->hosted)
+        instance->env = PyObject_GetAttrString(instance->hosted, "env");
     if (instance->env)
-        instance->tally = PyObject_GetAttrString(instance->resident, "tally");
+        instance->tally = PyObject_GetAttrString(instance->hosted, "episode_return");
     if (instance->tally)
-        instance->length = PyObject_GetAttrString(instance->resident, "length");
+        instance->length = PyObject_GetAttrString(instance->hosted, "episode_length");
     return instance->length ? describe(instance, out, failure) : fail(instance, FARM_EENV, failure);
 }
 
@@ -248,8 +248,7 @@ static enum farm_status host_call(void *env, struct span request, struct buffer 
 
     enter(instance->host);
     PyObject *fields = codec_unpack(request, pickles);
-    PyObject *answer =
-        fields ? PyObject_CallMethod(instance->resident, "call", "(O)", fields) : NULL;
+    PyObject *answer = fields ? PyObject_CallMethod(instance->hosted, "call", "(O)", fields) : NULL;
     if (!answer)
         status = fail(instance, fields ? FARM_EENV : FARM_EINVAL, failure);
     else if (codec_pack_named("result", NULL, answer, pickles, out) < 0)
@@ -267,7 +266,7 @@ static enum farm_status save_by(const char *method, void *env, struct buffer *ou
     enum farm_status status = FARM_OK;
 
     enter(instance->host);
-    PyObject *state = PyObject_CallMethod(instance->resident, method, NULL);
+    PyObject *state = PyObject_CallMethod(instance->hosted, method, NULL);
     const char *packed = state ? PyBytes_AsString(state) : NULL;
     if (packed)
         buffer_append(out, packed, (size_t)PyBytes_Size(state));
@@ -296,7 +295,7 @@ static enum farm_status host_restore(void *env, struct span packed, bool diverge
 
     enter(instance->host);
     PyObject *state = codec_unpack(packed, false);
-    PyObject *restored = state ? PyObject_CallMethod(instance->resident, "restore", "OO", state,
+    PyObject *restored = state ? PyObject_CallMethod(instance->hosted, "restore", "OO", state,
                                                      diverge ? Py_True : Py_False)
                                : NULL;
     if (!restored)

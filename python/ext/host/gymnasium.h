@@ -1,5 +1,5 @@
 /* The host of Gymnasium envs. Resets and steps go straight from C to the env. The rest goes through
- * an envfarm._worker.source.Source, and the envfarm._worker.hosted_env.Resident that it makes for
+ * an envfarm._worker.source.Source, and the envfarm._worker.hosted_env.HostedEnv that it makes for
  * each env. */
 #ifndef PYTHON_EXT_HOST_GYMNASIUM_H
 #define PYTHON_EXT_HOST_GYMNASIUM_H

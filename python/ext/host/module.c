@@ -1,4 +1,5 @@
-/* envfarm._host: the life of a worker, as envfarm._worker drives it. _host.pyi has the types. */
+/* envfarm._host: the life cycle of a worker, as envfarm._worker drives it. _host.pyi has the types.
+ */
 #include "python/ext/host/gymnasium.h"
 
 #include "worker/worker.h"

@@ -11,7 +11,7 @@ import pytest
 from gymnasium import wrappers
 
 from envfarm._host import pack, unpack
-from envfarm._worker.calls import Refusal
+from envfarm._worker.calls import InvalidRequest
 from envfarm._worker.source import Source
 
 gym.register_envs(ale_py)
@@ -21,8 +21,8 @@ def build(factory):
     return Source(factory).make(None, None)
 
 
-def successor(resident, factory, diverge=False):
-    record = resident.save()
+def successor(hosted, factory, diverge=False):
+    record = hosted.save()
     new = build(factory)
     new.restore(unpack(record), diverge)
     return new
@@ -181,10 +181,12 @@ def test_a_hook_carries_a_wrappers_own_state():
 
 
 def test_a_hook_that_saves_what_cannot_travel_is_named():
-    resident = build(lambda: Hooked(pendulum()))
-    resident.env.resets = object()
-    with pytest.raises(Refusal, match=r"Hooked.envfarm_save\(\): state\['resets'\] has type"):
-        resident.save()
+    hosted = build(lambda: Hooked(pendulum()))
+    hosted.env.resets = object()
+    with pytest.raises(
+        InvalidRequest, match=r"Hooked.envfarm_save\(\): state\['resets'\] has type"
+    ):
+        hosted.save()
 
 
 def test_statistics_of_tensors_are_carried_as_arrays():
@@ -208,8 +210,8 @@ def test_half_a_hook_is_refused():
 
 
 def test_wrappers_with_state_that_nothing_carries_are_named():
-    resident = build(lambda: Counting(Scaling(Hooked(Remembering(pendulum())))))
-    assert resident.describe()["uncarried"] == [f"{__name__}.Counting", f"{__name__}.Remembering"]
+    hosted = build(lambda: Counting(Scaling(Hooked(Remembering(pendulum())))))
+    assert hosted.describe()["uncarried"] == [f"{__name__}.Counting", f"{__name__}.Remembering"]
 
 
 @pytest.mark.parametrize(
@@ -224,21 +226,21 @@ def test_wrappers_with_state_that_nothing_carries_are_named():
     ],
 )
 def test_a_senseless_record_is_refused(record):
-    with pytest.raises(Refusal):
+    with pytest.raises(InvalidRequest):
         build(pendulum).restore(record, False)
 
 
 def test_a_damaged_emulator_state_is_refused():
-    resident = build(lambda: gym.make("ALE/Breakout-v5"))
-    record = unpack(resident.save())
-    with pytest.raises(Refusal, match="emulator"):
-        resident.restore(record | {"emulator": record["emulator"][:500]}, False)
+    hosted = build(lambda: gym.make("ALE/Breakout-v5"))
+    record = unpack(hosted.save())
+    with pytest.raises(InvalidRequest, match="emulator"):
+        hosted.restore(record | {"emulator": record["emulator"][:500]}, False)
 
 
 def test_a_record_cannot_choose_which_attributes_of_a_wrapper_are_written():
-    resident = build(lambda: wrappers.NormalizeReward(pendulum()))
-    resident.restore({"layers": {"0 NormalizeReward": {"env": 1, "return_rms.count": 9}}}, False)
-    assert isinstance(resident.env.env, gym.Env) and resident.env.return_rms.count == 9
+    hosted = build(lambda: wrappers.NormalizeReward(pendulum()))
+    hosted.restore({"layers": {"0 NormalizeReward": {"env": 1, "return_rms.count": 9}}}, False)
+    assert isinstance(hosted.env.env, gym.Env) and hosted.env.return_rms.count == 9
 
 
 @pytest.mark.filterwarnings("ignore:.*Overwriting")
@@ -265,14 +267,14 @@ def test_no_video_is_overwritten(tmp_path, monkeypatch, fault):
         env = Filmed(pendulum())
         return wrappers.RecordVideo(env, str(tmp_path), lambda n: True, lambda n: n % 5 == 2)
 
-    resident = build(factory)
+    hosted = build(factory)
     for _ in range(3):
-        before = resident.save()
-        play(resident.env)
-        record = unpack(before if fault else resident.save())
-        resident.close()
-        resident = build(factory)
-        resident.restore(record, fault)
+        before = hosted.save()
+        play(hosted.env)
+        record = unpack(before if fault else hosted.save())
+        hosted.close()
+        hosted = build(factory)
+        hosted.restore(record, fault)
     assert len(list(tmp_path.glob("*-episode-*"))) == 3
     assert len(list(tmp_path.glob("*-step-*"))) == 3
 
@@ -285,15 +287,15 @@ def monitored(path):
 
 def test_a_monitors_file_keeps_its_rows_through_rebuilds_and_spares(tmp_path):
     factory = monitored(tmp_path)
-    resident = build(factory)
+    hosted = build(factory)
     for _ in range(3):
-        play(resident.env)
+        play(hosted.env)
         build(factory).close()
-        resident = successor(resident, factory)
+        hosted = successor(hosted, factory)
     lines = (tmp_path / "monitor.csv").read_text().splitlines()
     assert [line.split(",")[1] for line in lines[1:]] == ["l", "5", "5", "5"]
-    assert resident.env.get_episode_lengths() == [5, 5, 5]
-    assert resident.env.get_total_steps() == 15
+    assert hosted.env.get_episode_lengths() == [5, 5, 5]
+    assert hosted.env.get_total_steps() == 15
 
 
 def test_a_new_runs_monitor_still_overwrites_the_last_runs_file(tmp_path):
@@ -304,11 +306,11 @@ def test_a_new_runs_monitor_still_overwrites_the_last_runs_file(tmp_path):
 
 
 def test_a_monitors_tally_follows_its_rewards(tmp_path):
-    resident = build(monitored(tmp_path))
-    assert resident.describe()["episode_key"] == "episode"
+    hosted = build(monitored(tmp_path))
+    assert hosted.describe()["episode_key"] == "episode"
     for _ in range(2):
-        resident.env.reset()
+        hosted.env.reset()
         total = 0.0
         for _ in range(3):
-            total += resident.env.step(np.float32([1]))[1]
-            assert resident.tally() == pytest.approx(total)
+            total += hosted.env.step(np.float32([1]))[1]
+            assert hosted.episode_return() == pytest.approx(total)

@@ -124,8 +124,7 @@ int main(int argc, char **argv)
     if (asks_for_help(argv[1]))
         return fputs(usage, stdout) < 0;
 
-    const char *nearest = suggest_nearest(argv[1], commands, sizeof commands / sizeof *commands);
-    error_set(&err, FARM_EINVAL, "there is no command \"%s\"; try `farm %s`", argv[1],
-              nearest ? nearest : "--help");
+    suggest_unknown(argv[1], "command", commands, sizeof commands / sizeof *commands,
+                    "see farm --help", &err);
     return complain(&err, EXIT_USAGE);
 }

@@ -97,23 +97,36 @@ bool suggest_same(const char *typed, const char *name)
            memcmp(a.text, b.text, a.size) == 0;
 }
 
+static void print_alternatives(struct buffer *out, const char *const *names, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        buffer_printf(out, "%s\"%s\"", i == 0 ? "" : i + 1 < count ? ", " : " or ", names[i]);
+}
+
+enum farm_status suggest_unknown(const char *typed, const char *what, const char *const *names,
+                                 size_t count, const char *hint, struct farm_error *err)
+{
+    const char *nearest = suggest_nearest(typed, names, count);
+    struct buffer advice = {0};
+
+    if (nearest) {
+        buffer_printf(&advice, "did you mean \"%s\"?", nearest);
+    } else if (hint) {
+        buffer_printf(&advice, "%s", hint);
+    } else {
+        buffer_printf(&advice, "expected ");
+        print_alternatives(&advice, names, count);
+    }
+    error_set(err, FARM_EINVAL, "unknown %s %s; %s", what, quote(typed).text, buffer_text(&advice));
+    buffer_free(&advice);
+    return FARM_EINVAL;
+}
+
 enum farm_status suggest_choose(const char *typed, const char *what, const char *const *names,
                                 size_t count, size_t *index, struct farm_error *err)
 {
     for (*index = 0; *index < count; ++*index)
         if (suggest_same(typed, names[*index]))
             return FARM_OK;
-
-    const char *nearest = suggest_nearest(typed, names, count);
-    if (nearest)
-        return farm_fail(err, FARM_EINVAL, "unknown %s %s; did you mean \"%s\"?", what,
-                         quote(typed).text, nearest);
-
-    struct buffer all = {0};
-    for (size_t i = 0; i < count; i++)
-        buffer_printf(&all, "%s\"%s\"", i == 0 ? "" : i + 1 < count ? ", " : " or ", names[i]);
-    error_set(err, FARM_EINVAL, "unknown %s %s; expected %s", what, quote(typed).text,
-              buffer_text(&all));
-    buffer_free(&all);
-    return FARM_EINVAL;
+    return suggest_unknown(typed, what, names, count, NULL, err);
 }

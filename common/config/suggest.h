@@ -10,8 +10,11 @@
 const char *suggest_nearest(const char *typed, const char *const *names, size_t count);
 /* Whether `typed` spells `name`, in any letter case, with or without its '-', '_' and spaces. */
 bool suggest_same(const char *typed, const char *name);
-/* Finds the name that `typed` spells. Otherwise FARM_EINVAL, with a message that calls it an
- * unknown `what` and gives the nearest name, or else all of them. */
+/* Always FARM_EINVAL, with the message `unknown WHAT "TYPED"; did you mean "NEAREST"?`. If no name
+ * is near, the message ends with `hint` instead, or lists all the names if `hint` is NULL. */
+enum farm_status suggest_unknown(const char *typed, const char *what, const char *const *names,
+                                 size_t count, const char *hint, struct farm_error *err);
+/* Finds the name that `typed` spells, or fails as suggest_unknown() does. */
 FARM_MUST_CHECK enum farm_status suggest_choose(const char *typed, const char *what,
                                                 const char *const *names, size_t count,
                                                 size_t *index, struct farm_error *err);

@@ -2,9 +2,9 @@
 
 #include "common/base/log.h"
 #include "common/msgpack/writer.h"
+#include "common/protocol/option_map.h"
 #include "farm/admin/status.h"
 #include "farm/process/env_source.h"
-#include "farm/rpc/option_map.h"
 #include "farm/rpc/reservation.h"
 
 #define DEFAULT_ENTRIES 1000
@@ -60,19 +60,23 @@ static bool is_above_zero(struct span value)
     return wire_uint(value, 0) > 0;
 }
 
+static const struct option_kind kind_limit = {is_above_zero, "a whole number above 0", NULL};
+static const struct option_kind kind_serial = {is_above_zero, "a lease's serial number", NULL};
+
 static enum farm_status read_logbook(const struct request *request, const struct logbook *logbook,
                                      struct farm_error *err)
 {
     enum { AFTER, LIMIT, LEASE, COUNT };
-    static const struct option_rule rules[COUNT] = {
-        [AFTER] = {"after", option_is_count, "a cursor"},
-        [LIMIT] = {"limit", is_above_zero, "a whole number above 0"},
-        [LEASE] = {"lease", is_above_zero, "a lease's serial number"},
+    static const struct option_spec specs[COUNT] = {
+        [AFTER] = {"after", &option_kind_count, 0},
+        [LIMIT] = {"limit", &kind_limit, 0},
+        [LEASE] = {"lease", &kind_serial, 0},
     };
     struct span values[COUNT] = {0};
     struct buffer result = {0};
 
-    enum farm_status status = options_sort(wire_at(request->params, 0), rules, COUNT, values, err);
+    enum farm_status status =
+        option_map_read(wire_at(request->params, 0), specs, COUNT, values, err);
     if (status != FARM_OK)
         return status;
     struct logbook_query query = {
@@ -101,6 +105,9 @@ static bool is_trace_length(struct span value)
     return wire_real(value, 0) > 0 && wire_real(value, 0) <= TRACE_MOST_SECONDS;
 }
 
+static const struct option_kind kind_trace_length = {is_trace_length,
+                                                     "a number above 0, and at most 60", NULL};
+
 static enum farm_status start_trace(const struct request *request, struct trace *trace,
                                     double seconds, struct farm_error *err)
 {
@@ -117,17 +124,18 @@ static enum farm_status start_trace(const struct request *request, struct trace 
 enum farm_status admin_trace(const struct request *request, struct farm_error *err)
 {
     enum { SECONDS, TRACE, AFTER, STOP, COUNT };
-    static const struct option_rule rules[COUNT] = {
-        [SECONDS] = {"seconds", is_trace_length, "a number above 0, and at most 60"},
-        [TRACE] = {"trace", option_is_count, "a trace's number"},
-        [AFTER] = {"after", option_is_count, "a cursor"},
-        [STOP] = {"stop", option_is_bool, "true or false"},
+    static const struct option_spec specs[COUNT] = {
+        [SECONDS] = {"seconds", &kind_trace_length, 0},
+        [TRACE] = {"trace", &option_kind_count, 0},
+        [AFTER] = {"after", &option_kind_count, 0},
+        [STOP] = {"stop", &option_kind_bool, 0},
     };
     struct trace *trace = &request->connection->server->admin.trace;
     struct span values[COUNT] = {0};
     struct buffer result = {0};
 
-    enum farm_status status = options_sort(wire_at(request->params, 0), rules, COUNT, values, err);
+    enum farm_status status =
+        option_map_read(wire_at(request->params, 0), specs, COUNT, values, err);
     if (status != FARM_OK)
         return status;
     if (wire_is_nil(values[SECONDS]) == wire_is_nil(values[TRACE]))
@@ -153,6 +161,9 @@ static bool is_capacity(struct span value)
     return is_above_zero(value) && wire_uint(value, 0) <= MAX_FARM_CAPACITY;
 }
 
+static const struct option_kind kind_capacity = {is_capacity, "a whole number from 1 to 65536",
+                                                 NULL};
+
 static void restart(struct server *server, size_t capacity, mono_ms now)
 {
     list_each (node, &server->pool->workers[WORKER_ACTIVE]) {
@@ -170,9 +181,9 @@ static void restart(struct server *server, size_t capacity, mono_ms now)
 enum farm_status admin_restart(const struct request *request, struct farm_error *err)
 {
     enum { FORCE, CAPACITY, COUNT };
-    static const struct option_rule rules[COUNT] = {
-        [FORCE] = {"force", option_is_bool, "true or false"},
-        [CAPACITY] = {"capacity", is_capacity, "a whole number from 1 to 65536"},
+    static const struct option_spec specs[COUNT] = {
+        [FORCE] = {"force", &option_kind_bool, 0},
+        [CAPACITY] = {"capacity", &kind_capacity, 0},
     };
     struct server *server = request->connection->server;
     size_t held = server->pool->leased;
@@ -180,7 +191,8 @@ enum farm_status admin_restart(const struct request *request, struct farm_error 
 
     if (!viewer_of(request)->admin)
         return farm_fail(err, FARM_EDENIED, "only a key with the right to administer may restart");
-    enum farm_status status = options_sort(wire_at(request->params, 0), rules, COUNT, values, err);
+    enum farm_status status =
+        option_map_read(wire_at(request->params, 0), specs, COUNT, values, err);
     if (status != FARM_OK)
         return status;
     if (held && !wire_is_true(values[FORCE]))

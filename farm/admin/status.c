@@ -66,8 +66,6 @@ static void pack_grid(struct buffer *out, const struct pool *pool)
     buffer_free(&grid);
 }
 
-#define READING_PAIRS 4
-
 static void pack_reading(struct buffer *out, const struct reading *reading)
 {
     pack_text(out, "counters");
@@ -81,7 +79,7 @@ static void pack_reading(struct buffer *out, const struct reading *reading)
 
 static void pack_env(struct buffer *out, const struct source *source, const struct env_survey *env)
 {
-    pack_map(out, 5 + READING_PAIRS);
+    size_t map = pack_map_open(out);
     field_text(out, "name", span_of_text(source->config->name));
     field_text(out, "source", span_of_text(source->config->source));
     field_text(out, "fingerprint", span_of_text(source->fingerprint));
@@ -91,13 +89,14 @@ static void pack_env(struct buffer *out, const struct source *source, const stru
         pack_field_raw(out, "problem", (struct span){NULL, 0});
     pack_field_uint(out, "leased", env->leased);
     pack_reading(out, &env->reading);
+    pack_map_close(out, map);
 }
 
 void status_pack(struct buffer *out, struct server *server, const struct account *viewer)
 {
     struct survey *survey = survey_take(server);
 
-    pack_map(out, 16 + READING_PAIRS);
+    size_t map = pack_map_open(out);
     pack_field_text(out, "state", survey_state(server));
     pack_field_text(out, "release", FARMER_VERSION);
     pack_field_text(out, "boot", server->boot.text);
@@ -118,6 +117,7 @@ void status_pack(struct buffer *out, struct server *server, const struct account
     pack_array(out, server->config->source_count);
     for (size_t i = 0; i < server->config->source_count; i++)
         pack_env(out, &server->sources[i], &survey->envs[i]);
+    pack_map_close(out, map);
     free(survey);
 }
 
@@ -143,7 +143,7 @@ static void pack_lease(struct buffer *out, const struct config *config, const st
 {
     const struct worker *worker = lease->worker;
 
-    pack_map(out, 12);
+    size_t map = pack_map_open(out);
     pack_field_uint(out, "lease", lease->usage.serial);
     pack_field_raw(out, "holder", blob_span(lease->holder->card));
     field_text(out, "env", span_of_text(config->sources[worker->crew->terms.source].name));
@@ -154,6 +154,7 @@ static void pack_lease(struct buffer *out, const struct config *config, const st
     pack_field_uint(out, "steps", lease->usage.steps);
     pack_field_uint(out, "episodes", lease->usage.episodes);
     pack_process(out, lease);
+    pack_map_close(out, map);
 }
 
 void status_pack_leases(struct buffer *out, struct server *server, const struct account *viewer)

@@ -89,7 +89,7 @@ static enum farm_status hello(const struct request *request, struct farm_error *
         return FARM_OK;
     }
     struct buffer *out = connection_reply(connection, request->id);
-    pack_map(out, 9);
+    size_t map = pack_map_open(out);
     pack_field_uint(out, "version", PROTOCOL_VERSION);
     pack_field_bool(out, "draining", server->pool->draining);
     pack_field_text(out, "release", FARMER_VERSION);
@@ -99,6 +99,7 @@ static enum farm_status hello(const struct request *request, struct farm_error *
     pack_length_of_time(out, "construct_timeout", config->construct_timeout);
     pack_length_of_time(out, "reset_timeout", config->reset_timeout);
     pack_length_of_time(out, "step_timeout", config->step_timeout);
+    pack_map_close(out, map);
     return FARM_OK;
 }
 
@@ -126,7 +127,7 @@ static enum farm_status describe(const struct request *request, struct farm_erro
     struct buffer *out = connection_reply(request->connection, request->id);
     (void)err;
 
-    pack_map(out, 8);
+    size_t map = pack_map_open(out);
     pack_field_uint(out, "capacity", server->pool->settings.capacity);
     pack_field_uint(out, "free", counts.free);
     pack_field_uint(out, "leased", counts.leased);
@@ -138,6 +139,7 @@ static enum farm_status describe(const struct request *request, struct farm_erro
     pack_array(out, config->source_count);
     for (size_t i = 0; i < config->source_count; i++)
         pack_text(out, config->sources[i].name);
+    pack_map_close(out, map);
     return FARM_OK;
 }
 
@@ -222,9 +224,7 @@ static enum farm_status unknown_method(struct span name, struct farm_error *err)
     for (size_t i = 0; i < METHOD_COUNT; i++)
         names[i] = methods[i].name;
     span_copy_text(name, typed, sizeof typed);
-    const char *nearest = suggest_nearest(typed, names, METHOD_COUNT);
-    return farm_fail(err, FARM_EINVAL, "there is no method \"%s\"%s%s", typed,
-                     nearest ? "; the nearest is " : "", nearest ? nearest : "");
+    return suggest_unknown(typed, "method", names, METHOD_COUNT, NULL, err);
 }
 
 static enum farm_status run_method(const struct request *request, struct span name,

@@ -2,8 +2,9 @@
 
 #include "common/base/log.h"
 #include "common/msgpack/writer.h"
+#include "common/protocol/lease_options.h"
 #include "farm/process/env_source.h"
-#include "farm/rpc/lease_options.h"
+#include "farm/rpc/lease_spec.h"
 #include "farm/rpc/run.h"
 
 #define MAX_RESERVATIONS 64 /* On one connection. */
@@ -85,7 +86,7 @@ static void report_grant(struct reservation *reservation, mono_ms now)
     const struct config *config = connection->server->config;
     struct buffer *out = connection_reply(connection, reservation->id);
 
-    pack_map(out, 7);
+    size_t map = pack_map_open(out);
     pack_field_bool(out, "draining", connection->server->pool->draining);
     pack_field_uint(out, "granted", reservation->claim.granted);
     pack_field_uint(out, "unleased", unleased_for(connection));
@@ -93,6 +94,7 @@ static void report_grant(struct reservation *reservation, mono_ms now)
     pack_field_uint(out, "capacity", connection->server->pool->settings.capacity);
     pack_field_uint(out, "most", most_for(connection));
     pack_field_uint(out, "cpus", config->cpus);
+    pack_map_close(out, map);
     reservation->owed = OWED_NOTHING;
     reservation->deadline = now + LAPSE_MS;
 }
@@ -311,7 +313,8 @@ static enum farm_status acquire(const struct request *request, enum owed owed, u
 {
     struct connection *connection = request->connection;
     struct server *server = connection->server;
-    struct span given_token = owed == OWED_SPACES ? (struct span){0} : wire_get(options, "token");
+    struct span given_token =
+        owed == OWED_SPACES ? (struct span){0} : lease_option_get(options, OPTION_TOKEN);
     struct reservation *reservation;
     struct id token;
     size_t source;
@@ -333,7 +336,7 @@ static enum farm_status acquire(const struct request *request, enum owed owed, u
     reservation->owed = owed;
     reservation->id = request->id;
     reservation->deadline =
-        request->now + clock_from_seconds(wire_real(wire_get(options, "wait"), 0));
+        request->now + clock_from_seconds(wire_real(lease_option_get(options, OPTION_WAIT), 0));
     buffer_assign(&reservation->options, options);
     reservation->claim.ticket = clock_wall_us();
     reservation->claim.want = count;
@@ -364,7 +367,7 @@ enum farm_status reservation_spaces(const struct request *request, struct farm_e
         return status;
     source_refresh(&server->sources[source]);
     const struct blob *known = server->sources[source].description;
-    if (!known || !wire_is_nil(wire_get(options, "env_kwargs")))
+    if (!known || !wire_is_nil(lease_option_get(options, OPTION_ENV_KWARGS)))
         return acquire(request, OWED_SPACES, 1, options, err);
     pack_raw(connection_reply(request->connection, request->id), blob_span(known));
     return FARM_OK;

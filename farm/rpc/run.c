@@ -4,8 +4,6 @@
 #include "farm/process/env_source.h"
 #include "farm/rpc/reply.h"
 
-/* Room in a message for all that is not payload. */
-
 /* An outcome stays with its lease until the reply is packed. If calls shared it, those that wait
  * for a slow item could keep any number of old results alive. */
 struct item {

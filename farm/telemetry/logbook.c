@@ -185,7 +185,7 @@ void logbook_report(struct logbook *errors, struct author *author, struct subjec
 
 static void pack_entry(struct buffer *out, enum logbook_kind kind, const struct entry *entry)
 {
-    pack_map(out, kind == LOGBOOK_LOGS ? 7 : 9);
+    size_t map = pack_map_open(out);
     pack_field_real(out, "time", (double)entry->time_us / 1e6);
     author_pack(out, entry->author);
     field_uint_unless(out, "lease", entry->subject.lease, 0);
@@ -194,6 +194,7 @@ static void pack_entry(struct buffer *out, enum logbook_kind kind, const struct 
         field_text(out, "text", (struct span){entry->data, entry->size});
     else
         buffer_append(out, entry->data, entry->size);
+    pack_map_close(out, map);
 }
 
 static const struct entry *entry_at(const struct list *node)

@@ -109,10 +109,11 @@ static void pack_span(struct buffer *out, const struct trace *trace, const struc
 
 static void pack_worker(struct buffer *out, const struct author *author)
 {
-    pack_map(out, 5);
+    size_t map = pack_map_open(out);
     pack_field_uint(out, "worker", author->serial);
     field_uint_unless(out, "slot", author->slot, NO_SLOT);
     author_pack(out, author);
+    pack_map_close(out, map);
 }
 
 void trace_pack(struct buffer *out, struct trace *trace, uint64_t after, size_t most_bytes)

@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "common/base/quote.h"
 #include "common/config/suggest.h"
 #include "common/config/units.h"
 
@@ -16,9 +15,7 @@ static enum farm_status unknown_option(const char *name, const struct option_rul
     INVARIANT(rule_count <= MAX_RULES);
     for (size_t i = 0; i < rule_count; i++)
         names[i] = rules[i].name;
-    const char *nearest = suggest_nearest(name, names, rule_count);
-    return farm_fail(err, FARM_EINVAL, "there is no option %s%s%s", quote(name).text,
-                     nearest ? "; the nearest is " : "", nearest ? nearest : "");
+    return suggest_unknown(name, "option", names, rule_count, NULL, err);
 }
 
 enum farm_status options_read(const struct farmer_option *options, const struct option_rule *rules,

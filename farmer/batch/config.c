@@ -1,85 +1,47 @@
 #include "farmer/batch/config.h"
 
 #include <math.h>
-#include <strings.h>
 
-#include "common/base/quote.h"
-#include "common/config/json_to_msgpack.h"
-#include "common/config/units.h"
 #include "common/msgpack/writer.h"
-#include "farmer/base/options.h"
 
 #define DEFAULT_REPLAY_LIMIT ((uint64_t)16 << 20)
 #define DEFAULT_CHECKPOINT_STEPS 256
 
-static enum farm_status read_kwargs(const char *text, void *field, struct farm_error *err)
+static struct span value_of(const struct batch_config *config, enum lease_option option)
 {
-    buffer_clear(field);
-    return json_value_pack_object(text, "the JSON", field, err);
+    return buffer_span(&config->values[option]);
 }
 
-static enum farm_status read_packing(const char *text, void *field, struct farm_error *err)
+static mono_ms timeout_of(const struct batch_config *config, enum lease_option option)
 {
-    *(uint64_t *)field = PACKING_AUTO;
-    if (strcasecmp(text, "auto") == 0 ||
-        units_parse_count(text, 1, MAX_BATCH, field, NULL) == FARM_OK)
-        return FARM_OK;
-    return farm_fail(err, FARM_EINVAL, "%s is neither \"auto\" nor a whole number from 1 to %d",
-                     quote(text).text, MAX_BATCH);
+    return clock_from_seconds(wire_real(value_of(config, option), 0));
 }
 
-static enum farm_status read_autoreset(const char *text, void *field, struct farm_error *err)
+/* Fills the fields from the values, with the defaults. An option that is only passed on to the farm
+ * needs no field. */
+static void decode_values(struct batch_config *config)
 {
-    if (autoreset_from_name(span_of_text(text), field))
-        return FARM_OK;
-    return farm_fail(err, FARM_EINVAL, "%s is not \"next_step\", \"same_step\" or \"disabled\"",
-                     quote(text).text);
+    struct span packing = value_of(config, OPTION_ENVS_PER_WORKER);
+    enum on_fault usual = config->single ? ON_FAULT_RAISE : ON_FAULT_TRUNCATE;
+
+    buffer_assign(&config->kwargs, value_of(config, OPTION_ENV_KWARGS));
+    buffer_assign(&config->fault_on, value_of(config, OPTION_FAULT_ON));
+    config->packing = wire_text(packing).size ? PACKING_AUTO : wire_uint(packing, 1);
+    if (!autoreset_from_name(wire_text(value_of(config, OPTION_AUTORESET)), &config->autoreset))
+        config->autoreset = config->single ? AUTORESET_DISABLED : AUTORESET_NEXT_STEP;
+    config->on_fault = (enum on_fault)wire_uint(value_of(config, OPTION_ON_FAULT), usual);
+    config->step_timeout = timeout_of(config, OPTION_STEP_TIMEOUT);
+    config->reset_timeout = timeout_of(config, OPTION_RESET_TIMEOUT);
+    config->construct_timeout = timeout_of(config, OPTION_CONSTRUCT_TIMEOUT);
+    config->recycle_episodes = wire_uint(value_of(config, OPTION_RECYCLE_EPISODES), 0);
+    config->recycle_steps = wire_uint(value_of(config, OPTION_RECYCLE_STEPS), 0);
+    config->recycle_memory = wire_uint(value_of(config, OPTION_RECYCLE_MEMORY), 0);
+    config->replay_limit = wire_uint(value_of(config, OPTION_REPLAY_LIMIT), DEFAULT_REPLAY_LIMIT);
+    config->checkpoint_steps =
+        wire_uint(value_of(config, OPTION_CHECKPOINT_STEPS), DEFAULT_CHECKPOINT_STEPS);
+    config->spares = wire_uint(value_of(config, OPTION_SPARES), 0);
+    config->reuse = wire_is_true(value_of(config, OPTION_REUSE));
 }
-
-static enum farm_status read_on_fault(const char *text, void *field, struct farm_error *err)
-{
-    static const char *const names[] = {
-        [ON_FAULT_TRUNCATE] = "truncate", [ON_FAULT_RAISE] = "raise", [ON_FAULT_REPLAY] = "replay"};
-
-    for (int policy = 0; policy <= ON_FAULT_REPLAY; policy++) {
-        *(enum on_fault *)field = (enum on_fault)policy;
-        if (strcmp(text, names[policy]) == 0)
-            return FARM_OK;
-    }
-    return farm_fail(err, FARM_EINVAL, "%s is not \"truncate\", \"raise\" or \"replay\"",
-                     quote(text).text);
-}
-
-static enum farm_status read_class_names(const char *text, void *field, struct farm_error *err)
-{
-    size_t count = 0;
-    (void)err;
-
-    buffer_clear(field);
-    size_t mark = pack_array_open(field);
-    for (; *(text += strspn(text, ", ")); text += strcspn(text, ", "), count++)
-        pack_str(field, (struct span){(const uint8_t *)text, strcspn(text, ", ")});
-    pack_array_close(field, mark, count);
-    return FARM_OK;
-}
-
-static const struct option_rule rules[] = {
-    {"env_kwargs", read_kwargs, offsetof(struct batch_config, kwargs)},
-    {"envs_per_worker", read_packing, offsetof(struct batch_config, packing)},
-    {"autoreset", read_autoreset, offsetof(struct batch_config, autoreset)},
-    {"on_fault", read_on_fault, offsetof(struct batch_config, on_fault)},
-    {"fault_on", read_class_names, offsetof(struct batch_config, fault_on)},
-    {"step_timeout", option_duration, offsetof(struct batch_config, step_timeout)},
-    {"reset_timeout", option_duration, offsetof(struct batch_config, reset_timeout)},
-    {"construct_timeout", option_duration, offsetof(struct batch_config, construct_timeout)},
-    {"recycle_episodes", option_count, offsetof(struct batch_config, recycle_episodes)},
-    {"recycle_steps", option_count, offsetof(struct batch_config, recycle_steps)},
-    {"recycle_memory", option_size, offsetof(struct batch_config, recycle_memory)},
-    {"replay_limit", option_size, offsetof(struct batch_config, replay_limit)},
-    {"checkpoint_steps", option_count, offsetof(struct batch_config, checkpoint_steps)},
-    {"spares", option_count, offsetof(struct batch_config, spares)},
-    {"reuse", option_bool, offsetof(struct batch_config, reuse)},
-};
 
 /* Neighbours with equal code share one copy. */
 static bool copy_codes(struct batch_config *config, const struct span *codes)
@@ -134,19 +96,14 @@ enum farm_status batch_config_read(const struct batch_request *request, struct b
     config->count = request->count;
     config->single = request->single;
     config->acquire_timeout = clock_from_seconds(request->timeout);
-    config->packing = 1;
-    config->replay_limit = DEFAULT_REPLAY_LIMIT;
-    config->checkpoint_steps = DEFAULT_CHECKPOINT_STEPS;
-    config->autoreset = request->single ? AUTORESET_DISABLED : AUTORESET_NEXT_STEP;
-    config->on_fault = request->single ? ON_FAULT_RAISE : ON_FAULT_TRUNCATE;
-    buffer_assign(&config->kwargs, request->kwargs);
+    buffer_assign(&config->values[OPTION_ENV_KWARGS], request->kwargs);
 
-    enum farm_status status =
-        options_read(request->options, rules, sizeof rules / sizeof *rules, config, err);
+    enum farm_status status = lease_options_parse(request->options, config->values, err);
     if (status != FARM_OK)
         return status;
-    if (!config->env || config->kwargs.failed || config->fault_on.failed ||
-        (request->codes && !copy_codes(config, request->codes)))
+    decode_values(config);
+    if (!config->env || config->values[OPTION_ENV_KWARGS].failed || config->kwargs.failed ||
+        config->fault_on.failed || (request->codes && !copy_codes(config, request->codes)))
         return farm_out_of_memory(err);
     return check(config, err);
 }
@@ -155,38 +112,39 @@ void batch_config_free(struct batch_config *config)
 {
     free(config->env);
     free(config->codes);
+    for (size_t i = 0; i < LEASE_OPTION_COUNT; i++)
+        buffer_free(&config->values[i]);
     buffer_free(&config->kwargs);
     buffer_free(&config->fault_on);
     buffer_free(&config->code_bytes);
 }
 
-static void pack_timeout(struct buffer *out, const char *key, mono_ms timeout)
+/* Packs the options whose value for the farm is not simply what the user gave. */
+static void pack_derived(const struct batch_config *config, uint64_t packing,
+                         struct buffer *derived)
 {
-    if (timeout)
-        pack_field_real(out, key, clock_to_seconds(timeout));
+    pack_text(&derived[OPTION_AUTORESET], autoreset_name(config->autoreset));
+    pack_bool(&derived[OPTION_START_RECORDS], batch_config_keeps_records(config));
+    pack_uint(&derived[OPTION_CHECKPOINT_STEPS],
+              config->on_fault == ON_FAULT_REPLAY ? config->checkpoint_steps : 0);
+    if (packing == PACKING_AUTO)
+        pack_text(&derived[OPTION_ENVS_PER_WORKER], "auto");
     else
-        pack_field_raw(out, key, (struct span){NULL, 0});
+        pack_uint(&derived[OPTION_ENVS_PER_WORKER], packing);
 }
 
 void batch_config_pack_options(const struct batch_config *config, uint64_t packing,
                                struct buffer *out)
 {
-    pack_map(out, 13);
-    pack_field_raw(out, "env_kwargs", buffer_span(&config->kwargs));
-    pack_field_raw(out, "fault_on", buffer_span(&config->fault_on));
-    pack_field_text(out, "autoreset", autoreset_name(config->autoreset));
-    pack_field_bool(out, "start_records", batch_config_keeps_records(config));
-    pack_field_uint(out, "checkpoint_steps",
-                    config->on_fault == ON_FAULT_REPLAY ? config->checkpoint_steps : 0);
-    pack_field_bool(out, "reuse", config->reuse);
-    pack_timeout(out, "step_timeout", config->step_timeout);
-    pack_timeout(out, "reset_timeout", config->reset_timeout);
-    pack_timeout(out, "construct_timeout", config->construct_timeout);
-    pack_field_uint(out, "recycle_episodes", config->recycle_episodes);
-    pack_field_uint(out, "recycle_steps", config->recycle_steps);
-    pack_field_uint(out, "recycle_memory", config->recycle_memory);
-    if (packing == PACKING_AUTO)
-        pack_field_text(out, "envs_per_worker", "auto");
-    else
-        pack_field_uint(out, "envs_per_worker", packing);
+    struct buffer derived[LEASE_OPTION_COUNT] = {0};
+    struct span values[LEASE_OPTION_COUNT];
+
+    pack_derived(config, packing, derived);
+    for (size_t i = 0; i < LEASE_OPTION_COUNT; i++) {
+        values[i] = buffer_span(derived[i].size ? &derived[i] : &config->values[i]);
+        out->failed |= derived[i].failed;
+    }
+    lease_options_pack(values, out);
+    for (size_t i = 0; i < LEASE_OPTION_COUNT; i++)
+        buffer_free(&derived[i]);
 }

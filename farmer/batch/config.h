@@ -3,20 +3,20 @@
 #define FARMER_BATCH_CONFIG_H
 
 #include "common/base/clock.h"
+#include "common/protocol/lease_options.h"
 #include "farmer/batch/batch.h"
 
 #define MAX_BATCH MAX_ITEMS_IN_FLIGHT
 #define PACKING_AUTO 0
-
-enum on_fault { ON_FAULT_TRUNCATE, ON_FAULT_RAISE, ON_FAULT_REPLAY };
 
 struct batch_config {
     char *env;
     size_t count;
     bool single;
     mono_ms acquire_timeout;
-    struct buffer kwargs;
-    struct buffer fault_on; /* A packed array, or empty. */
+    struct buffer values[LEASE_OPTION_COUNT]; /* Packed, as the user gave them, or empty. */
+    struct buffer kwargs;                     /* A packed map, or empty. */
+    struct buffer fault_on;                   /* A packed array, or empty. */
     struct buffer code_bytes;
     struct span *codes; /* One for each env, or NULL. */
 

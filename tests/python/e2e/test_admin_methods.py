@@ -349,7 +349,7 @@ def test_long_results_come_in_parts_that_fit_a_message(start_farm, dial):
 
 def test_bad_options_are_named(peer):
     for method, options, text in [
-        ("logs", {"afer": 1}, "the nearest is after"),
+        ("logs", {"afer": 1}, 'did you mean "after"'),
         ("logs", 7, "must be a map"),
         ("errors", {"lease": "abc"}, "lease takes"),
         ("errors", {"limit": 0}, "limit takes"),

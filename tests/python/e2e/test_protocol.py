@@ -82,11 +82,11 @@ def test_a_bad_opening_is_named_and_ends_the_connection(farm, dial, request_, na
 
 def test_a_bad_request_is_named_and_the_connection_goes_on(peer):
     for request, name, text in [
-        (("aquire", "probe"), "invalid", "the nearest is acquire"),
+        (("aquire", "probe"), "invalid", 'did you mean "acquire"'),
         (("acquire", "pong"), "unknown_env", 'does not offer "pong", but offers probe, cartpole'),
         (("acquire",), "unknown_env", "but offers"),
         (("acquire", "probe", 5), "invalid", "the options must be a map"),
-        (("acquire", "probe", {"reuze": True}), "invalid", "the nearest is reuse"),
+        (("acquire", "probe", {"reuze": True}), "invalid", 'did you mean "reuse"'),
         (("acquire", "probe", {"step_timeout": -1}), "invalid", "step_timeout takes seconds"),
         (("acquire_batch", "probe", 0), "invalid", "above 0"),
         (("acquire_batch", "probe", 4), "never_fits", "more than 3"),

@@ -1,6 +1,6 @@
 /* Reading the options of an acquire or a commit. */
-#ifndef FARM_RPC_LEASE_OPTIONS_H
-#define FARM_RPC_LEASE_OPTIONS_H
+#ifndef FARM_RPC_LEASE_SPEC_H
+#define FARM_RPC_LEASE_SPEC_H
 
 #include "farm/config/config.h"
 #include "farm/core/pool.h"

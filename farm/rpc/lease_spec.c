@@ -1,0 +1,81 @@
+#include "farm/rpc/lease_spec.h"
+
+#include "common/protocol/lease_options.h"
+
+static mono_ms shorter(mono_ms operators, struct span holders)
+{
+    return clock_min(operators, clock_from_seconds(wire_real(holders, -1)));
+}
+
+/* 0 is no limit. */
+static uint64_t sooner(uint64_t operators, struct span packed)
+{
+    uint64_t holders = wire_uint(packed, 0);
+    return holders && (!operators || holders < operators) ? holders : operators;
+}
+
+static void set_limits(const struct config *config, const struct span *values, struct terms *terms)
+{
+    for (int op = 0; op < OP_COUNT; op++)
+        terms->limits[op] = shorter(config->reset_timeout, values[OPTION_RESET_TIMEOUT]);
+    terms->limits[OP_STEP] = shorter(config->step_timeout, values[OPTION_STEP_TIMEOUT]);
+    terms->limits[OP_MAKE] = shorter(config->construct_timeout, values[OPTION_CONSTRUCT_TIMEOUT]);
+    terms->limits[OP_CLOSE] = config->close_timeout;
+    terms->recycle_episodes = sooner(config->recycle_episodes, values[OPTION_RECYCLE_EPISODES]);
+    terms->recycle_steps = sooner(config->recycle_steps, values[OPTION_RECYCLE_STEPS]);
+    terms->recycle_memory = sooner(config->recycle_memory, values[OPTION_RECYCLE_MEMORY]);
+}
+
+enum farm_status terms_read(const struct config *config, size_t source, size_t count,
+                            struct span options, struct terms *terms, struct buffer *identity,
+                            struct farm_error *err)
+{
+    struct span values[LEASE_OPTION_COUNT] = {0};
+    enum farm_status status =
+        option_map_read(options, lease_options, LEASE_OPTION_COUNT, values, err);
+    if (status != FARM_OK)
+        return status;
+
+    struct reader kwargs = reader_of(values[OPTION_ENV_KWARGS]);
+    size_t packing = size_min(wire_uint(values[OPTION_ENVS_PER_WORKER], 1), count);
+    bool worker_per_cpu = wire_text(values[OPTION_ENVS_PER_WORKER]).size > 0; /* "auto" */
+    *terms = (struct terms){
+        .source = source,
+        .options = options,
+        .plain = !read_map(&kwargs) && config->sources[source].kind != SOURCE_CODE,
+        .reuse = wire_is_true(values[OPTION_REUSE]),
+        .workers = worker_per_cpu ? size_min(count, config->cpus) : (count + packing - 1) / packing,
+    };
+    if (terms->reuse && terms->workers < count)
+        return farm_fail(err, FARM_EINVAL, "reuse needs a worker for each env: envs_per_worker=1");
+    set_limits(config, values, terms);
+    if (terms->reuse)
+        lease_options_pack_reuse_key(values, identity);
+    terms->identity = buffer_span(identity);
+    return FARM_OK;
+}
+
+enum farm_status terms_find_source(const struct config *config, struct span name, size_t *source,
+                                   struct farm_error *err)
+{
+    struct buffer offered = {0};
+    char typed[128];
+
+    for (*source = 0; *source < config->source_count; ++*source) {
+        if (span_is(name, config->sources[*source].name))
+            return FARM_OK;
+    }
+    if (span_is(name, CODE_ENV_NAME))
+        return farm_fail(err, FARM_ENOENV,
+                         "does not run a trainer's own code: it was started without --allow-code");
+    for (size_t i = 0; i < config->source_count; i++) {
+        bool code = config->sources[i].kind == SOURCE_CODE;
+        buffer_printf(&offered, "%s%s", i ? ", " : "",
+                      code ? "to run a trainer's own code" : config->sources[i].name);
+    }
+    span_copy_text(name, typed, sizeof typed);
+    error_set(err, FARM_ENOENV, "does not offer \"%s\", but offers %s", typed,
+              buffer_text(&offered));
+    buffer_free(&offered);
+    return FARM_ENOENV;
+}

@@ -4,7 +4,6 @@
 
 #include "common/base/quote.h"
 #include "common/config/json_file.h"
-#include "common/config/suggest.h"
 #include "farm/config/cpus.h"
 #include "farm/config/settings_envs_keys.h"
 
@@ -16,72 +15,46 @@ struct loader {
     bool flagged[SETTINGS_MAX]; /* The flags have given this setting, so the file does not. */
 };
 
-static enum farm_status refuse_flag(const char *name, struct farm_error *err)
-{
-    const char *names[SETTINGS_MAX] = {"help"};
-    size_t count = 1;
-
-    for (size_t i = 0; i < setting_count; i++)
-        if (settings[i].help)
-            names[count++] = settings[i].name;
-
-    const char *nearest = suggest_nearest(name, names, count);
-    if (nearest)
-        return farm_fail(err, FARM_ECONFIG, "unknown flag %s; did you mean --%s?", quote(name).text,
-                         nearest);
-    return farm_fail(err, FARM_ECONFIG, "unknown flag %s; see farm serve --help", quote(name).text);
-}
-
-static bool is_flag(const char *word)
-{
-    return strncmp(word, "--", 2) == 0;
-}
-
-static enum farm_status find_flag(const char *word, size_t *index, struct farm_error *err)
-{
-    char name[2 * QUOTE_MAX_BYTES];
-
-    if (word[0] != '-')
-        return farm_fail(err, FARM_ECONFIG,
-                         "unexpected %s; each value follows its own flag, as in --env cartpole",
-                         quote(word).text);
-    span_copy_text((struct span){(const uint8_t *)word, strcspn(word, "=")}, name, sizeof name);
-    for (*index = 0; is_flag(word) && *index < setting_count; ++*index)
-        if (suggest_same(name, settings[*index].name))
-            return FARM_OK;
-    return refuse_flag(name, err);
-}
-
-/* Reads the flag at `*at`, and moves on to the last word that it used. */
-static enum farm_status read_flag(struct loader *loader, int argc, char *const *argv, int *at,
+static enum farm_status read_flag(struct loader *loader, struct flag_argument argument,
                                   struct farm_error *err)
 {
-    const char *equals = strchr(argv[*at], '=');
-    size_t index;
-    enum farm_status status = find_flag(argv[*at], &index, err);
+    if (argument.index == FLAG_OPERAND)
+        return farm_fail(err, FARM_ECONFIG,
+                         "unexpected %s; each value follows its own flag, as in --env cartpole",
+                         quote(argument.value).text);
 
-    if (status != FARM_OK)
-        return status;
-
-    const struct setting *setting = &settings[index];
-    struct given given = {.text = equals ? equals + 1 : "true"};
-    if (!equals && setting->argument) {
-        if (*at + 1 == argc || is_flag(argv[*at + 1]))
-            return farm_fail(err, FARM_ECONFIG, "--%s needs a value: %s", setting->name,
-                             setting->argument);
-        given.text = argv[++*at];
-    }
-    loader->flagged[index] = true;
-    if (setting->read) {
-        char place[64];
-
-        (void)snprintf(place, sizeof place, "--%s", setting->name);
-        return json_file_at(setting->read(loader->config, setting, given, err), place, err);
-    }
+    const struct setting *setting = &settings[argument.index];
+    struct given given = {.text = argument.value ? argument.value : "true"};
+    loader->flagged[argument.index] = true;
+    if (setting->read)
+        return json_file_at(setting->read(loader->config, setting, given, err), setting->flag.name,
+                            err);
     if (loader->file || !*given.text)
         return farm_fail(err, FARM_ECONFIG, "--config takes one file");
     loader->file = given.text;
     return FARM_OK;
+}
+
+static enum farm_status read_flags(struct loader *loader, int argc, char *const *argv,
+                                   struct farm_error *err)
+{
+    struct flag flags[SETTINGS_MAX];
+    struct flag_parser parser = {.flags = flags,
+                                 .flag_count = setting_count,
+                                 .hint = "see farm serve --help",
+                                 .argc = argc,
+                                 .argv = argv};
+    enum farm_status status = FARM_OK;
+
+    for (size_t i = 0; i < setting_count; i++)
+        flags[i] = settings[i].flag;
+    while (status == FARM_OK && parser.argc) {
+        struct flag_argument argument;
+        if (flags_next(&parser, &argument, err) != FARM_OK)
+            return farm_fail(err, FARM_ECONFIG, "%s", err->message);
+        status = read_flag(loader, argument, err);
+    }
+    return status;
 }
 
 static enum farm_status read_scalar(struct loader *loader, const struct setting *setting,
@@ -147,8 +120,8 @@ static enum farm_status read_root(struct loader *loader, json_t *root, struct fa
     size_t count = 0;
 
     for (size_t row = 0; row < setting_count; row++) {
-        if (settings[row].help && settings[row].read) {
-            names[count] = settings[row].name;
+        if (settings[row].flag.help && settings[row].read) {
+            names[count] = settings[row].flag.name + strlen("--");
             rows[count++] = row;
         }
     }
@@ -224,22 +197,12 @@ static enum farm_status check(const struct config *config, struct farm_error *er
     return FARM_OK;
 }
 
-static bool asks_for_help(int argc, char *const *argv)
-{
-    for (int i = 0; i < argc; i++)
-        if (strcmp(argv[i], "--help") == 0 || strcmp(argv[i], "-h") == 0)
-            return true;
-    return false;
-}
-
 static enum farm_status load(struct config *config, int argc, char *const *argv,
                              struct farm_error *err)
 {
     struct loader loader = {.config = config};
-    enum farm_status status = FARM_OK;
+    enum farm_status status = read_flags(&loader, argc, argv, err);
 
-    for (int at = 0; status == FARM_OK && at < argc; at++)
-        status = read_flag(&loader, argc, argv, &at, err);
     if (status == FARM_OK && loader.file)
         status = read_file(&loader, err);
     if (status == FARM_OK)
@@ -253,7 +216,7 @@ enum farm_status config_load(int argc, char *const *argv, struct config **out,
     struct config *config = must_allocate(1, sizeof *config);
 
     set_defaults(config);
-    config->help = asks_for_help(argc, argv);
+    config->help = flags_ask_for_help(argc, argv);
 
     enum farm_status status = config->help ? FARM_OK : load(config, argc, argv, err);
     *out = status == FARM_OK ? config : NULL;

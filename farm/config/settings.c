@@ -237,69 +237,103 @@ static enum farm_status read_variable(struct config *config, const struct settin
 #define INTO(reader, field) .read = (reader), .offset = offsetof(struct config, field)
 
 const struct setting settings[] = {
-    {"env", "[NAME=]SOURCE", "cartpole, pendulum, a plug-in (.so) or a Gymnasium id",
-     .heading = "What to offer (at least one)", .shape = SHAPE_NAMED, .read = settings_read_env},
-    {"factory", "[NAME=]MODULE:CALLABLE", "a Python callable that returns an env",
-     .shape = SHAPE_NAMED, .read = settings_read_factory},
-    {"allow-code", NULL, "run the factories that trainers send; needs a key",
+    {{"--env", "[NAME=]SOURCE", "cartpole, pendulum, a plug-in (.so) or a Gymnasium id"},
+     .heading = "What to offer (at least one)",
+     .shape = SHAPE_NAMED,
+     .read = settings_read_env},
+    {{"--factory", "[NAME=]MODULE:CALLABLE", "a Python callable that returns an env"},
+     .shape = SHAPE_NAMED,
+     .read = settings_read_factory},
+    {{"--allow-code", NULL, "run the factories that trainers send; needs a key"},
      INTO(read_switch, allow_code)},
 
-    {"capacity", "N", "slots (default: one for each CPU)", .heading = "The farm",
-     INTO(read_count, capacity), .least = 1, .most = MAX_FARM_CAPACITY},
-    {"cpus", "N", "the CPUs to size itself by (default: all that it may use)",
-     INTO(read_count, cpus), .least = 1, .most = MAX_FARM_CAPACITY},
-    {"listen", "HOST:PORT", "port 0 picks a free one", "127.0.0.1:20099",
+    {{"--capacity", "N", "slots (default: one for each CPU)"},
+     .heading = "The farm",
+     INTO(read_count, capacity),
+     .least = 1,
+     .most = MAX_FARM_CAPACITY},
+    {{"--cpus", "N", "the CPUs to size itself by (default: all that it may use)"},
+     INTO(read_count, cpus),
+     .least = 1,
+     .most = MAX_FARM_CAPACITY},
+    {{"--listen", "HOST:PORT", "port 0 picks a free one"},
+     "127.0.0.1:20099",
      INTO(read_listen, listen)},
-    {"key-file", "[NAME=]FILE", "accept only peers with this key, over TLS", .shape = SHAPE_NAMED,
+    {{"--key-file", "[NAME=]FILE", "accept only peers with this key, over TLS"},
+     .shape = SHAPE_NAMED,
      .read = settings_read_key_file},
-    {"insecure", NULL, "listen beyond loopback without a key", INTO(read_switch, insecure)},
-    {"config", "FILE", "read these settings from JSON; flags win", .read = NULL},
-    {"log-level", "LEVEL", "debug, info, warning or error", "info",
+    {{"--insecure", NULL, "listen beyond loopback without a key"}, INTO(read_switch, insecure)},
+    {{"--config", "FILE", "read these settings from JSON; flags win"}, .read = NULL},
+    {{"--log-level", "LEVEL", "debug, info, warning or error"},
+     "info",
      INTO(read_log_level, log_level)},
-    {"log-format", "text|json", "json is an object on each line", "text",
+    {{"--log-format", "text|json", "json is an object on each line"},
+     "text",
      INTO(read_log_format, log_json)},
-    {"metrics", "[HOST:]PORT", "serve /metrics and /healthz; a bare port is on loopback",
+    {{"--metrics", "[HOST:]PORT", "serve /metrics and /healthz; a bare port is on loopback"},
      INTO(read_metrics, metrics)},
-    {"private", NULL, NULL, INTO(read_switch, private_farm)},
+    {{"--private", NULL, NULL}, INTO(read_switch, private_farm)},
 
-    {"register", "DIR", "announce the farm in this folder; with a key, listen on 0.0.0.0",
-     .heading = "Being found", INTO(read_path, registry)},
-    {"advertise", "HOST[:PORT]", "the address to announce (default: one of this host's)",
+    {{"--register", "DIR", "announce the farm in this folder; with a key, listen on 0.0.0.0"},
+     .heading = "Being found",
+     INTO(read_path, registry)},
+    {{"--advertise", "HOST[:PORT]", "the address to announce (default: one of this host's)"},
      INTO(read_advertise, advertise)},
 
-    {"lease-ttl", "TIME", "a lease's life without a heartbeat", "30s",
-     .heading = "Deadlines (250ms, 30s, 5m, 1.5h or never)", INTO(read_duration, lease_ttl)},
-    {"construct-timeout", "TIME", "for building an env", "5m",
+    {{"--lease-ttl", "TIME", "a lease's life without a heartbeat"},
+     "30s",
+     .heading = "Deadlines (250ms, 30s, 5m, 1.5h or never)",
+     INTO(read_duration, lease_ttl)},
+    {{"--construct-timeout", "TIME", "for building an env"},
+     "5m",
      INTO(read_duration, construct_timeout)},
-    {"reset-timeout", "TIME", "for a reset", "5m", INTO(read_duration, reset_timeout)},
-    {"step-timeout", "TIME", "for a step", "5m", INTO(read_duration, step_timeout)},
-    {"close-timeout", "TIME", "for closing an env", "10s", INTO(read_duration, close_timeout)},
-    {"grace", "TIME", "for leases to move off after SIGTERM", "20s", INTO(read_duration, grace)},
+    {{"--reset-timeout", "TIME", "for a reset"}, "5m", INTO(read_duration, reset_timeout)},
+    {{"--step-timeout", "TIME", "for a step"}, "5m", INTO(read_duration, step_timeout)},
+    {{"--close-timeout", "TIME", "for closing an env"}, "10s", INTO(read_duration, close_timeout)},
+    {{"--grace", "TIME", "for leases to move off after SIGTERM"},
+     "20s",
+     INTO(read_duration, grace)},
 
-    {"recycle-episodes", "N", "after this many episodes", "0",
+    {{"--recycle-episodes", "N", "after this many episodes"},
+     "0",
      .heading = "Replacing a worker between episodes (0 is off)",
      INTO(read_long_count, recycle_episodes)},
-    {"recycle-steps", "N", "after this many steps", "0", INTO(read_long_count, recycle_steps)},
-    {"recycle-memory", "SIZE", "once it holds this much, such as 2G", "0",
+    {{"--recycle-steps", "N", "after this many steps"}, "0", INTO(read_long_count, recycle_steps)},
+    {{"--recycle-memory", "SIZE", "once it holds this much, such as 2G"},
+     "0",
      INTO(read_long_size, recycle_memory)},
 
-    {"python", "PROGRAM", "the interpreter for Python envs", .heading = "Workers",
+    {{"--python", "PROGRAM", "the interpreter for Python envs"},
+     .heading = "Workers",
      INTO(read_program, python)},
-    {"preload", "MODULE,...", "import these once, before workers fork", .shape = SHAPE_MANY,
+    {{"--preload", "MODULE,...", "import these once, before workers fork"},
+     .shape = SHAPE_MANY,
      INTO(read_words, preload)},
-    {"start-method", "fork|exec", "exec starts each worker afresh", "fork",
+    {{"--start-method", "fork|exec", "exec starts each worker afresh"},
+     "fork",
      INTO(read_start_method, exec_workers)},
-    {"gpus", "ID,...", "GPUs to deal out among workers", .shape = SHAPE_MANY,
+    {{"--gpus", "ID,...", "GPUs to deal out among workers"},
+     .shape = SHAPE_MANY,
      INTO(read_words, gpus)},
-    {"worker-env", "NAME=VALUE", "a variable for workers, such as MUJOCO_GL=egl",
-     .shape = SHAPE_NAMED, INTO(read_variable, worker_env)},
+    {{"--worker-env", "NAME=VALUE", "a variable for workers, such as MUJOCO_GL=egl"},
+     .shape = SHAPE_NAMED,
+     INTO(read_variable, worker_env)},
 
-    {"max-starts", "N", "workers building at once; 0 is any", "0", .heading = "Limits",
-     INTO(read_count, max_starts), .most = MAX_FARM_CAPACITY},
-    {"max-connections", "N", "open connections", "4096", INTO(read_count, max_connections),
-     .least = 1, .most = 1 << 20},
-    {"max-message", "SIZE", "the largest message, 64K to 2G", "256M", INTO(read_size, max_message),
-     .least = 64 << 10, .most = (uint64_t)2 << 30},
+    {{"--max-starts", "N", "workers building at once; 0 is any"},
+     "0",
+     .heading = "Limits",
+     INTO(read_count, max_starts),
+     .most = MAX_FARM_CAPACITY},
+    {{"--max-connections", "N", "open connections"},
+     "4096",
+     INTO(read_count, max_connections),
+     .least = 1,
+     .most = 1 << 20},
+    {{"--max-message", "SIZE", "the largest message, 64K to 2G"},
+     "256M",
+     INTO(read_size, max_message),
+     .least = 64 << 10,
+     .most = (uint64_t)2 << 30},
 };
 
 const size_t setting_count = sizeof settings / sizeof *settings;
@@ -307,11 +341,13 @@ static_assert(sizeof settings / sizeof *settings < SETTINGS_MAX, "room for these
 
 static void print_setting(const struct setting *setting)
 {
+    const struct flag *flag = &setting->flag;
+
     if (setting->heading)
         printf("\n%s:\n", setting->heading);
 
-    int width = printf("  --%s %s", setting->name, setting->argument ? setting->argument : "");
-    printf("%*s  %s", width < HELP_COLUMN ? HELP_COLUMN - width : 0, "", setting->help);
+    int width = printf("  %s %s", flag->name, flag->value ? flag->value : "");
+    printf("%*s  %s", width < HELP_COLUMN ? HELP_COLUMN - width : 0, "", flag->help);
     if (setting->fallback)
         printf(" (default: %s)", setting->fallback);
     printf("%s\n", setting->shape == SHAPE_ONE ? "" : " (repeatable)");
@@ -322,7 +358,7 @@ void config_print_help(void)
     printf("Usage: farm serve --env [NAME=]SOURCE [OPTION]...\n\n"
            "Leases slots for environments to trainers, until it is stopped.\n");
     for (size_t i = 0; i < setting_count; i++)
-        if (settings[i].help)
+        if (settings[i].flag.help)
             print_setting(&settings[i]);
     printf("\nENVFARM_KEY_FILE stands in for --key-file.\n\n"
            "Examples:\n"

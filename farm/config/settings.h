@@ -3,9 +3,10 @@
 #ifndef FARM_CONFIG_SETTINGS_H
 #define FARM_CONFIG_SETTINGS_H
 
+#include "common/config/flags.h"
 #include "farm/config/config.h"
 
-#define SETTINGS_MAX 64
+#define SETTINGS_MAX FLAGS_MAX
 #define SETTING_MAX_ITEMS 1024 /* Envs, keys, or items in any other list. */
 
 /* One value, as it was given. */
@@ -26,9 +27,8 @@ enum setting_shape {
 };
 
 struct setting {
-    const char *name;
-    const char *argument; /* As --help shows it. NULL for a switch. */
-    const char *help;     /* NULL keeps it out of --help, of suggestions and of the file. */
+    struct flag
+        flag; /* Its name without the dashes is its key in the file, unless it has no help. */
     const char *fallback; /* The default, read like any other value. Or NULL. */
     const char *heading;  /* Starts a section of --help. */
     enum setting_shape shape;

@@ -2,15 +2,9 @@
 #ifndef FARMER_CLI_COMMAND_H
 #define FARMER_CLI_COMMAND_H
 
-#include "common/base/error.h"
+#include "common/config/flags.h"
 
 #define MAX_FLAGS 16
-
-struct flag {
-    const char *name;  /* With its dashes. */
-    const char *value; /* What help calls its value. NULL if it takes none. */
-    const char *help;
-};
 
 /* A command line, checked against its command. Flags that were not given are NULL. */
 struct invocation {
@@ -43,9 +37,5 @@ FARM_MUST_CHECK enum farm_status command_parse(const struct command *command, in
                                                char *const *argv, struct invocation *out,
                                                struct farm_error *err);
 void command_print_help(const struct command *command);
-/* Refuses `typed`, which is no `kind` ("flag", say), and offers the nearest of `names`. */
-FARM_MUST_CHECK enum farm_status command_refuse_name(const char *kind, const char *typed,
-                                                     const char *const *names, size_t count,
-                                                     struct farm_error *err);
 
 #endif

@@ -1,6 +1,7 @@
 /* farmer: the command-line tool. To add a command, put it in the table. */
 #include <string.h>
 
+#include "common/config/suggest.h"
 #include "farmer/cli/terminal.h"
 
 #define EXIT_USAGE 2
@@ -35,7 +36,7 @@ static enum farm_status find_command(const char *name, const struct command **ou
             return FARM_OK;
         }
     }
-    return command_refuse_name("command", name, names, COMMAND_COUNT + 2, err);
+    return suggest_unknown(name, "command", names, COMMAND_COUNT + 2, NULL, err);
 }
 
 static enum farm_status perform(const struct command *command, int argc, char *const *argv,

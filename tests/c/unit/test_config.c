@@ -179,8 +179,8 @@ END_TEST
 static const char *const bad_flags[][2] = {
     {"", "nothing to offer"},
     {"cartpole", "unexpected \"cartpole\""},
-    {"--capcity=2", "unknown flag \"--capcity\"; did you mean --capacity?"},
-    {"-env cartpole", "did you mean --env?"},
+    {"--capcity=2", "unknown flag \"--capcity\"; did you mean \"--capacity\"?"},
+    {"-env cartpole", "did you mean \"--env\"?"},
     {"--privat", "see farm serve --help"},
     {"--env", "--env needs a value"},
     {"--env --insecure", "--env needs a value"},
@@ -261,7 +261,7 @@ START_TEST(help_and_manual_name_every_public_flag)
     const char *help = file_text(temp_path("help"));
     ck_assert_ptr_nonnull(strstr(help, "Examples:\n  farm serve "));
     for (size_t i = 0; i < setting_count; i++) {
-        const char *flag = test_format("--%s", settings[i].name);
+        const char *flag = settings[i].flag.name;
         bool public = strcmp(flag, "--private") != 0;
 
         ck_assert_msg(!!strstr(help, flag) == public, "%s in --help", flag);

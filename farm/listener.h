@@ -2,7 +2,7 @@
 #ifndef FARM_LISTENER_H
 #define FARM_LISTENER_H
 
-#include "farm/server.h"
+#include "farm/loop/context.h"
 
 /* Binds, so that a port in use stops the start before any source is loaded. Refuses an address
  * beyond loopback unless the farm has a key or is --insecure. `*out` is to be freed either way. */

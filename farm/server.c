@@ -9,6 +9,7 @@
 #include "common/base/random.h"
 #include "common/net/http.h"
 #include "common/protocol/private_farm.h"
+#include "farm/admin/methods.h"
 #include "farm/admin/metrics.h"
 #include "farm/listener.h"
 #include "farm/process/env_source.h"
@@ -26,40 +27,6 @@
 /* What envs get to close in when the trainer of a private farm has died. */
 #define ORPHAN_GRACE_MS 500
 
-struct event *server_event(struct server *server, int fd, short what, event_callback_fn callback,
-                           void *context)
-{
-    struct event *event =
-        event_new(server->base, fd, (short)(what | EV_PERSIST), callback, context);
-    INVARIANT(event);
-    return event;
-}
-
-void server_watch(struct event *event, bool wanted)
-{
-    if (!event || wanted == (event_pending(event, EV_READ | EV_WRITE | EV_SIGNAL, NULL) != 0))
-        return;
-    if (wanted)
-        event_add(event, NULL);
-    else
-        event_del(event);
-}
-
-void server_forget(struct event **event)
-{
-    if (*event)
-        event_free(*event);
-    *event = NULL;
-}
-
-void server_forget_and_close(struct event **event)
-{
-    int fd = *event ? event_get_fd(*event) : -1;
-    server_forget(event);
-    if (fd >= 0)
-        close(fd);
-}
-
 static bool has_workers(const struct pool *pool)
 {
     for (int state = 0; state < WORKER_STATE_COUNT; state++) {
@@ -69,7 +36,7 @@ static bool has_workers(const struct pool *pool)
     return false;
 }
 
-void server_settle(struct server *server)
+static void settle(struct server *server)
 {
     struct pool *pool = server->pool;
     bool busy;
@@ -102,7 +69,7 @@ static void stop(struct server *server, mono_ms grace)
     peers_drop_all(server->peers);
 }
 
-void server_source_loaded(struct server *server, const struct farm_error *failure)
+static void on_source_loaded(struct server *server, const struct farm_error *failure)
 {
     if (server->serving || server->stopping)
         return;
@@ -314,19 +281,28 @@ static void finish(struct server *server)
         event_base_free(server->base);
 }
 
+void server_init(struct server *server, const struct config *config)
+{
+    *server = (struct server){.config = config,
+                              .settle = settle,
+                              .source_loaded = on_source_loaded,
+                              .admin_methods = admin_methods,
+                              .stop_at = NEVER,
+                              .kill_at = NEVER,
+                              .last_tick = clock_now()};
+    random_id(&server->boot);
+    list_init(&server->reservations);
+    admin_init(&server->admin);
+}
+
 enum farm_status server_run(const struct config *config, int argc, char *const *argv,
                             struct farm_error *err)
 {
-    struct server server = {.config = config,
-                            .argc = argc,
-                            .argv = argv,
-                            .stop_at = NEVER,
-                            .kill_at = NEVER,
-                            .last_tick = clock_now()};
+    struct server server;
 
-    random_id(&server.boot);
-    list_init(&server.reservations);
-    admin_init(&server.admin);
+    server_init(&server, config);
+    server.argc = argc;
+    server.argv = argv;
     if (start(&server, &server.failure) == FARM_OK)
         event_base_dispatch(server.base);
     finish(&server);

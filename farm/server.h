@@ -1,60 +1,13 @@
-/* The shell round the lease core: one libevent loop that turns sockets, signals and the clock into
- * the core's events, and carries out its effects. Every callback ends with server_settle(), and
- * nothing is written or freed before that, so no part has to survive being re-entered. */
+/* Starting, running and stopping a farm. */
 #ifndef FARM_SERVER_H
 #define FARM_SERVER_H
 
-#include <event2/event.h>
+#include "farm/loop/context.h"
 
-#include "farm/config/config.h"
-#include "farm/core/pool.h"
-#include "farm/telemetry/telemetry.h"
-
-#define SERVER_SIGNAL_COUNT 5
-
-struct server {
-    const struct config *config;
-    int argc; /* The words that made `config`, to read it again. */
-    char *const *argv;
-    struct id boot;
-    struct event_base *base;
-    struct event *tick;
-    struct event *signals[SERVER_SIGNAL_COUNT];
-    struct event *lifeline; /* Of a private farm. */
-
-    struct pool *pool;
-    struct keyring *keyring;
-    struct listener *listener;
-    struct peers *peers;
-    struct supervisor *supervisor;
-    struct source *sources; /* As in `config`. */
-    struct list reservations;
-    struct admin admin;
-    struct http *metrics;
-
-    bool serving;
-    bool stopping;
-    mono_ms stop_at; /* After SIGTERM: when it stops, even with leases left. */
-    mono_ms kill_at; /* While stopping: when the workers that remain are killed. */
-    mono_ms last_tick, last_sweep, grace_until;
-    struct farm_error failure; /* Why it could not start. */
-};
-
-/* Serves until it is told to stop. */
+/* Prepares a server that has none of its parts yet. It borrows `config`. */
+void server_init(struct server *server, const struct config *config);
+/* Serves until it is told to stop. `argv` holds the words that `config` was read from. */
 FARM_MUST_CHECK enum farm_status server_run(const struct config *config, int argc,
                                             char *const *argv, struct farm_error *err);
-void server_settle(struct server *server);
-/* A source has loaded, or `failure` says why it cannot. */
-void server_source_loaded(struct server *server, const struct farm_error *failure);
-
-/* A persistent event that has not been added yet. */
-struct event *server_event(struct server *server, int fd, short what, event_callback_fn callback,
-                           void *context);
-/* Adds or deletes the event, if it is not so already. */
-void server_watch(struct event *event, bool wanted);
-/* Frees an event, which may be NULL, and forgets it. */
-void server_forget(struct event **event);
-/* The same, and closes its descriptor. */
-void server_forget_and_close(struct event **event);
 
 #endif

@@ -5,7 +5,7 @@
 #include "common/base/process.h"
 #include "common/msgpack/writer.h"
 #include "common/protocol/transition.h"
-#include "worker/process/fingerprint.h"
+#include "worker/fingerprint.h"
 #include "worker/restore.h"
 
 /* How an episode begins. */

@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <sys/random.h>
 
+#include "common/base/error.h"
+
 void random_fill(void *data, size_t size)
 {
     for (size_t done = 0; done < size;) {

@@ -2,7 +2,10 @@
 #ifndef COMMON_BASE_RANDOM_H
 #define COMMON_BASE_RANDOM_H
 
-#include "common/protocol/rpc.h"
+#include <stddef.h>
+#include <stdint.h>
+
+#include "common/base/id.h"
 
 /* From the kernel: these cannot be guessed. */
 void random_fill(void *data, size_t size);

@@ -1,7 +1,5 @@
 #include "common/msgpack/scanner.h"
 
-#include "common/net/tls.h"
-
 static enum farm_status refuse_opening(uint8_t first, struct farm_error *err)
 {
     if (first == TLS_FIRST_BYTE)

@@ -3,7 +3,13 @@
 #ifndef COMMON_MSGPACK_SCANNER_H
 #define COMMON_MSGPACK_SCANNER_H
 
-#include "common/protocol/rpc.h"
+#include "common/base/error.h"
+#include "common/msgpack/reader.h"
+
+#define MAX_ELEMENTS ((size_t)16 << 20)
+#define MAX_DEPTH 64
+/* The first byte that a TLS client sends. It begins no message, so the two can be told apart. */
+#define TLS_FIRST_BYTE 0x16
 
 /* All zeroes is a scanner at the start of a message. */
 struct scanner {

@@ -8,6 +8,7 @@
 #include <sys/socket.h>
 
 #include "common/base/buffer.h"
+#include "common/msgpack/scanner.h"
 #include "common/net/tls_psk.h"
 
 #define BURST_SIZE ((size_t)256 << 10) /* Plain bytes that are encrypted for one send(). */

@@ -11,9 +11,6 @@ struct tls;
 /* A server's keys: the one at `index`, or NULL past the last. Asked anew in each handshake. */
 typedef const struct key *tls_key_source(void *context, size_t index);
 
-/* The first byte that a TLS client sends. */
-#define TLS_FIRST_BYTE 0x16
-
 /* Both give NULL when out of memory. The client copies its key. */
 struct tls *tls_client(int fd, const struct key *key);
 struct tls *tls_server(int fd, tls_key_source *keys, void *context);

@@ -3,7 +3,8 @@
 #define COMMON_PROTOCOL_RPC_H
 
 #include "common/base/error.h"
-#include "common/msgpack/reader.h"
+#include "common/base/id.h"
+#include "common/msgpack/scanner.h"
 
 #define PROTOCOL_VERSION 1
 #define MAX_FARM_CAPACITY 65536
@@ -12,9 +13,7 @@
 #define CODE_ENV_NAME "<code>"
 
 #define DEFAULT_MAX_MESSAGE ((size_t)256 << 20)
-#define MAX_GREETING 4096 /* Bytes in a message before `hello` has succeeded. */
-#define MAX_ELEMENTS ((size_t)16 << 20)
-#define MAX_DEPTH 64
+#define MAX_GREETING 4096         /* Bytes in a message before `hello` has succeeded. */
 #define MAX_CALLS_IN_FLIGHT 8192  /* On one connection. */
 #define MAX_ITEMS_IN_FLIGHT 65536 /* On one connection. */
 
@@ -22,12 +21,6 @@
  * `run` request, and what surrounds one item's argument or result. */
 #define REQUEST_OVERHEAD 32
 #define ITEM_OVERHEAD 64
-
-/* Lease ids, boot ids and our own tokens are 128 random bits in hexadecimal. */
-#define ID_LENGTH 32
-struct id {
-    char text[ID_LENGTH + 1];
-};
 
 /* What can be asked of an env. Only the farm asks for OP_MAKE and OP_CLOSE. */
 enum op {

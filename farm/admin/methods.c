@@ -41,14 +41,14 @@ static enum farm_status answer(const struct request *request, struct buffer *res
     return status;
 }
 
-enum farm_status admin_status(const struct request *request, struct farm_error *err)
+static enum farm_status admin_status(const struct request *request, struct farm_error *err)
 {
     struct buffer result = {0};
     status_pack(&result, request->connection->server, viewer_of(request));
     return answer(request, &result, err);
 }
 
-enum farm_status admin_leases(const struct request *request, struct farm_error *err)
+static enum farm_status admin_leases(const struct request *request, struct farm_error *err)
 {
     struct buffer result = {0};
     status_pack_leases(&result, request->connection->server, viewer_of(request));
@@ -90,12 +90,12 @@ static enum farm_status read_logbook(const struct request *request, const struct
     return answer(request, &result, err);
 }
 
-enum farm_status admin_logs(const struct request *request, struct farm_error *err)
+static enum farm_status admin_logs(const struct request *request, struct farm_error *err)
 {
     return read_logbook(request, &request->connection->server->admin.logs, err);
 }
 
-enum farm_status admin_errors(const struct request *request, struct farm_error *err)
+static enum farm_status admin_errors(const struct request *request, struct farm_error *err)
 {
     return read_logbook(request, &request->connection->server->admin.errors, err);
 }
@@ -121,7 +121,7 @@ static enum farm_status start_trace(const struct request *request, struct trace 
     return FARM_OK;
 }
 
-enum farm_status admin_trace(const struct request *request, struct farm_error *err)
+static enum farm_status admin_trace(const struct request *request, struct farm_error *err)
 {
     enum { SECONDS, TRACE, AFTER, STOP, COUNT };
     static const struct option_spec specs[COUNT] = {
@@ -178,7 +178,7 @@ static void restart(struct server *server, size_t capacity, mono_ms now)
         source_reload(&server->sources[i]);
 }
 
-enum farm_status admin_restart(const struct request *request, struct farm_error *err)
+static enum farm_status admin_restart(const struct request *request, struct farm_error *err)
 {
     enum { FORCE, CAPACITY, COUNT };
     static const struct option_spec specs[COUNT] = {
@@ -209,3 +209,13 @@ enum farm_status admin_restart(const struct request *request, struct farm_error 
     pack_field_uint(out, "capacity", capacity);
     return FARM_OK;
 }
+
+const struct method_entry admin_methods[] = {
+    {"status", admin_status},
+    {"leases", admin_leases},
+    {"logs", admin_logs},
+    {"errors", admin_errors},
+    {"trace", admin_trace},
+    {"restart", admin_restart},
+    {NULL, NULL},
+};

@@ -4,6 +4,7 @@
 
 #include "farm/rpc/methods.h"
 
-method admin_status, admin_leases, admin_logs, admin_errors, admin_trace, admin_restart;
+/* They end at a NULL name. */
+extern const struct method_entry admin_methods[];
 
 #endif

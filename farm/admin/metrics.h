@@ -3,7 +3,7 @@
 #ifndef FARM_ADMIN_METRICS_H
 #define FARM_ADMIN_METRICS_H
 
-#include "farm/server.h"
+#include "farm/loop/context.h"
 
 /* Sets `server->metrics`, if the operator has asked for them. */
 FARM_MUST_CHECK enum farm_status metrics_open(struct server *server, struct farm_error *err);

@@ -2,7 +2,7 @@
 #ifndef FARM_ADMIN_SUMMARY_H
 #define FARM_ADMIN_SUMMARY_H
 
-#include "farm/server.h"
+#include "farm/loop/context.h"
 #include "farm/telemetry/meter.h"
 
 struct env_survey {

@@ -1,6 +1,4 @@
 /* When workers start, and when they have taken too long. */
-#include <stdio.h>
-
 #include "farm/core/internal.h"
 
 /* A killed process can be stuck in the kernel. Its holder is not made to wait for it. */
@@ -75,11 +73,13 @@ void schedule_starts(struct pool *pool, mono_ms now)
 
 static void condemn_late(struct pool *pool, struct worker *worker, enum op op, mono_ms now)
 {
-    char verdict[128];
-    (void)snprintf(verdict, sizeof verdict, "was killed, as it overran the %s deadline of %g s",
-                   op_name(op), clock_to_seconds(worker->crew->terms.limits[op]));
+    struct buffer verdict = {0};
+
+    buffer_printf(&verdict, "was killed, as it overran the %s deadline of %g s", op_name(op),
+                  clock_to_seconds(worker->crew->terms.limits[op]));
     worker->overdue = true;
-    worker_condemn(pool, worker, verdict, now);
+    worker_condemn(pool, worker, buffer_text(&verdict), now);
+    buffer_free(&verdict);
 }
 
 /* The clock runs from when the worker began its present item, or else from when it was given one.

@@ -1,6 +1,4 @@
 /* A worker's record: its state, its seats, and the answers that it owes. */
-#include <stdio.h>
-
 #include "common/msgpack/writer.h"
 #include "common/protocol/worker_channel.h"
 #include "farm/core/internal.h"
@@ -87,7 +85,7 @@ void worker_condemn(struct pool *pool, struct worker *worker, const char *verdic
 {
     if (worker->state == WORKER_DYING)
         return;
-    (void)snprintf(worker->verdict, sizeof worker->verdict, "%s", verdict);
+    span_copy_text(span_of_text(verdict), worker->verdict, sizeof worker->verdict);
     struct activity activity = pool->effects.activity(pool->effects.context, worker);
     worker->culprit = worker->owed && !activity.idle ? activity.seat : SIZE_MAX;
     worker_enter(pool, worker, WORKER_DYING, now);

@@ -2,7 +2,7 @@
 #ifndef FARM_PROCESS_ORPHANS_H
 #define FARM_PROCESS_ORPHANS_H
 
-#include "farm/server.h"
+#include "farm/loop/context.h"
 
 /* All zeroes expects none. */
 struct strays {

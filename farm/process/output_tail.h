@@ -3,7 +3,7 @@
 #ifndef FARM_PROCESS_OUTPUT_TAIL_H
 #define FARM_PROCESS_OUTPUT_TAIL_H
 
-#include "farm/server.h"
+#include "farm/loop/context.h"
 
 /* Gets all that is printed, and no bytes at the end. */
 typedef void output_sink(void *context, struct span bytes);

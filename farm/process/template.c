@@ -74,7 +74,7 @@ static void take_readiness(struct edition *edition, struct span fingerprint)
     edition->deadline = NEVER;
     source_loaded(edition, fingerprint);
     buffer_free(&edition->files);
-    server_source_loaded(server, NULL);
+    server->source_loaded(server, NULL);
     supervisor_edition_changed(edition, NULL);
     server_settle(server);
 }
@@ -185,7 +185,7 @@ void edition_exited(struct edition *edition, int status)
     let_go(edition);
     if (edition->source->server->serving)
         log_warning("%s", err.message);
-    server_source_loaded(edition->source->server, &err);
+    edition->source->server->source_loaded(edition->source->server, &err);
     supervisor_edition_changed(edition, had_loaded ? NULL : &err);
 }
 

@@ -3,8 +3,8 @@
 #define FARM_RPC_CONNECTION_H
 
 #include "common/net/stream.h"
+#include "farm/loop/context.h"
 #include "farm/rpc/compression_policy.h"
-#include "farm/server.h"
 
 /* NEW -first byte-> STRANGER -hello-> KNOWN.  Any -> PARTING, which sends what is queued, -> DEAD.
  */

@@ -6,13 +6,13 @@
 #include "common/base/random.h"
 #include "common/config/suggest.h"
 #include "common/msgpack/writer.h"
-#include "farm/admin/methods.h"
 #include "farm/rpc/connections.h"
 #include "farm/rpc/drain.h"
 #include "farm/rpc/reservation.h"
 #include "farm/rpc/run.h"
 
 #define MAX_TOKENS_RELEASED 256
+#define MAX_METHODS 64
 
 enum farm_status methods_read_token(struct span packed, struct id *token, struct farm_error *err)
 {
@@ -187,10 +187,7 @@ static enum farm_status release_batch(const struct request *request, struct farm
     return FARM_OK;
 }
 
-static const struct {
-    const char *name;
-    method *run;
-} methods[] = {
+static const struct method_entry lease_methods[] = {
     {"run", call_run}, /* First, since it is nearly all of the traffic. */
     {"step", call_step},
     {"reset", call_reset},
@@ -207,24 +204,32 @@ static const struct {
     {"drain", drain_request},
     {"release", release},
     {"release_batch", release_batch},
-    {"status", admin_status},
-    {"leases", admin_leases},
-    {"logs", admin_logs},
-    {"errors", admin_errors},
-    {"trace", admin_trace},
-    {"restart", admin_restart},
+    {NULL, NULL},
 };
-#define METHOD_COUNT (sizeof methods / sizeof *methods)
 
-static enum farm_status unknown_method(struct span name, struct farm_error *err)
+static method *find_method(const struct method_entry *entry, struct span name)
 {
-    const char *names[METHOD_COUNT];
+    while (entry->name && !span_is(name, entry->name))
+        entry++;
+    return entry->run;
+}
+
+static size_t add_names(const struct method_entry *entry, const char **names, size_t count)
+{
+    for (; entry->name && count < MAX_METHODS; entry++)
+        names[count++] = entry->name;
+    return count;
+}
+
+static enum farm_status unknown_method(const struct server *server, struct span name,
+                                       struct farm_error *err)
+{
+    const char *names[MAX_METHODS];
+    size_t count = add_names(server->admin_methods, names, add_names(lease_methods, names, 0));
     char typed[64];
 
-    for (size_t i = 0; i < METHOD_COUNT; i++)
-        names[i] = methods[i].name;
     span_copy_text(name, typed, sizeof typed);
-    return suggest_unknown(typed, "method", names, METHOD_COUNT, NULL, err);
+    return suggest_unknown(typed, "method", names, count, NULL, err);
 }
 
 static enum farm_status run_method(const struct request *request, struct span name,
@@ -233,11 +238,12 @@ static enum farm_status run_method(const struct request *request, struct span na
     if (!request->connection->holder && !span_is(name, "hello"))
         return farm_fail(err, FARM_EPROTOCOL, "the first request must be hello({\"version\": %d})",
                          PROTOCOL_VERSION);
-    for (size_t i = 0; i < METHOD_COUNT; i++) {
-        if (span_is(name, methods[i].name))
-            return methods[i].run(request, err);
-    }
-    return unknown_method(name, err);
+
+    const struct server *server = request->connection->server;
+    method *run = find_method(lease_methods, name);
+    if (!run)
+        run = find_method(server->admin_methods, name);
+    return run ? run(request, err) : unknown_method(server, name, err);
 }
 
 void methods_dispatch(const struct request *request, struct span name)

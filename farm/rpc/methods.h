@@ -7,6 +7,12 @@
 /* On FARM_OK a method has replied, or has arranged to. Otherwise its caller sends the error. */
 typedef enum farm_status method(const struct request *request, struct farm_error *err);
 
+struct method_entry {
+    const char *name;
+    method *run;
+};
+
+/* Runs the method of that name, and sends its error if it fails. */
 void methods_dispatch(const struct request *request, struct span name);
 
 /* A token is text of 1 to ID_LENGTH characters. Nil gives a random one. */

@@ -2,7 +2,7 @@
 #ifndef FARMER_ADMIN_FANOUT_H
 #define FARMER_ADMIN_FANOUT_H
 
-#include "farmer/admin/json.h"
+#include "common/config/json_document.h"
 #include "farmer/net/connection.h"
 
 /* The dialogue with one farm. */

@@ -5,7 +5,7 @@
 #include <stdatomic.h>
 
 #include "common/base/clock.h"
-#include "farmer/admin/json.h"
+#include "common/config/json_document.h"
 
 #define INTERVAL_MS 1000
 #define SLICE_MS 50

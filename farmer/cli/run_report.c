@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "farmer/admin/json.h"
+#include "common/config/json_document.h"
 #include "farmer/cli/terminal.h"
 
 /* Of the episodes that no fault cut short. */

@@ -5,7 +5,7 @@
 
 #include <stdio.h>
 
-#include "farmer/admin/json.h"
+#include "common/config/json_document.h"
 
 typedef void view(const json_t *document);
 

@@ -12,6 +12,7 @@
 #include "farm/rpc/keyring.h"
 #include "farm/rpc/reservation.h"
 #include "farm/rpc/run.h"
+#include "farm/server.h"
 #include "tests/fuzz/fuzz.h"
 
 #define PLAYERS 4
@@ -95,8 +96,9 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
     config->sources[config->source_count++] =
         (struct source_config){SOURCE_CODE, CODE_ENV_NAME, ""};
     config->cpus = 2;
-    server = (struct server){.config = config, .base = event_base_new(), .sources = sources};
-    list_init(&server.reservations);
+    server_init(&server, config);
+    server.base = event_base_new();
+    server.sources = sources;
     INVARIANT(keyring_open(config, &server.keyring, NULL) == FARM_OK);
     INVARIANT(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, ends) == 0);
     template_end = ends[1];

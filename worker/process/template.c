@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "common/base/process.h"
-#include "worker/process/fingerprint.h"
+#include "worker/fingerprint.h"
 #include "worker/process/guardian.h"
 #include "worker/worker.h"
 

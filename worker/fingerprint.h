@@ -1,6 +1,6 @@
 /* The code that this process has loaded, as worker_note_code() was told it. */
-#ifndef WORKER_PROCESS_FINGERPRINT_H
-#define WORKER_PROCESS_FINGERPRINT_H
+#ifndef WORKER_FINGERPRINT_H
+#define WORKER_FINGERPRINT_H
 
 /* Empty if nothing was noted. */
 const char *code_fingerprint(void);

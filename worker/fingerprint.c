@@ -1,4 +1,4 @@
-#include "worker/process/fingerprint.h"
+#include "worker/fingerprint.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -1,8 +1,8 @@
 /* Making and reading the JSON that farmer_ask() gives. Every text in it is valid UTF-8 and safe on
  * a terminal. The readers give 0 or "" for whatever is absent or of another type, so a farm's
  * answer needs no checking first. */
-#ifndef FARMER_ADMIN_JSON_H
-#define FARMER_ADMIN_JSON_H
+#ifndef COMMON_CONFIG_JSON_DOCUMENT_H
+#define COMMON_CONFIG_JSON_DOCUMENT_H
 
 #include <jansson.h>
 

@@ -1,4 +1,4 @@
-#include "farmer/admin/json.h"
+#include "common/config/json_document.h"
 
 #include <math.h>
 #include <stdarg.h>

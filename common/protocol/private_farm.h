@@ -2,9 +2,13 @@
  *
  * The trainer runs `farm serve --private` in a session of its own, with three descriptors. That
  * farm accepts only its parent process, expires no lease, runs shipped code without a key, and
- * copies its workers' output to standard error. */
+ * copies its workers' output to standard error. Its flag --private-env is --env without NAME=: the
+ * whole value is both the source and its name, even if it holds an equals sign. */
 #ifndef COMMON_PROTOCOL_PRIVATE_FARM_H
 #define COMMON_PROTOCOL_PRIVATE_FARM_H
+
+/* The construct, reset and step deadlines of a farm whose flags do not set them. */
+#define FARM_DEFAULT_DEADLINE "5m"
 
 /* A Unix socket that is listening already. */
 #define PRIVATE_LISTENER_FD 3

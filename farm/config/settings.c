@@ -9,6 +9,7 @@
 #include "common/config/json_file.h"
 #include "common/config/suggest.h"
 #include "common/config/units.h"
+#include "common/protocol/private_farm.h"
 #include "farm/config/settings_envs_keys.h"
 
 #define HELP_COLUMN 34
@@ -273,6 +274,7 @@ const struct setting settings[] = {
     {{"--metrics", "[HOST:]PORT", "serve /metrics and /healthz; a bare port is on loopback"},
      INTO(read_metrics, metrics)},
     {{"--private", NULL, NULL}, INTO(read_switch, private_farm)},
+    {{"--private-env", "SOURCE", NULL}, .read = settings_read_private_env},
 
     {{"--register", "DIR", "announce the farm in this folder; with a key, listen on 0.0.0.0"},
      .heading = "Being found",
@@ -285,10 +287,14 @@ const struct setting settings[] = {
      .heading = "Deadlines (250ms, 30s, 5m, 1.5h or never)",
      INTO(read_duration, lease_ttl)},
     {{"--construct-timeout", "TIME", "for building an env"},
-     "5m",
+     FARM_DEFAULT_DEADLINE,
      INTO(read_duration, construct_timeout)},
-    {{"--reset-timeout", "TIME", "for a reset"}, "5m", INTO(read_duration, reset_timeout)},
-    {{"--step-timeout", "TIME", "for a step"}, "5m", INTO(read_duration, step_timeout)},
+    {{"--reset-timeout", "TIME", "for a reset"},
+     FARM_DEFAULT_DEADLINE,
+     INTO(read_duration, reset_timeout)},
+    {{"--step-timeout", "TIME", "for a step"},
+     FARM_DEFAULT_DEADLINE,
+     INTO(read_duration, step_timeout)},
     {{"--close-timeout", "TIME", "for closing an env"}, "10s", INTO(read_duration, close_timeout)},
     {{"--grace", "TIME", "for leases to move off after SIGTERM"},
      "20s",

@@ -5,6 +5,7 @@
 #include "common/base/ascii.h"
 #include "common/base/quote.h"
 #include "common/config/json_file.h"
+#include "common/config/native_env.h"
 #include "common/config/units.h"
 #include "common/protocol/rpc.h"
 
@@ -47,17 +48,6 @@ static enum farm_status split(struct given given, const char *default_name, stru
     if (ascii_trim(span_of_text(out->value)).size == 0)
         return farm_fail(err, FARM_EINVAL, "the value is empty");
     return take_name(name, out, err);
-}
-
-/* Ends in .so, or in that and a version such as .so.1.2. */
-static bool is_plugin(const char *source)
-{
-    for (const char *at = source; (at = strstr(at, ".so")); at++) {
-        const char *rest = at + strlen(".so");
-        if (!*rest || (*rest == '.' && rest[1] && !rest[strspn(rest, ".0123456789")]))
-            return true;
-    }
-    return false;
 }
 
 static bool is_factory(const char *source)
@@ -104,9 +94,9 @@ static enum farm_status read_source(struct config *config, bool factory, struct 
                            quote(source).text);
     else if (factory)
         status = add_source(config, SOURCE_FACTORY, named.name, source, NULL, err);
-    else if (is_plugin(source))
+    else if (native_env_is_plugin(source))
         status = add_source(config, SOURCE_NATIVE, named.name, source, given.file, err);
-    else if (strcmp(source, "cartpole") == 0 || strcmp(source, "pendulum") == 0)
+    else if (native_env_builtin(source) != BUILTIN_NONE)
         status = add_source(config, SOURCE_NATIVE, named.name, source, NULL, err);
     else
         status = add_source(config, SOURCE_GYMNASIUM, named.name, source, NULL, err);
@@ -118,6 +108,14 @@ enum farm_status settings_read_env(struct config *config, const struct setting *
                                    struct given given, struct farm_error *err)
 {
     (void)setting;
+    return read_source(config, false, given, err);
+}
+
+enum farm_status settings_read_private_env(struct config *config, const struct setting *setting,
+                                           struct given given, struct farm_error *err)
+{
+    (void)setting;
+    given.name = given.text;
     return read_source(config, false, given, err);
 }
 

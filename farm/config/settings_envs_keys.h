@@ -7,6 +7,7 @@
 #include "farm/config/settings.h"
 
 setting_reader settings_read_env;
+setting_reader settings_read_private_env;
 setting_reader settings_read_factory;
 setting_reader settings_read_key_file;
 

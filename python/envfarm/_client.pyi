@@ -6,6 +6,8 @@ from typing import Any, TypeAlias, final
 import numpy as np
 from numpy.typing import NDArray
 
+from envfarm._trainer.options import Request
+
 VERSION: str
 CODE_ENV_NAME: str
 
@@ -24,23 +26,25 @@ def pack(value: object, pickles: bool, /) -> bytes: ...
 def unpack(data: bytes, pickles: bool, /) -> Any: ...
 def open_listed(farms: bytes | None, options: _Options, log_level: int, /) -> Farmer: ...
 def open_private(
-    program: bytes, arguments: tuple[bytes, ...], environment: tuple[bytes, ...], log_level: int, /
-) -> Farmer: ...
+    request: Request,
+    program: bytes,
+    python: bytes,
+    preload: tuple[bytes, ...],
+    environment: tuple[bytes, ...],
+    exec_workers: bool,
+    log_level: int,
+    /,
+) -> Farmer:
+    """Starts a farm that can grant `request`, which is still to be leased."""
+
+def is_native(source: bytes, /) -> bool:
+    """Whether a name is that of a built-in env or a C plug-in."""
+
 def close_all() -> None: ...
 
 @final
 class Farmer:
-    def lease(
-        self,
-        env: str,
-        count: int,
-        timeout: float,
-        front: int,
-        options: _Options,
-        packed_kwargs: bytes,
-        codes: tuple[bytes, ...] | None,
-        /,
-    ) -> Batch: ...
+    def lease(self, request: Request, /) -> Batch: ...
     def ask(self, topic: str, options: _Options, /) -> str: ...
     def reload(self) -> None: ...
     def close(self, abort_private: bool = False, /) -> None: ...

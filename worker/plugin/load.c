@@ -1,6 +1,7 @@
 /* Finding the env that a source names, and checking that this host can run it. */
 #include <dlfcn.h>
 
+#include "common/config/native_env.h"
 #include "worker/plugin/envs/builtin.h"
 #include "worker/plugin/host.h"
 
@@ -54,9 +55,10 @@ static enum farm_status adopt(const struct farm_env_type *found, struct farm_env
 
 const struct farm_env_type *plugin_built_in(const char *source)
 {
-    if (strcmp(source, "cartpole") == 0)
-        return &builtin_cartpole;
-    return strcmp(source, "pendulum") == 0 ? &builtin_pendulum : NULL;
+    static const struct farm_env_type *const types[BUILTIN_COUNT] = {
+        [BUILTIN_CARTPOLE] = &builtin_cartpole, [BUILTIN_PENDULUM] = &builtin_pendulum};
+
+    return types[native_env_builtin(source)];
 }
 
 enum farm_status plugin_load(const char *source, struct farm_env_type *type, struct farm_error *err)

@@ -12,6 +12,7 @@ from envfarm._trainer.options import (
     ACQUIRE_TIMEOUT,
     FarmList,
     Path,
+    Request,
     SingleOptions,
     as_text,
     check_names,
@@ -84,7 +85,7 @@ class Farmer:
         check_names(options, SingleOptions.__annotations__)
         settings: dict[str, Any] = dict(options)
         env_kwargs = settings.pop("env_kwargs", None)
-        batch = self._farmer.lease(
+        request = Request(
             env,
             1,
             seconds(timeout),
@@ -93,6 +94,7 @@ class Farmer:
             packed_kwargs(env_kwargs),
             None,
         )
+        batch = self._farmer.lease(request)
         try:
             return FarmEnv(batch, local_spec(env, env_kwargs))
         except BaseException:

@@ -5,7 +5,7 @@ import logging
 import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, TypedDict
 
 from envfarm import _client
 from envfarm.errors import UsageError
@@ -51,6 +51,19 @@ class VectorOptions(LeaseOptions, total=False):
     acquire_timeout: float | None
     envs_per_worker: int | Literal["auto"]
     spares: int
+
+
+class Request(NamedTuple):
+    """A batch of envs to lease, in the form that the extension takes."""
+
+    env: str
+    number: int
+    timeout: float
+    front: int
+    options: tuple[tuple[str, bytes], ...]
+    packed_kwargs: bytes
+    codes: tuple[bytes, ...] | None
+    """A pickled factory for each env, if `env` is `CODE_ENV_NAME`."""
 
 
 _OWN_ARGUMENT = "the env's own go in env_kwargs, or in its factory"

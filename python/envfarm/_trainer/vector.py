@@ -15,7 +15,7 @@ from gymnasium.vector.utils import batch_differing_spaces, batch_space, iterate
 from numpy.typing import ArrayLike, NDArray
 
 from envfarm import _client, _shipped
-from envfarm._trainer import private_farm, vector_base
+from envfarm._trainer import vector_base
 from envfarm._trainer.env import local_spec, metadata_of
 from envfarm._trainer.options import VectorOptions, seconds
 from envfarm.errors import UsageError
@@ -281,7 +281,7 @@ def make_vec(
     num_envs = operator.index(num_envs)
     if num_envs < 1:
         raise UsageError(f"num_envs must be at least 1, not {num_envs}")
-    native = isinstance(env, str) and private_farm.is_native(env)
+    native = isinstance(env, str) and _client.is_native(os.fsencode(env))
     if native and wrappers:
         raise UsageError(f"{env} is a C env, which takes vector wrappers only")
 

@@ -15,6 +15,7 @@ from envfarm._trainer.farmer import Farmer
 from envfarm._trainer.options import (
     ACQUIRE_TIMEOUT,
     FOREVER,
+    Request,
     VectorOptions,
     as_text,
     check_names,
@@ -69,6 +70,7 @@ class VectorBase:
             raise UsageError(f"a vector env needs at least one env, not {count}")
         self.count = count
         self._same_spaces = codes is None
+        request = Request(env, count, timeout, front, text, kwargs, codes)
 
         self._own_farmer: _client.Farmer | None = None
         if isinstance(farms, Farmer):
@@ -76,12 +78,13 @@ class VectorBase:
                 raise UsageError("with farms=Farmer(...), give key_file to the Farmer")
             farmer = farms._farmer
         elif farms is None:
+            private_farm.check_numbers(settings)
             spawn = start_method == "spawn"
-            farmer = self._own_farmer = private_farm.open_farm(env, modules, count, settings, spawn)
+            farmer = self._own_farmer = private_farm.open_farm(request, modules, spawn)
         else:
             farmer = self._own_farmer = Farmer(farms, key_file=key_file)._farmer
         try:
-            self.batch = farmer.lease(env, count, timeout, front, text, kwargs, codes)
+            self.batch = farmer.lease(request)
         except BaseException:
             self._close_farmer(abort=True)
             raise

@@ -3,7 +3,9 @@
 
 #include <unistd.h>
 
+#include "common/config/native_env.h"
 #include "farmer/net/private_farm_api.h"
+#include "farmer/private_farm_plan.h"
 
 #define CLOSE_WAIT_MS 500 /* Waits notice a close within 100 ms. */
 
@@ -136,6 +138,40 @@ static int to_codes(PyObject *tuple, struct span **out)
     return codes != NULL;
 }
 
+/* An envfarm._trainer.options.Request, whose items it borrows. It starts as all zeroes. */
+struct request {
+    struct batch_request batch;
+    int front;
+    struct farmer_option *options;
+    struct span *codes;
+};
+
+/* An "O&" converter. The request is to be freed either way. */
+static int to_request(PyObject *tuple, struct request *out)
+{
+    struct batch_request *batch = &out->batch;
+    PyObject *codes;
+    const char *kwargs;
+    Py_ssize_t count, kwargs_size;
+
+    if (!PyArg_ParseTuple(tuple, "sndiO&y#O", &batch->env, &count, &batch->timeout, &out->front,
+                          to_options, &out->options, &kwargs, &kwargs_size, &codes) ||
+        !to_codes(codes, &out->codes))
+        return 0;
+    batch->count = (size_t)(out->codes ? PyTuple_Size(codes) : count);
+    batch->single = out->front == FRONT_SINGLE;
+    batch->options = out->options;
+    batch->kwargs = (struct span){(const uint8_t *)kwargs, (size_t)kwargs_size};
+    batch->codes = out->codes;
+    return 1;
+}
+
+static void request_free(struct request *request)
+{
+    PyMem_Free(request->options);
+    PyMem_Free(request->codes);
+}
+
 static PyObject *lease(struct farmer_object *self, const struct batch_request *request,
                        enum front front)
 {
@@ -161,29 +197,12 @@ static PyObject *lease(struct farmer_object *self, const struct batch_request *r
     return result;
 }
 
-static PyObject *method_lease(struct farmer_object *self, PyObject *arguments)
+static PyObject *method_lease(struct farmer_object *self, PyObject *tuple)
 {
-    struct batch_request request = {0};
-    struct farmer_option *options = NULL;
-    struct span *codes = NULL;
-    PyObject *code_tuple;
-    const char *kwargs;
-    Py_ssize_t count, kwargs_size;
-    int front;
-
-    PyObject *result = NULL;
-    if (PyArg_ParseTuple(arguments, "sndiO&y#O", &request.env, &count, &request.timeout, &front,
-                         to_options, &options, &kwargs, &kwargs_size, &code_tuple) &&
-        to_codes(code_tuple, &codes)) {
-        request.count = (size_t)(codes ? PyTuple_Size(code_tuple) : count);
-        request.single = front == FRONT_SINGLE;
-        request.options = options;
-        request.kwargs = (struct span){(const uint8_t *)kwargs, (size_t)kwargs_size};
-        request.codes = codes;
-        result = lease(self, &request, (enum front)front);
-    }
-    PyMem_Free(options);
-    PyMem_Free(codes);
+    struct request request = {0};
+    PyObject *result =
+        to_request(tuple, &request) ? lease(self, &request.batch, (enum front)request.front) : NULL;
+    request_free(&request);
     return result;
 }
 
@@ -262,18 +281,28 @@ static PyObject *open_private(PyObject *module, PyObject *arguments)
 {
     (void)module;
     PyObject *result = NULL;
-    const char *program, **words = NULL, **environment = NULL;
-    int level;
-    if (PyArg_ParseTuple(arguments, "yO&O&i", &program, to_texts, &words, to_texts, &environment,
-                         &level)) {
+    struct request request = {0};
+    const char *program, *python, **preload = NULL, **environment = NULL;
+    int exec_workers, level;
+    if (PyArg_ParseTuple(arguments, "O&yyO&O&pi", to_request, &request, &program, &python, to_texts,
+                         &preload, to_texts, &environment, &exec_workers, &level)) {
+        struct private_farm_setup setup = {program, python, preload, environment, exec_workers};
         struct farmer *farmer;
         struct farm_error err;
-        enum farm_status status = farmer_open_private(program, words, environment, &farmer, &err);
+        enum farm_status status = farmer_open_for_batch(&request.batch, &setup, &farmer, &err);
         result = status == FARM_OK ? wrap(farmer, level) : raise_error(&err);
     }
-    PyMem_Free((void *)words);
+    request_free(&request);
+    PyMem_Free((void *)preload);
     PyMem_Free((void *)environment);
     return result;
+}
+
+static PyObject *is_native(PyObject *module, PyObject *name)
+{
+    (void)module;
+    const char *source;
+    return PyArg_Parse(name, "y", &source) ? PyBool_FromLong(native_env_matches(source)) : NULL;
 }
 
 static PyObject *close_all(PyObject *module, PyObject *unused)
@@ -299,12 +328,13 @@ static PyObject *close_all(PyObject *module, PyObject *unused)
 static PyMethodDef functions[] = {
     {"open_listed", open_listed, METH_VARARGS, NULL},
     {"open_private", open_private, METH_VARARGS, NULL},
+    {"is_native", is_native, METH_O, NULL},
     {"close_all", close_all, METH_NOARGS, NULL},
     {0},
 };
 
 static PyMethodDef methods[] = {
-    {"lease", (PyCFunction)method_lease, METH_VARARGS, NULL},
+    {"lease", (PyCFunction)method_lease, METH_O, NULL},
     {"ask", (PyCFunction)method_ask, METH_VARARGS, NULL},
     {"reload", (PyCFunction)method_reload, METH_NOARGS, NULL},
     {"close", (PyCFunction)method_close, METH_VARARGS, NULL},

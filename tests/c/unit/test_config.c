@@ -262,7 +262,7 @@ START_TEST(help_and_manual_name_every_public_flag)
     ck_assert_ptr_nonnull(strstr(help, "Examples:\n  farm serve "));
     for (size_t i = 0; i < setting_count; i++) {
         const char *flag = settings[i].flag.name;
-        bool public = strcmp(flag, "--private") != 0;
+        bool public = !strstr(flag, "--private");
 
         ck_assert_msg(!!strstr(help, flag) == public, "%s in --help", flag);
         ck_assert_msg(!!strstr(manual, flag) == public, "%s in the manual", flag);

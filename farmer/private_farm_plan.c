@@ -1,0 +1,104 @@
+#include "farmer/private_farm_plan.h"
+
+#include <inttypes.h>
+
+#include "common/config/units.h"
+#include "common/protocol/private_farm.h"
+#include "farmer/batch/config.h"
+#include "farmer/net/private_farm_api.h"
+
+/* The flags of `farm serve`, one after another in `text`, each with its terminating zero. */
+struct flag_list {
+    struct buffer text;
+    size_t count;
+};
+
+static void end_flag(struct flag_list *flags)
+{
+    buffer_append(&flags->text, "", 1);
+    flags->count++;
+}
+
+/* The value is joined to the name, so that the farm cannot take it for another flag. */
+static void add_text(struct flag_list *flags, const char *name, const char *value)
+{
+    buffer_printf(&flags->text, "--%s=%s", name, value);
+    end_flag(flags);
+}
+
+static void add_number(struct flag_list *flags, const char *name, uint64_t value, const char *unit)
+{
+    buffer_printf(&flags->text, "--%s=%" PRIu64 "%s", name, value, unit);
+    end_flag(flags);
+}
+
+/* A lease gets no longer than its farm allows, so the farm's deadline is raised. It is never
+ * lowered, because the farm also loads the env's modules within its own construct deadline. */
+static void allow_deadline(struct flag_list *flags, const char *name, mono_ms wanted)
+{
+    mono_ms allowed = 0;
+
+    INVARIANT(units_parse_duration(FARM_DEFAULT_DEADLINE, &allowed, NULL) == FARM_OK);
+    if (wanted > allowed)
+        add_number(flags, name, (uint64_t)wanted, "ms");
+}
+
+static void add_batch_flags(struct flag_list *flags, const struct batch_config *config)
+{
+    if (config->codes)
+        add_text(flags, "allow-code", "true");
+    else
+        add_text(flags, "private-env", config->env);
+    add_number(flags, "capacity", config->count + config->spares, "");
+    allow_deadline(flags, "construct-timeout", config->construct_timeout);
+    allow_deadline(flags, "reset-timeout", config->reset_timeout);
+    allow_deadline(flags, "step-timeout", config->step_timeout);
+}
+
+static void add_setup_flags(struct flag_list *flags, const struct private_farm_setup *setup)
+{
+    add_text(flags, "log-level", "warning");
+    if (setup->python)
+        add_text(flags, "python", setup->python);
+    if (setup->exec_workers)
+        add_text(flags, "start-method", "exec");
+    for (const char *const *module = setup->preload; module && *module; module++)
+        add_text(flags, "preload", *module);
+}
+
+static enum farm_status open_with_flags(const struct flag_list *flags,
+                                        const struct private_farm_setup *setup, struct farmer **out,
+                                        struct farm_error *err)
+{
+    const char **arguments =
+        flags->text.failed ? NULL : (const char **)calloc(flags->count + 1, sizeof(char *));
+    const char *next = (const char *)flags->text.data;
+
+    if (!arguments)
+        return farm_out_of_memory(err);
+    for (size_t i = 0; i < flags->count; i++, next += strlen(next) + 1)
+        arguments[i] = next;
+    enum farm_status status =
+        farmer_open_private(setup->program, arguments, setup->environment, out, err);
+    free((void *)arguments);
+    return status;
+}
+
+enum farm_status farmer_open_for_batch(const struct batch_request *request,
+                                       const struct private_farm_setup *setup, struct farmer **out,
+                                       struct farm_error *err)
+{
+    struct batch_config config = {0};
+    struct flag_list flags = {0};
+    enum farm_status status = batch_config_read(request, &config, err);
+
+    *out = NULL;
+    if (status == FARM_OK) {
+        add_batch_flags(&flags, &config);
+        add_setup_flags(&flags, setup);
+        status = open_with_flags(&flags, setup, out, err);
+    }
+    buffer_free(&flags.text);
+    batch_config_free(&config);
+    return status;
+}

@@ -1,0 +1,24 @@
+/* Works out the private farm that a batch needs, and starts it. */
+#ifndef FARMER_PRIVATE_FARM_PLAN_H
+#define FARMER_PRIVATE_FARM_PLAN_H
+
+#include "farmer/batch/batch.h"
+
+/* What the batch's request does not say. Both arrays end with NULL. */
+struct private_farm_setup {
+    const char *program;        /* The path of `farm`. */
+    const char *python;         /* The interpreter for Python envs. NULL lets the farm choose. */
+    const char *const *preload; /* Modules to import before workers fork. May be NULL. */
+    const char *const *environment; /* NULL means this process's. */
+    bool exec_workers;              /* Each worker is executed afresh, instead of forked. */
+};
+
+/* Opens a farmer whose private farm offers the env of `request`, has a slot for each of its envs
+ * and spares, and allows its deadlines. Nothing is leased: pass the same request to batch_open().
+ * Both arguments are borrowed for the call. A wrong request fails as it would there, and starts no
+ * process. The rest is as for farmer_open_private(). */
+FARM_MUST_CHECK enum farm_status farmer_open_for_batch(const struct batch_request *request,
+                                                       const struct private_farm_setup *setup,
+                                                       struct farmer **out, struct farm_error *err);
+
+#endif

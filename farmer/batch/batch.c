@@ -26,6 +26,12 @@ static void excuse_absence(struct farmer_batch *batch, mono_ms now)
     provision_excuse(batch, absence);
 }
 
+static void forget_collected(struct farmer_batch *batch)
+{
+    while (list_shift(&batch->collected))
+        continue;
+}
+
 static enum farm_status wait_until(struct farmer_batch *batch, condition *met, size_t count,
                                    double timeout, struct farm_error *err)
 {
@@ -36,6 +42,7 @@ static enum farm_status wait_until(struct farmer_batch *batch, condition *met, s
     mono_ms look_up_at = now + SLICE_MS;
 
     batch->last_failed = NULL;
+    forget_collected(batch);
     for (bool tried = false; status == FARM_OK && !met(batch, count); tried = true) {
         if (tried && now >= deadline)
             return farm_fail(err, FARM_ETIMEOUT, "%zu of the envs have not answered within %g s",
@@ -80,6 +87,7 @@ static bool is_built(const struct farmer_batch *batch, size_t count)
 static void collect(struct farmer_batch *batch, struct env *env)
 {
     list_remove(&env->link);
+    list_append(&batch->collected, &env->link);
     env->phase = PHASE_FREE;
     batch->pending--;
     batch->done_count--;
@@ -129,6 +137,7 @@ enum farm_status batch_collect_first(struct farmer_batch *batch, size_t *indices
                                      double timeout, struct farm_error *err)
 {
     batch->last_failed = NULL;
+    forget_collected(batch);
     if (!count || count > batch->pending)
         return farm_fail(err, FARM_EINVAL, "cannot wait for %zu envs, with %zu sent", count,
                          batch->pending);
@@ -149,6 +158,20 @@ enum farm_status batch_collect_first(struct farmer_batch *batch, size_t *indices
         collect(batch, env);
     }
     return FARM_OK;
+}
+
+void batch_undo_collect(struct farmer_batch *batch)
+{
+    struct list *others = batch->done.next;
+
+    for (struct list *node; (node = list_shift(&batch->collected));) {
+        struct env *env = list_item(node, struct env, link);
+        list_append(others, node);
+        env->phase = PHASE_DONE;
+        batch->pending++;
+        batch->done_count++;
+        batch->failed_count += env->status != FARM_OK;
+    }
 }
 
 static enum farm_status check_stageable(const struct farmer_batch *batch, size_t index,
@@ -175,6 +198,7 @@ static enum farm_status check_stageable(const struct farmer_batch *batch, size_t
 struct buffer *batch_stage(struct farmer_batch *batch, size_t index, enum op op,
                            struct farm_error *err)
 {
+    forget_collected(batch);
     if (check_stageable(batch, index, err) != FARM_OK) {
         batch_unstage(batch);
         return NULL;
@@ -317,6 +341,7 @@ enum farm_status batch_open(struct farmer *farmer, const struct batch_request *r
     batch->ticket = clock_wall_us();
     list_init(&batch->staged);
     list_init(&batch->done);
+    list_init(&batch->collected);
     transport_init(&batch->transport, env_receive, batch);
 
     status = batch_config_read(request, &batch->config, err);

@@ -75,6 +75,10 @@ FARM_MUST_CHECK enum farm_status batch_collect_first(struct farmer_batch *batch,
                                                      struct farm_error *err);
 /* Waits for every pending operation and drops its result or failure. */
 FARM_MUST_CHECK enum farm_status batch_drain(struct farmer_batch *batch, struct farm_error *err);
+/* Makes the envs that the latest collect or drain took pending and done again, in the same order
+ * and ahead of any others, so that the next collect gives the same results or failure. It does
+ * nothing if that call took none, or if anything has been staged since. */
+void batch_undo_collect(struct farmer_batch *batch);
 
 /* An env's latest transition, which stands until its next reset or step is submitted and succeeds.
  * NULL before the first. After a fault, its info holds "fault", and the episode's statistics if the

@@ -79,6 +79,7 @@ struct farmer_batch {
     struct env *move_targets; /* One for each env, once any has had to move. */
     uint64_t counts[COUNT_KINDS];
     struct list staged, done;
+    struct list collected; /* The envs that the latest collect took, until a stage or collect. */
     size_t pending, done_count, failed_count; /* Of envs: WORKING or DONE, DONE, and DONE badly. */
     const struct env *last_failed;
     size_t warned_worker;

@@ -1,6 +1,6 @@
 """libfarmer for Python. Times are seconds, and -1 waits without limit."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias, final
 
 import numpy as np
@@ -18,8 +18,7 @@ FRONT_SB3: int
 
 _Options: TypeAlias = tuple[tuple[str, bytes], ...]
 # Observations, rewards, terminated, truncated and infos. For SB3: observations, rewards, dones,
-# infos, and for each env the info of its reset or None. Several envs' observations come as a list
-# if their space has no fixed layout.
+# infos, and for each env the info of its reset or None.
 _Step: TypeAlias = tuple[Any, Any, Any, Any, Any]
 
 def pack(value: object, pickles: bool, /) -> bytes: ...
@@ -52,6 +51,18 @@ class Farmer:
 # Where `envs` is None, all are meant.
 @final
 class Batch:
+    results_lost: bool
+    """Write-only. Set it to True when an exception comes out of a wait or follows one.
+
+    Python runs signal handlers just after a method returns, and an exception from one discards what
+    was returned. Setting this makes those results pending again. It does nothing if this thread's
+    latest method returned none, as when that raised. No other call may come between the `try` and
+    the wait, or an exception from that call would bring back the results of an earlier wait.
+    """
+
+    def stack_with(self, function: Callable[[list[Any]], Any], /) -> None:
+        """Names what batches a list of observations, for a space without a fixed layout."""
+
     def description(self, env: int, /) -> dict[str, Any]: ...
     def fault_counts(self) -> dict[str, int]: ...
     def farm(self, env: int, /) -> str: ...

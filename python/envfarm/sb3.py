@@ -45,6 +45,7 @@ class FarmVecEnv(VecEnv):
             spaces = self._base.spaces("observation")
             problem = "the observation spaces differ in shape or dtype"
             vector_base.check_spaces(spaces, spaces[0], _stackable, problem)
+            self._base.stack_as(spaces[0])
             super().__init__(self._base.count, spaces[0], self._base.spaces("action")[0])
         except BaseException:
             self.close()
@@ -68,20 +69,31 @@ class FarmVecEnv(VecEnv):
             for seed, options in zip(self._seeds, self._options, strict=True)
         ]
         self._batch.start_reset(None, requests)
-        observations, self.reset_infos = self._batch.wait_reset(FOREVER)
-        self._reset_seeds()
-        self._reset_options()
-        return self._stacked(observations)
+        seeds, options = self._seeds, self._options
+        try:
+            results: tuple[VecEnvObs, Any] = self._batch.wait_reset(FOREVER)
+            observations, self.reset_infos = results
+            self._reset_seeds()
+            self._reset_options()
+        except BaseException:
+            self._batch.results_lost = True
+            self._seeds, self._options = seeds, options
+            raise
+        return observations
 
     def step_async(self, actions: np.ndarray) -> None:
         self._batch.start_step(actions)
 
     def step_wait(self) -> VecEnvStepReturn:
-        observations, rewards, dones, infos, reset_infos = self._batch.wait_step(FOREVER)
-        for env, info in enumerate(reset_infos):
-            if info is not None:
-                self.reset_infos[env] = info
-        return self._stacked(observations), rewards, dones, infos
+        try:
+            observations, rewards, dones, infos, reset_infos = self._batch.wait_step(FOREVER)
+            for env, info in enumerate(reset_infos):
+                if info is not None:
+                    self.reset_infos[env] = info
+        except BaseException:
+            self._batch.results_lost = True
+            raise
+        return observations, rewards, dones, infos
 
     def close(self) -> None:
         self._base.close()
@@ -124,10 +136,6 @@ class FarmVecEnv(VecEnv):
         if envs and len(set(envs)) == len(envs):
             return self._base.call([request] * len(envs), envs)
         return [self._base.call([request], [env])[0] for env in envs]
-
-    def _stacked(self, observations: Any) -> VecEnvObs:
-        stacked: VecEnvObs = vector_base.stacked(self.observation_space, observations)
-        return stacked
 
 
 def _stackable(space: gymnasium.Space[Any], first: gymnasium.Space[Any]) -> bool:

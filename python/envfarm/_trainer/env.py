@@ -68,11 +68,19 @@ class FarmEnv(gymnasium.Env[Any, Any]):
         super().reset(seed=seed)
         self._batch.drain()
         self._batch.start_reset(None, [[seed, options]])
-        return self._batch.wait_reset(FOREVER)
+        try:
+            return self._batch.wait_reset(FOREVER)
+        except BaseException:
+            self._batch.results_lost = True
+            raise
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         """Take one action. It runs at most once, even across a broken connection."""
-        return self._batch.step((action,))
+        try:
+            return self._batch.step((action,))
+        except BaseException:
+            self._batch.results_lost = True
+            raise
 
     def render(self) -> Any:
         """Render on the farm, and return the frame."""
@@ -96,4 +104,8 @@ class FarmEnv(gymnasium.Env[Any, Any]):
 
     def _call(self, request: list[Any]) -> Any:
         self._batch.start_call(None, [request])
-        return self._batch.wait_call(FOREVER)[0]
+        try:
+            return self._batch.wait_call(FOREVER)[0]
+        except BaseException:
+            self._batch.results_lost = True
+            raise

@@ -124,6 +124,7 @@ class FarmVectorEnv(VectorEnv[Any, Any, Any]):
         self.observation_space, self.single_observation_space = _observation_spaces(
             self._base.spaces("observation"), self.observation_mode
         )
+        self._base.stack_as(self.single_observation_space)
         self.single_action_space = vector_base.common_space(self._base.spaces("action"), "action")
         self.action_space = batch_space(self.single_action_space, self.num_envs)
         self._action_spaces = {self.num_envs: self.action_space}
@@ -167,16 +168,23 @@ class FarmVectorEnv(VectorEnv[Any, Any, Any]):
         self._batch.start_reset(envs, [[seeds[env], options] for env in envs])
 
     def reset_wait(self, timeout: float | None = None) -> tuple[Any, dict[str, Any]]:
-        """Wait for the reset. After a `FarmTimeout` it is still pending."""
-        observations, infos = self._batch.wait_reset(seconds(timeout))
-        return vector_base.stacked(self.single_observation_space, observations), infos
+        """Wait for the reset. After a `FarmTimeout` or Ctrl-C it is still pending."""
+        limit = seconds(timeout)
+        try:
+            return self._batch.wait_reset(limit)
+        except BaseException:
+            self._batch.results_lost = True
+            raise
 
     def step(self, actions: Any) -> Step:
-        """Step all envs."""
+        """Step all envs. After Ctrl-C, `step_wait` gives the results of a step that was sent."""
         if type(actions) is not np.ndarray or not self._takes_arrays:
             actions = self._split(actions, self.num_envs)
-        step = self._batch.step(actions)
-        return self._stacked(step) if type(step[0]) is list else step
+        try:
+            return self._batch.step(actions)
+        except BaseException:
+            self._batch.results_lost = True
+            raise
 
     def step_async(self, actions: Any) -> None:
         """Start a step of all envs."""
@@ -184,7 +192,12 @@ class FarmVectorEnv(VectorEnv[Any, Any, Any]):
 
     def step_wait(self, timeout: float | None = None) -> Step:
         """Wait for the step. After a `FarmTimeout` or Ctrl-C it is still pending."""
-        return self._stacked(self._batch.wait_step(seconds(timeout)))
+        limit = seconds(timeout)
+        try:
+            return self._batch.wait_step(limit)
+        except BaseException:
+            self._batch.results_lost = True
+            raise
 
     def send(self, actions: Any, env_ids: ArrayLike | None = None) -> None:
         """Start a step on each of `env_ids`, or on all envs. `actions` has a row for each."""
@@ -202,8 +215,13 @@ class FarmVectorEnv(VectorEnv[Any, Any, Any]):
         Returns:
             What `step` does, with a row for each of those envs, and then their ids.
         """
-        step, env_ids = self._batch.receive_steps(batch_size, seconds(timeout))
-        return *self._stacked(step), env_ids
+        limit = seconds(timeout)
+        try:
+            step, env_ids = self._batch.receive_steps(batch_size, limit)
+            return *step, env_ids
+        except BaseException:
+            self._batch.results_lost = True
+            raise
 
     def _split(self, actions: Any, count: int) -> Iterable[Any]:
         """An action for each of `count` envs."""
@@ -212,9 +230,6 @@ class FarmVectorEnv(VectorEnv[Any, Any, Any]):
         if count not in self._action_spaces:
             self._action_spaces[count] = batch_space(self.single_action_space, count)
         return iterate(self._action_spaces[count], actions)
-
-    def _stacked(self, step: Step) -> Step:
-        return vector_base.stacked(self.single_observation_space, step[0]), *step[1:]
 
     def call(self, name: str, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Call a method of each env or one of its wrappers, or read it if it is not callable."""
@@ -226,8 +241,13 @@ class FarmVectorEnv(VectorEnv[Any, Any, Any]):
         self._batch.start_call(None, [["call", name, list(args), kwargs]] * self.num_envs)
 
     def call_wait(self, timeout: float | None = None) -> tuple[Any, ...]:
-        """Wait for the call. After a `FarmTimeout` it is still pending."""
-        return tuple(self._batch.wait_call(seconds(timeout)))
+        """Wait for the call. After a `FarmTimeout` or Ctrl-C it is still pending."""
+        limit = seconds(timeout)
+        try:
+            return tuple(self._batch.wait_call(limit))
+        except BaseException:
+            self._batch.results_lost = True
+            raise
 
     def get_attr(self, name: str) -> tuple[Any, ...]:
         """The same as `call(name)`, as in Gymnasium."""

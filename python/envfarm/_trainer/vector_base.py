@@ -1,5 +1,6 @@
 """What the Gymnasium and SB3 vector envs share: a batch, its spaces, and perhaps a farmer."""
 
+import functools
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -97,13 +98,21 @@ class VectorBase:
         ]
         return distinct * self.count if self._same_spaces else distinct
 
+    def stack_as(self, space: gymnasium.Space[Any]) -> None:
+        """Have observations batched by this space, if the extension knows no layout for them."""
+        self.batch.stack_with(functools.partial(_stack, space))
+
     def farms(self) -> tuple[str, ...]:
         return tuple(self.batch.farm(index) for index in range(self.count))
 
     def call(self, requests: list[list[Any]], envs: list[int] | None = None) -> list[Any]:
         """Run a request of [verb, name, args, kwargs] on each of `envs`, or on all."""
         self.batch.start_call(envs, requests)
-        return self.batch.wait_call(FOREVER)
+        try:
+            return self.batch.wait_call(FOREVER)
+        except BaseException:
+            self.batch.results_lost = True
+            raise
 
     def close(self, timeout: float | None = None, terminate: bool = False) -> None:
         """Give a pending call `timeout` seconds, then release. `terminate` waits for no env."""
@@ -140,9 +149,6 @@ def check_spaces(
             raise RuntimeError(f"{problem}: env {index} has {space}, which is unlike {wanted}")
 
 
-def stacked(space: gymnasium.Space[Any], observations: Any) -> Any:
-    """Batch the observations. The extension leaves a list if the space has no fixed layout."""
-    if type(observations) is not list:
-        return observations
+def _stack(space: gymnasium.Space[Any], observations: list[Any]) -> Any:
     out: Any = create_empty_array(space, n=len(observations))
     return concatenate(space, observations, out)

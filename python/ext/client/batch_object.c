@@ -36,21 +36,13 @@ static PyObject *run_exclusively(struct batch_object *self, batch_method *method
     if (self->in_use)
         return raise_made_by("in_use", "()");
     self->in_use = true;
+    self->receiver = 0;
     PyObject *result = method(self, argument);
+    note_counts(self);
     self->in_use = false;
     if (self->closing)
         release(self);
     return result;
-}
-
-static struct rows all_envs(const struct batch_object *self)
-{
-    return (struct rows){self->all_envs, self->count};
-}
-
-static struct rows chosen(const struct batch_object *self)
-{
-    return (struct rows){self->chosen, self->chosen_count};
 }
 
 static int read_index(const struct batch_object *self, PyObject *number, size_t *index)
@@ -106,28 +98,6 @@ static int check_started(const struct batch_object *self, enum pending wanted)
     return -1;
 }
 
-/* Ends a wait, and raises its failure. What was interrupted or timed out stays pending. */
-static int finish_wait(struct batch_object *self, struct wait *wait, enum farm_status status,
-                       const struct farm_error *err)
-{
-    if (wait_end(wait) < 0)
-        return -1;
-    note_counts(self);
-    if (status != FARM_ETIMEOUT && batch_pending(self->batch) == 0)
-        self->pending = PENDING_NONE;
-    if (status == FARM_OK)
-        return 0;
-
-    size_t env;
-    struct span details;
-    if (batch_failure(self->batch, &env, &details))
-        raise_failure(err, details, self->front == FRONT_SINGLE ? -1 : (Py_ssize_t)env,
-                      self->pickles);
-    else
-        raise_error(err);
-    return -1;
-}
-
 /* Keeps the GIL: it does not block, and a hand-over to another thread would cost more. */
 static int submit(struct batch_object *self, enum pending kind)
 {
@@ -141,35 +111,41 @@ static int submit(struct batch_object *self, enum pending kind)
     return 0;
 }
 
-static int collect(struct batch_object *self, double timeout)
+static PyObject *no_results(const struct batch_object *self)
 {
-    struct farm_error err;
-    struct wait wait;
-    wait_begin(&wait, self->owner, &self->closing);
-    enum farm_status status = batch_collect_all(self->batch, timeout, &err);
-    return finish_wait(self, &wait, status, &err);
+    (void)self;
+    return Py_NewRef(Py_None);
 }
 
-static int collect_started(struct batch_object *self, enum pending kind, PyObject *seconds)
+static PyObject *collect(struct batch_object *self, double timeout, result_converter *convert)
+{
+    struct collected collected;
+    struct wait wait;
+    collected.convert = convert;
+    wait_begin(&wait, self->owner, &self->closing);
+    collected.status = batch_collect_all(self->batch, timeout, &collected.err);
+    return collect_deliver(self, &wait, &collected);
+}
+
+static PyObject *collect_started(struct batch_object *self, enum pending kind, PyObject *seconds,
+                                 result_converter *convert)
 {
     double timeout;
     if (!PyArg_Parse(seconds, "d", &timeout) || check_started(self, kind) < 0)
-        return -1;
-    return collect(self, timeout);
+        return NULL;
+    return collect(self, timeout, convert);
 }
 
 static int submit_step(struct batch_object *self, PyObject *actions)
 {
-    if (check_can_start(self, PENDING_STEP) < 0 || stage_actions(self, all_envs(self), actions) < 0)
+    if (check_can_start(self, PENDING_STEP) < 0 || stage_actions(self, all_rows(self), actions) < 0)
         return -1;
     return submit(self, PENDING_STEP);
 }
 
 static PyObject *step(struct batch_object *self, PyObject *actions)
 {
-    if (submit_step(self, actions) < 0 || collect(self, FARMER_FOREVER) < 0)
-        return NULL;
-    return results_of_step(self, all_envs(self));
+    return submit_step(self, actions) < 0 ? NULL : collect(self, FARMER_FOREVER, results_of_step);
 }
 
 static PyObject *start_step(struct batch_object *self, PyObject *actions)
@@ -179,9 +155,7 @@ static PyObject *start_step(struct batch_object *self, PyObject *actions)
 
 static PyObject *wait_step(struct batch_object *self, PyObject *timeout)
 {
-    if (collect_started(self, PENDING_STEP, timeout) < 0)
-        return NULL;
-    return results_of_step(self, all_envs(self));
+    return collect_started(self, PENDING_STEP, timeout, results_of_step);
 }
 
 /* `arguments` is (envs, a value for each). */
@@ -192,8 +166,8 @@ static PyObject *start(struct batch_object *self, enum pending kind, PyObject *a
         choose(self, envs) < 0)
         return NULL;
     enum op op = kind == PENDING_RESET ? OP_RESET : OP_CALL;
-    int staged = kind == PENDING_SEND ? stage_actions(self, chosen(self), values)
-                                      : stage_arguments(self, chosen(self), op, values);
+    int staged = kind == PENDING_SEND ? stage_actions(self, chosen_rows(self), values)
+                                      : stage_arguments(self, chosen_rows(self), op, values);
     return staged < 0 || submit(self, kind) < 0 ? NULL : Py_NewRef(Py_None);
 }
 
@@ -204,9 +178,7 @@ static PyObject *start_reset(struct batch_object *self, PyObject *arguments)
 
 static PyObject *wait_reset(struct batch_object *self, PyObject *timeout)
 {
-    if (collect_started(self, PENDING_RESET, timeout) < 0)
-        return NULL;
-    return results_of_reset(self, chosen(self));
+    return collect_started(self, PENDING_RESET, timeout, results_of_reset);
 }
 
 static PyObject *start_call(struct batch_object *self, PyObject *arguments)
@@ -216,9 +188,7 @@ static PyObject *start_call(struct batch_object *self, PyObject *arguments)
 
 static PyObject *wait_call(struct batch_object *self, PyObject *timeout)
 {
-    if (collect_started(self, PENDING_CALL, timeout) < 0)
-        return NULL;
-    return results_of_call(self, chosen(self));
+    return collect_started(self, PENDING_CALL, timeout, results_of_call);
 }
 
 static PyObject *send_steps(struct batch_object *self, PyObject *arguments)
@@ -241,20 +211,14 @@ static PyObject *receive_steps(struct batch_object *self, PyObject *arguments)
     if (count < 1 || count > sent)
         return PyErr_Occurred() ? NULL : raise_made_by("wrong_batch_size", "(On)", size, sent);
 
-    struct farm_error err;
+    struct collected collected;
     struct wait wait;
+    collected.convert = results_of_recv;
     self->chosen_count = (size_t)count;
     wait_begin(&wait, self->owner, &self->closing);
-    enum farm_status status =
-        batch_collect_first(self->batch, self->chosen, self->chosen_count, timeout, &err);
-    if (finish_wait(self, &wait, status, &err) < 0)
-        return NULL;
-
-    PyObject *results = results_of_step(self, chosen(self));
-    PyObject *envs = results ? codec_new_array(FARMER_INT64, 1, &self->chosen_count, NULL) : NULL;
-    for (size_t row = 0; envs && row < self->chosen_count; row++)
-        ((int64_t *)PyArray_DATA((PyArrayObject *)envs))[row] = (int64_t)self->chosen[row];
-    return Py_BuildValue("NN", results, envs);
+    collected.status =
+        batch_collect_first(self->batch, self->chosen, self->chosen_count, timeout, &collected.err);
+    return collect_deliver(self, &wait, &collected);
 }
 
 static PyObject *drain(struct batch_object *self, PyObject *unused)
@@ -262,17 +226,26 @@ static PyObject *drain(struct batch_object *self, PyObject *unused)
     (void)unused;
     if (self->pending == PENDING_NONE)
         return Py_NewRef(Py_None);
-    struct farm_error err;
+    struct collected collected;
     struct wait wait;
+    collected.convert = no_results;
     wait_begin(&wait, self->owner, &self->closing);
-    enum farm_status status = batch_drain(self->batch, &err);
-    return finish_wait(self, &wait, status, &err) < 0 ? NULL : Py_NewRef(Py_None);
+    collected.status = batch_drain(self->batch, &collected.err);
+    return collect_deliver(self, &wait, &collected);
 }
 
 static PyObject *settle(struct batch_object *self, PyObject *timeout)
 {
-    if (self->pending != PENDING_NONE && collect_started(self, self->pending, timeout) < 0)
-        return NULL;
+    if (self->pending == PENDING_NONE)
+        return Py_NewRef(Py_None);
+    return collect_started(self, self->pending, timeout, no_results);
+}
+
+static PyObject *stack_with(struct batch_object *self, PyObject *function)
+{
+    PyObject *old = self->stack;
+    self->stack = Py_NewRef(function);
+    Py_XDECREF(old);
     return Py_NewRef(Py_None);
 }
 
@@ -317,6 +290,23 @@ static PyObject *method_close(struct batch_object *self, PyObject *unused)
     return log_flush() < 0 ? NULL : Py_NewRef(Py_None);
 }
 
+/* This is an attribute and not a method because Python runs signal handlers after every call, and
+ * an exception from one would then replace an env's failure on its way to the trainer. */
+static int set_results_lost(struct batch_object *self, PyObject *value, void *unused)
+{
+    (void)unused;
+    if (value == Py_True && self->batch && self->receiver == PyThread_get_thread_ident()) {
+        self->receiver = 0;
+        collect_undo(self);
+    }
+    return 0;
+}
+
+static PyGetSetDef attributes[] = {
+    {"results_lost", NULL, (setter)set_results_lost, NULL, NULL},
+    {0},
+};
+
 #define EXCLUSIVE_METHODS(X)                                                                       \
     X(step, METH_O)                                                                                \
     X(start_step, METH_O)                                                                          \
@@ -329,6 +319,7 @@ static PyObject *method_close(struct batch_object *self, PyObject *unused)
     X(receive_steps, METH_VARARGS)                                                                 \
     X(drain, METH_NOARGS)                                                                          \
     X(settle, METH_O)                                                                              \
+    X(stack_with, METH_O)                                                                          \
     X(description, METH_O)                                                                         \
     X(farm, METH_O)
 
@@ -349,6 +340,7 @@ static PyMethodDef methods[] = {
 static void batch_dealloc(struct batch_object *self)
 {
     release(self);
+    Py_XDECREF(self->stack);
     PyMem_Free(self->all_envs);
     PyMem_Free(self->chosen);
     PyObject_Free(self);
@@ -382,7 +374,8 @@ PyObject *batch_object_new(struct farmer_object *owner, struct farmer_batch *bat
 
 int batch_object_init(PyObject *module)
 {
-    static PyType_Slot slots[] = {{Py_tp_dealloc, batch_dealloc}, {Py_tp_methods, methods}, {0}};
+    static PyType_Slot slots[] = {
+        {Py_tp_dealloc, batch_dealloc}, {Py_tp_methods, methods}, {Py_tp_getset, attributes}, {0}};
     static PyType_Spec spec = {
         .name = "envfarm._client.Batch",
         .basicsize = sizeof(struct batch_object),

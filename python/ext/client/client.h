@@ -38,8 +38,11 @@ struct batch_object {
     bool in_use; /* A method is running, perhaps without the GIL. */
     bool closing;
     enum pending pending;
-    size_t *all_envs; /* 0 to count - 1. */
-    size_t *chosen;   /* The envs of the latest reset, call, send or recv. */
+    enum pending collected; /* What was pending when the latest wait began. */
+    unsigned long receiver; /* The thread to which the latest method returned results, or 0. */
+    PyObject *stack;        /* Batches a list of observations that have no fixed layout. Or NULL. */
+    size_t *all_envs;       /* 0 to count - 1. */
+    size_t *chosen;         /* The envs of the latest reset, call, send or recv. */
     size_t chosen_count;
     uint64_t counts[FAULT_COUNTS]; /* A copy, for when `batch` is in use or gone. */
 };
@@ -49,6 +52,16 @@ struct rows {
     const size_t *envs;
     size_t count;
 };
+
+static inline struct rows all_rows(const struct batch_object *self)
+{
+    return (struct rows){self->all_envs, self->count};
+}
+
+static inline struct rows chosen_rows(const struct batch_object *self)
+{
+    return (struct rows){self->chosen, self->chosen_count};
+}
 
 /* ---- farmer_object.c ---- */
 
@@ -83,12 +96,33 @@ int wait_end(struct wait *wait);
 /* Hands queued lines to Python's logging. */
 int log_flush(void);
 
-/* ---- raising.c ---- These always give NULL. ---- */
+/* ---- collecting.c ---- */
 
+typedef PyObject *result_converter(const struct batch_object *self);
+
+/* What a collect of the library returned, and how its results become Python's. */
+struct collected {
+    enum farm_status status;
+    struct farm_error err;
+    result_converter *convert;
+};
+
+/* Ends the wait in which the collect ran, and returns its results or raises its failure. What timed
+ * out stays pending, and so does whatever an exception from elsewhere keeps from being delivered.
+ */
+PyObject *collect_deliver(struct batch_object *self, struct wait *wait,
+                          const struct collected *collected);
+/* Makes what the latest wait collected pending again. */
+void collect_undo(struct batch_object *self);
+
+/* ---- raising.c ---- Each raise_ function gives NULL. ---- */
+
+/* A new exception, not yet raised. `details` are a host's, and `env` is the index to show or -1. */
+PyObject *exception_of_failure(const struct farm_error *err, struct span details, Py_ssize_t env,
+                               bool pickles);
+/* Takes over `exception`. If that is NULL, the exception that is set stays. */
+PyObject *raise_exception(PyObject *exception);
 PyObject *raise_error(const struct farm_error *err);
-/* `details` are a host's, and `env` is the index to show or -1. */
-PyObject *raise_failure(const struct farm_error *err, struct span details, Py_ssize_t env,
-                        bool pickles);
 /* Raises what a function of envfarm._trainer.exceptions makes of the tuple in `format`. */
 PyObject *raise_made_by(const char *function, const char *format, ...);
 
@@ -101,7 +135,8 @@ int stage_arguments(struct batch_object *self, struct rows rows, enum op op, PyO
 
 /* ---- observations.c ---- */
 
-/* Arrays with a row for each env, nested as the space is. A list if it has no fixed layout. */
+/* Arrays with a row for each env, nested as the space is. If the space has no fixed layout,
+ * what the batch's `stack` makes of a list. */
 PyObject *observations_stack(const struct batch_object *self, struct rows rows);
 
 /* ---- infos.c ---- */
@@ -112,8 +147,11 @@ PyObject *infos_merge(const struct batch_object *self, struct rows rows, bool by
 
 /* ---- results.c ---- */
 
-PyObject *results_of_step(const struct batch_object *self, struct rows rows);
-PyObject *results_of_reset(const struct batch_object *self, struct rows rows);
-PyObject *results_of_call(const struct batch_object *self, struct rows rows);
+/* Of a step of all envs. */
+result_converter results_of_step;
+/* These three are of the chosen envs. A recv gives a step's results and the envs' indices. */
+result_converter results_of_recv;
+result_converter results_of_reset;
+result_converter results_of_call;
 
 #endif

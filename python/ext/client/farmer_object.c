@@ -192,7 +192,7 @@ static PyObject *lease(struct farmer_object *self, const struct batch_request *r
     else if (status == FARM_OK)
         result = batch_object_new(self, batch, front, pickles);
     else
-        raise_failure(&err, buffer_span(&details), -1, pickles);
+        raise_exception(exception_of_failure(&err, buffer_span(&details), -1, pickles));
     buffer_free(&details);
     return result;
 }

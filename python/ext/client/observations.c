@@ -168,5 +168,9 @@ PyObject *observations_stack(const struct batch_object *self, struct rows rows)
         if (!value || PyList_SetItem(list, (Py_ssize_t)row, value) < 0)
             Py_CLEAR(list);
     }
-    return list;
+    if (!list || !self->stack)
+        return list;
+    PyObject *stacked = PyObject_CallFunctionObjArgs(self->stack, list, NULL);
+    Py_DECREF(list);
+    return stacked;
 }

@@ -145,7 +145,7 @@ static PyObject *sb3_step(const struct batch_object *self, struct rows rows)
     return tuple_of(items, 5);
 }
 
-PyObject *results_of_step(const struct batch_object *self, struct rows rows)
+static PyObject *step_of(const struct batch_object *self, struct rows rows)
 {
     if (check_transitions(self, rows) < 0)
         return NULL;
@@ -154,10 +154,25 @@ PyObject *results_of_step(const struct batch_object *self, struct rows rows)
     return self->front == FRONT_SB3 ? sb3_step(self, rows) : gymnasium_step(self, rows);
 }
 
-/* Every env gives an observation, but only those that were reset give an info. */
-PyObject *results_of_reset(const struct batch_object *self, struct rows rows)
+PyObject *results_of_step(const struct batch_object *self)
 {
-    struct rows all = {self->all_envs, self->count};
+    return step_of(self, all_rows(self));
+}
+
+PyObject *results_of_recv(const struct batch_object *self)
+{
+    PyObject *items[2];
+    items[0] = step_of(self, chosen_rows(self));
+    items[1] = items[0] ? codec_new_array(FARMER_INT64, 1, &self->chosen_count, NULL) : NULL;
+    for (size_t row = 0; items[1] && row < self->chosen_count; row++)
+        ((int64_t *)PyArray_DATA((PyArrayObject *)items[1]))[row] = (int64_t)self->chosen[row];
+    return tuple_of(items, 2);
+}
+
+/* Every env gives an observation, but only those that were reset give an info. */
+PyObject *results_of_reset(const struct batch_object *self)
+{
+    struct rows all = all_rows(self), rows = chosen_rows(self);
     if (check_transitions(self, all) < 0)
         return NULL;
 
@@ -180,7 +195,7 @@ static PyObject *call_value(const struct batch_object *self, size_t env)
     return codec_unpack(batch_value(self->batch, env), self->pickles);
 }
 
-PyObject *results_of_call(const struct batch_object *self, struct rows rows)
+PyObject *results_of_call(const struct batch_object *self)
 {
-    return list_of(self, rows, call_value);
+    return list_of(self, chosen_rows(self), call_value);
 }

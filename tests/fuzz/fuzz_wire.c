@@ -7,6 +7,7 @@
 #include "common/msgpack/writer.h"
 #include "common/protocol/arena_ref.h"
 #include "common/protocol/compression.h"
+#include "common/protocol/rpc.h"
 #include "farmer/core/episode.h"
 #include "tests/fuzz/fuzz.h"
 

@@ -6,6 +6,7 @@
 
 #include "common/msgpack/writer.h"
 #include "common/net/stream.h"
+#include "common/protocol/rpc.h"
 
 enum { MOST_ENVS = 64, HELLO_ID = 1, DESCRIBE_ID = 2 };
 

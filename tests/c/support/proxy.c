@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "common/msgpack/scanner.h"
+#include "common/protocol/rpc.h"
 
 enum { MAX_PROXIES = 8, MAX_OPEN = 64, CHUNK = 16384 };
 

@@ -57,15 +57,15 @@ static void admit(struct listener *listener, int fd, struct sockaddr *from, sock
         return;
     }
     struct connection *connection =
-        peers_admit(listener->server->peers, fd, name, listener->spare < 0);
-    connection->is_local = from->sa_family == AF_UNIX || whereabouts_is_loopback(from);
+        connections_add(listener->server->connections, fd, name, listener->spare < 0);
+    connection->is_local = from->sa_family == AF_UNIX || sockaddr_is_loopback(from);
 }
 
 static void set_paused(struct listener *listener, bool paused)
 {
     listener->paused = paused;
     for (size_t i = 0; i < listener->count; i++)
-        server_watch(listener->events[i], !paused);
+        loop_event_watch(listener->events[i], !paused);
 }
 
 static void on_acceptable(evutil_socket_t socket, short what, void *context)
@@ -106,7 +106,7 @@ void listener_resume(struct listener *listener)
 static void add_socket(struct listener *listener, int fd)
 {
     listener->events[listener->count++] =
-        server_event(listener->server, fd, EV_READ, on_acceptable, listener);
+        loop_event_new(listener->server, fd, EV_READ, on_acceptable, listener);
 }
 
 /* Returns 0 or an errno. The first address settles a port of 0 for the others. */
@@ -155,7 +155,7 @@ static enum farm_status bind_all(struct listener *listener, const struct addrinf
     int cause = 0;
 
     for (const struct addrinfo *info = all; info; info = info->ai_next) {
-        if (!whereabouts_is_loopback(info->ai_addr) && !config->key_count && !config->insecure)
+        if (!sockaddr_is_loopback(info->ai_addr) && !config->key_count && !config->insecure)
             return cannot_listen(listener,
                                  "beyond loopback, anyone on the network could use this farm.\n"
                                  "Make a key, and give it to the farm and to each trainer:\n"
@@ -227,7 +227,7 @@ void listener_close(struct listener *listener)
     registrar_stop(listener->registrar);
     listener->registrar = NULL;
     while (listener->count)
-        server_forget_and_close(&listener->events[--listener->count]);
+        loop_event_close(&listener->events[--listener->count]);
 }
 
 void listener_free(struct listener *listener)

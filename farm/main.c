@@ -54,7 +54,7 @@ static void prepare_process(const struct config *config)
     }
     (void)signal(SIGPIPE, SIG_IGN);
     prctl(PR_SET_CHILD_SUBREAPER, 1); /* Guardians can outlive their template. */
-    launch_raise_descriptor_limit();
+    descriptor_limit_raise();
 }
 
 static int serve(int argc, char *const *argv)

@@ -13,7 +13,7 @@
 #define HAS_CARRIER 0x10000
 
 /* What speaks for an address. Each outweighs all those before it together. */
-enum merit { USABLE = 1, IPV4 = 2, ON_DEFAULT_ROUTE = 4, HAS_HOST_NAME = 8 };
+enum score { USABLE = 1, IPV4 = 2, ON_DEFAULT_ROUTE = 4, HAS_HOST_NAME = 8 };
 
 union ip_address {
     struct sockaddr any;
@@ -21,7 +21,7 @@ union ip_address {
     struct sockaddr_in6 ipv6;
 };
 
-struct clues {
+struct host_facts {
     bool takes_ipv4, takes_ipv6;
     struct addrinfo *named; /* What the host's name stands for. */
     char default_interface[IF_NAMESIZE];
@@ -37,7 +37,7 @@ static const struct in6_addr *ipv6_of(const struct sockaddr *address)
     return &((const struct sockaddr_in6 *)address)->sin6_addr;
 }
 
-bool whereabouts_is_loopback(const struct sockaddr *address)
+bool sockaddr_is_loopback(const struct sockaddr *address)
 {
     if (address->sa_family == AF_INET)
         return ntohl(ipv4_of(address)->s_addr) >> 24 == IN_LOOPBACKNET;
@@ -86,36 +86,36 @@ static void find_default_interface(char out[IF_NAMESIZE])
         (void)fclose(routes);
 }
 
-static struct clues gather_clues(int fd, sa_family_t family)
+static struct host_facts gather_facts(int fd, sa_family_t family)
 {
-    struct clues clues = {.takes_ipv6 = family == AF_INET6};
+    struct host_facts facts = {.takes_ipv6 = family == AF_INET6};
     char name[HOST_NAME_MAX + 1] = "";
     int ipv6_only = 0;
 
-    if (clues.takes_ipv6)
+    if (facts.takes_ipv6)
         getsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &ipv6_only, &(socklen_t){sizeof ipv6_only});
-    clues.takes_ipv4 = !ipv6_only;
+    facts.takes_ipv4 = !ipv6_only;
     gethostname(name, sizeof name - 1);
-    if (getaddrinfo(name, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &clues.named) != 0)
-        clues.named = NULL;
-    find_default_interface(clues.default_interface);
-    return clues;
+    if (getaddrinfo(name, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &facts.named) != 0)
+        facts.named = NULL;
+    find_default_interface(facts.default_interface);
+    return facts;
 }
 
-static int merit_of(const struct ifaddrs *interface, const struct clues *clues)
+static int score_of(const struct ifaddrs *interface, const struct host_facts *facts)
 {
     const struct sockaddr *address = interface->ifa_addr;
     bool ipv4 = address && address->sa_family == AF_INET;
     bool ipv6 = address && address->sa_family == AF_INET6;
 
-    if (!(ipv4 && clues->takes_ipv4) && !(ipv6 && clues->takes_ipv6))
+    if (!(ipv4 && facts->takes_ipv4) && !(ipv6 && facts->takes_ipv6))
         return 0;
-    if (!(interface->ifa_flags & HAS_CARRIER) || whereabouts_is_loopback(address) ||
+    if (!(interface->ifa_flags & HAS_CARRIER) || sockaddr_is_loopback(address) ||
         is_link_local(address))
         return 0;
     return USABLE | (ipv4 ? IPV4 : 0) |
-           (strcmp(interface->ifa_name, clues->default_interface) == 0 ? ON_DEFAULT_ROUTE : 0) |
-           (is_among(address, clues->named) ? HAS_HOST_NAME : 0);
+           (strcmp(interface->ifa_name, facts->default_interface) == 0 ? ON_DEFAULT_ROUTE : 0) |
+           (is_among(address, facts->named) ? HAS_HOST_NAME : 0);
 }
 
 static void write_host(const struct sockaddr *address, struct address *out)
@@ -133,16 +133,16 @@ static bool choose_interface(int fd, sa_family_t family, struct address *out)
     (void)snprintf(out->host, sizeof out->host, family == AF_INET ? "127.0.0.1" : "::1");
     if (getifaddrs(&all) != 0)
         return false;
-    struct clues clues = gather_clues(fd, family);
+    struct host_facts facts = gather_facts(fd, family);
     for (const struct ifaddrs *interface = all; interface; interface = interface->ifa_next) {
-        int merit = merit_of(interface, &clues);
-        if (merit > best) {
-            best = merit;
+        int score = score_of(interface, &facts);
+        if (score > best) {
+            best = score;
             write_host(interface->ifa_addr, out);
         }
     }
-    if (clues.named)
-        freeaddrinfo(clues.named);
+    if (facts.named)
+        freeaddrinfo(facts.named);
     freeifaddrs(all);
     return best > 0;
 }
@@ -155,26 +155,26 @@ static union ip_address bound_address(int fd)
     return bound;
 }
 
-bool whereabouts_is_on_loopback(int fd)
+bool own_address_is_loopback(int fd)
 {
     union ip_address bound = bound_address(fd);
-    return whereabouts_is_loopback(&bound.any);
+    return sockaddr_is_loopback(&bound.any);
 }
 
-uint16_t whereabouts_port(int fd)
+uint16_t own_address_port(int fd)
 {
     union ip_address bound = bound_address(fd);
     return ntohs(bound.any.sa_family == AF_INET ? bound.ipv4.sin_port : bound.ipv6.sin6_port);
 }
 
-bool whereabouts_find(int fd, struct address *out)
+bool own_address_find(int fd, struct address *out)
 {
     union ip_address storage = bound_address(fd);
     const struct sockaddr *bound = &storage.any;
 
-    out->port = whereabouts_port(fd);
+    out->port = own_address_port(fd);
     if (is_wildcard(bound))
         return choose_interface(fd, bound->sa_family, out);
     write_host(bound, out);
-    return !whereabouts_is_loopback(bound);
+    return !sockaddr_is_loopback(bound);
 }

@@ -10,7 +10,7 @@
 
 /* Each farm watches only so many others, or a folder's load would grow with the square of them. */
 #define NEIGHBOURS 32
-#define WITHDRAW_PATIENCE_MS 3000
+#define WITHDRAW_TIMEOUT_MS 3000
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_"
 
 struct registrar {
@@ -82,15 +82,15 @@ static mono_ms life_for(const struct config *config)
 static bool find_address(const struct config *config, int socket, struct address *out)
 {
     if (!config->advertise.host[0])
-        return whereabouts_find(socket, out);
-    if (whereabouts_is_on_loopback(socket))
+        return own_address_find(socket, out);
+    if (own_address_is_loopback(socket))
         log_warning(
             "the farm listens only on loopback, so %s reaches it only through a tunnel or a "
             "proxy; otherwise it needs a key and an address beyond loopback",
             config->advertise.host);
     *out = config->advertise;
     if (!out->port)
-        out->port = whereabouts_port(socket);
+        out->port = own_address_port(socket);
     return true;
 }
 
@@ -150,5 +150,5 @@ enum farm_status registrar_start(const struct config *config, int socket,
 void registrar_stop(struct periodic_thread *registrar)
 {
     if (registrar)
-        periodic_thread_stop(registrar, WITHDRAW_PATIENCE_MS);
+        periodic_thread_stop(registrar, WITHDRAW_TIMEOUT_MS);
 }

@@ -45,11 +45,11 @@ static void settle(struct server *server)
         if ((pool->claims_stale || pool->queue_stale) && pool_settle(pool, clock_now()))
             reservations_serve(server, clock_now());
         busy = supervisor_flush(server->supervisor);
-        busy |= peers_flush(server->peers);
+        busy |= connections_flush(server->connections);
     } while (busy || pool->claims_stale || pool->queue_stale);
 
-    if (server->admin.trace.settled < server->admin.trace.count)
-        trace_settle(&server->admin.trace);
+    if (server->telemetry.trace.settled < server->telemetry.trace.count)
+        trace_settle(&server->telemetry.trace);
     if (server->stopping && !has_workers(pool))
         event_base_loopbreak(server->base);
 }
@@ -66,7 +66,7 @@ static void stop(struct server *server, mono_ms grace)
     listener_close(server->listener);
     list_each (node, &server->pool->holders)
         holder_end(server->pool, list_item(node, struct holder, link), now);
-    peers_drop_all(server->peers);
+    connections_drop_all(server->connections);
 }
 
 static void on_source_loaded(struct server *server, const struct farm_error *failure)
@@ -87,7 +87,7 @@ static void on_source_loaded(struct server *server, const struct farm_error *fai
 static void kill_remaining_workers(struct server *server, mono_ms now)
 {
     list_each (node, &server->pool->workers[WORKER_CLOSING])
-        worker_condemn(server->pool, list_item(node, struct worker, link), "", now);
+        worker_kill(server->pool, list_item(node, struct worker, link), "", now);
     if (now > server->kill_at + server->config->close_timeout) {
         log_error("a killed worker has not ended; leaving it to its guardian");
         supervisor_abandon_all(server->supervisor);
@@ -97,11 +97,11 @@ static void kill_remaining_workers(struct server *server, mono_ms now)
 static void sweep(struct server *server, mono_ms now)
 {
     server->last_sweep = now;
-    peers_sweep(server->peers, now);
+    connections_sweep(server->connections, now);
     supervisor_sweep(server->supervisor);
-    trace_sweep(&server->admin.trace);
+    trace_sweep(&server->telemetry.trace);
     for (size_t i = 0; i < server->config->source_count; i++)
-        source_sweep(&server->sources[i], now);
+        env_source_sweep(&server->sources[i], now);
 }
 
 static void on_tick(evutil_socket_t fd, short what, void *context)
@@ -131,9 +131,9 @@ static void reap_children(struct server *server)
 {
     int status;
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
-        struct edition *edition = sources_find_template(server, pid);
-        if (edition)
-            edition_exited(edition, status);
+        struct env_template *tmpl = env_sources_find_template(server, pid);
+        if (tmpl)
+            template_exited(tmpl, status);
     }
 }
 
@@ -149,7 +149,7 @@ static void reload_keys(struct server *server)
     } else {
         keyring_reload(server->keyring, config);
         config_free(config);
-        peers_check_keys(server->peers);
+        connections_check_keys(server->connections);
         reservations_refit(server);
     }
 }
@@ -192,7 +192,7 @@ static void on_lifeline(evutil_socket_t fd, short what, void *context)
     (void)what;
 
     bool asked = read(fd, &byte, 1) == 1;
-    server_watch(server->lifeline, asked);
+    loop_event_watch(server->lifeline, asked);
     stop(server, asked ? NEVER : ORPHAN_GRACE_MS);
     server_settle(server);
 }
@@ -202,7 +202,7 @@ static void on_holder_ended(void *context, struct holder *holder, bool expired)
     const struct server *server = context;
     if (expired && holder->leased)
         log_warning("%s has gone silent, and loses its %zu leases", holder->label, holder->leased);
-    peers_forget_holder(server->peers, holder);
+    connections_forget_holder(server->connections, holder);
 }
 
 static struct pool *make_pool(struct server *server)
@@ -213,7 +213,7 @@ static struct pool *make_pool(struct server *server)
                                      .max_starts = config->max_starts,
                                      .max_message = config->max_message};
     struct pool_effects effects = {
-        .context = server, .deliver = call_deliver, .holder_ended = on_holder_ended};
+        .context = server, .deliver = run_deliver, .holder_ended = on_holder_ended};
 
     supervisor_provide(&effects);
     return pool_new(&settings, &effects);
@@ -224,14 +224,15 @@ static void watch_events(struct server *server)
     static const int numbers[SERVER_SIGNAL_COUNT] = {SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGQUIT};
 
     for (int i = 0; i < SERVER_SIGNAL_COUNT; i++) {
-        server->signals[i] = server_event(server, numbers[i], EV_SIGNAL, on_signal, server);
-        server_watch(server->signals[i], true);
+        server->signals[i] = loop_event_new(server, numbers[i], EV_SIGNAL, on_signal, server);
+        loop_event_watch(server->signals[i], true);
     }
-    server->tick = server_event(server, -1, 0, on_tick, server);
+    server->tick = loop_event_new(server, -1, 0, on_tick, server);
     event_add(server->tick, &(struct timeval){.tv_usec = (long)TICK_MS * 1000});
     if (server->config->private_farm) {
-        server->lifeline = server_event(server, PRIVATE_LIFELINE_FD, EV_READ, on_lifeline, server);
-        server_watch(server->lifeline, true);
+        server->lifeline =
+            loop_event_new(server, PRIVATE_LIFELINE_FD, EV_READ, on_lifeline, server);
+        loop_event_watch(server->lifeline, true);
     }
 }
 
@@ -244,10 +245,10 @@ static enum farm_status start(struct server *server, struct farm_error *err)
         return farm_fail(err, FARM_ESYSTEM, "cannot make an event loop");
     server->pool = make_pool(server);
     server->supervisor = supervisor_new(server);
-    server->peers = peers_new(server);
+    server->connections = connections_new(server);
     server->sources = must_allocate(config->source_count, sizeof *server->sources);
     for (size_t i = 0; i < config->source_count; i++)
-        source_init(&server->sources[i], server, &config->sources[i]);
+        env_source_init(&server->sources[i], server, &config->sources[i]);
     watch_events(server);
 
     enum farm_status status = keyring_open(config, &server->keyring, err);
@@ -256,7 +257,7 @@ static enum farm_status start(struct server *server, struct farm_error *err)
     if (status == FARM_OK)
         status = metrics_open(server, err);
     for (size_t i = 0; i < config->source_count && status == FARM_OK; i++)
-        status = edition_launch(server->sources[i].newest, err);
+        status = template_launch(server->sources[i].newest, err);
     return status;
 }
 
@@ -265,18 +266,18 @@ static void finish(struct server *server)
     server->stopping = true;
     http_free(server->metrics);
     for (size_t i = 0; server->sources && i < server->config->source_count; i++)
-        source_free(&server->sources[i]);
+        env_source_free(&server->sources[i]);
     free(server->sources);
     listener_free(server->listener);
-    peers_free(server->peers);
+    connections_free(server->connections);
     supervisor_free(server->supervisor);
     pool_free(server->pool);
-    admin_free(&server->admin);
+    telemetry_free(&server->telemetry);
     keyring_free(server->keyring);
     for (int i = 0; i < SERVER_SIGNAL_COUNT; i++)
-        server_forget(&server->signals[i]);
-    server_forget(&server->tick);
-    server_forget(&server->lifeline);
+        loop_event_free(&server->signals[i]);
+    loop_event_free(&server->tick);
+    loop_event_free(&server->lifeline);
     if (server->base)
         event_base_free(server->base);
 }
@@ -292,7 +293,7 @@ void server_init(struct server *server, const struct config *config)
                               .last_tick = clock_now()};
     random_id(&server->boot);
     list_init(&server->reservations);
-    admin_init(&server->admin);
+    telemetry_init(&server->telemetry);
 }
 
 enum farm_status server_run(const struct config *config, int argc, char *const *argv,

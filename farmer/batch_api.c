@@ -66,7 +66,7 @@ enum farm_status farmer_batch_reset(struct farmer_batch *batch, const uint64_t *
 
     err = err ? err : &unwanted;
     enum farm_status status =
-        options ? json_value_pack_object(options, "the reset's options", &packed, err) : FARM_OK;
+        options ? json_to_msgpack(options, "the reset's options", &packed, err) : FARM_OK;
     if (status == FARM_OK)
         status = batch_drain(batch, err);
     for (size_t i = 0; i < farmer_batch_count(batch) && status == FARM_OK; i++) {

@@ -21,7 +21,7 @@ $(BUILD)/obj/tests/fuzz/fuzz_codec.o tidy/tests/fuzz/fuzz_codec.c: INCLUDES += $
 $(BUILD)/fuzz_codec: $(call objects,python/ext/*.c)
 $(BUILD)/fuzz_codec: FUZZ_LIBS = $(EMBED_LIBS)
 $(BUILD)/fuzz_farm: FUZZ_LIBS = -Wl,--wrap=clock_now,--wrap=clock_wall_us,--wrap=random_id \
-                                -Wl,--wrap=clock_us,--wrap=edition_launch,--wrap=pool_restart
+                                -Wl,--wrap=clock_us,--wrap=template_launch,--wrap=pool_restart
 $(BUILD)/fuzz_%: $(BUILD)/obj/tests/fuzz/fuzz_%.o $(FARMER_A) $(FARM_A) $(COMMON_A)
 	$(call announce,LD)
 	$(Q)$(LINK) -fsanitize=fuzzer $(filter %.o,$^) $(filter %.a,$^) $(FUZZ_LIBS) $(EVENT_LIBS) \

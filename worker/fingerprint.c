@@ -47,7 +47,7 @@ static void send_packet(const void *data, size_t size)
         continue;
 }
 
-void code_report(void)
+void fingerprint_report(void)
 {
     for (size_t at = 0, size; at < paths.size; at += size) {
         size = strlen((const char *)paths.data + at) + 1;

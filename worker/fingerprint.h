@@ -5,6 +5,6 @@
 /* Empty if nothing was noted. */
 const char *code_fingerprint(void);
 /* Tells the farm the files, and that the template is ready. */
-void code_report(void);
+void fingerprint_report(void);
 
 #endif

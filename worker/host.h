@@ -32,7 +32,7 @@ struct host {
      *   episode_key   text, only if the env records episode statistics in its info under that key
      *   uncarried     array of text, only if it has wrappers whose state save() cannot carry
      * and whatever else the host's own clients want to know. */
-    enum farm_status (*make)(void *context, const struct host_request *order, void **env,
+    enum farm_status (*make)(void *context, const struct host_request *request, void **env,
                              struct buffer *out, struct host_failure *failure);
 
     /* Both append five values: observation, reward (a float), terminated, truncated and info (a

@@ -50,9 +50,9 @@ enum farm_status worker_ports(uint16_t *first, struct farm_error *err)
 
 static struct hosted_env *select_env(struct loop *loop, size_t index)
 {
-    INVARIANT(index < MAX_SEATS);
+    INVARIANT(index < MAX_ENVS_PER_WORKER);
     loop->env_count = index < loop->env_count ? loop->env_count : index + 1;
-    atomic_store_explicit(&loop->worker.progress->seat, (uint32_t)index, memory_order_relaxed);
+    atomic_store_explicit(&loop->worker.progress->env_index, (uint32_t)index, memory_order_relaxed);
     running_env = &loop->envs[index];
     return running_env;
 }
@@ -125,9 +125,9 @@ static void run_item(struct loop *loop, struct reader *items)
     buffer_clear(&worker->failure.details);
     int status = run_in_place(loop, select_env(loop, index), (enum op)op, argument, &ended);
     if (status == FARM_OK || status == STATUS_HANDOVER) {
-        int verdict = check_size(worker, out, out->size - payload);
-        if (verdict != FARM_OK) /* An env that was being handed over is closed already. */
-            status = status == FARM_OK ? verdict : FARM_EFAULT;
+        int size_status = check_size(worker, out, out->size - payload);
+        if (size_status != FARM_OK) /* An env that was being handed over is closed already. */
+            status = status == FARM_OK ? size_status : FARM_EFAULT;
     }
 
     /* The header has one length whatever it says, so it is written again in place. */
@@ -229,7 +229,7 @@ int worker_serve(const struct host *host)
     loop.worker.progress =
         mmap(NULL, PROGRESS_FILE_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, PROGRESS_FD, 0);
     /* Address space only: seats that are never used cost nothing, and none ever moves. */
-    loop.envs = mmap(NULL, MAX_SEATS * sizeof *loop.envs, PROT_READ | PROT_WRITE,
+    loop.envs = mmap(NULL, MAX_ENVS_PER_WORKER * sizeof *loop.envs, PROT_READ | PROT_WRITE,
                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (loop.worker.progress == MAP_FAILED || loop.envs == MAP_FAILED)
         return 1;

@@ -5,7 +5,7 @@ static uint64_t nanoseconds(struct timespec time)
     return (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
 }
 
-void stamp_add(struct stamp *stamp, const struct stat *file)
+void file_stamp_add(struct file_stamp *stamp, const struct stat *file)
 {
     uint64_t changed_ns = nanoseconds(file->st_ctim);
     uint64_t facts[] = {file->st_ino, (uint64_t)file->st_size, nanoseconds(file->st_mtim),
@@ -16,15 +16,15 @@ void stamp_add(struct stamp *stamp, const struct stat *file)
         stamp->changed_us = changed_ns / 1000;
 }
 
-struct stamp stamp_files(struct span paths)
+struct file_stamp file_stamp_paths(struct span paths)
 {
-    struct stamp stamp = {0};
+    struct file_stamp stamp = {0};
 
     for (size_t at = 0; at < paths.size; at += strlen((const char *)paths.data + at) + 1) {
         struct stat file;
         if (stat((const char *)paths.data + at, &file) != 0)
             file = (struct stat){0};
-        stamp_add(&stamp, &file);
+        file_stamp_add(&stamp, &file);
     }
     return stamp;
 }

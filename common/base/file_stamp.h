@@ -6,13 +6,13 @@
 
 #include "common/base/buffer.h"
 
-struct stamp {
+struct file_stamp {
     uint64_t hash;       /* Of each file's identity, size and times. */
     uint64_t changed_us; /* The latest change to any, since 1970. */
 };
 
-void stamp_add(struct stamp *stamp, const struct stat *file);
+void file_stamp_add(struct file_stamp *stamp, const struct stat *file);
 /* Each of the paths ends in a NUL. A file may be missing. */
-struct stamp stamp_files(struct span paths);
+struct file_stamp file_stamp_paths(struct span paths);
 
 #endif

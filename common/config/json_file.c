@@ -18,7 +18,7 @@
 static const struct {
     const char *symptom;
     const char *advice;
-} slips[] = {
+} common_mistakes[] = {
     {"near end of file", "a bracket is not closed, or the text is half written"},
     {"premature end", "a quote is not closed, or the text is half written"},
     {"unexpected newline", "a quote is not closed"},
@@ -46,9 +46,9 @@ static enum farm_status refuse_syntax(const json_error_t *why, struct farm_error
     if (json_error_code(why) == json_error_out_of_memory)
         return farm_out_of_memory(err);
     text_append_safe(&cause, span_of_text(why->text));
-    for (size_t i = 0; i < sizeof slips / sizeof *slips; i++) {
-        if (strstr(why->text, slips[i].symptom)) {
-            buffer_printf(&cause, "; %s", slips[i].advice);
+    for (size_t i = 0; i < sizeof common_mistakes / sizeof *common_mistakes; i++) {
+        if (strstr(why->text, common_mistakes[i].symptom)) {
+            buffer_printf(&cause, "; %s", common_mistakes[i].advice);
             break;
         }
     }
@@ -73,7 +73,7 @@ enum farm_status json_file_parse(struct span text, json_t **out, struct farm_err
     struct buffer strict = {0};
 
     *out = NULL;
-    enum farm_status status = json_text_make_strict(text, &strict, err);
+    enum farm_status status = json_lenient_make_strict(text, &strict, err);
     if (status == FARM_OK)
         status = parse_strict(buffer_span(&strict), out, err);
     buffer_free(&strict);

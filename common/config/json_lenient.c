@@ -132,7 +132,8 @@ static enum farm_status blank_extras(struct buffer *out, struct farm_error *err)
     return FARM_OK;
 }
 
-enum farm_status json_text_make_strict(struct span raw, struct buffer *out, struct farm_error *err)
+enum farm_status json_lenient_make_strict(struct span raw, struct buffer *out,
+                                          struct farm_error *err)
 {
     append_decoded(out, raw);
     if (out->failed)

@@ -7,7 +7,7 @@
 
 /* Fills the empty `out` with UTF-8 in which comments and trailing commas have become spaces, so
  * that everything else stays on its line. */
-FARM_MUST_CHECK enum farm_status json_text_make_strict(struct span raw, struct buffer *out,
-                                                       struct farm_error *err);
+FARM_MUST_CHECK enum farm_status json_lenient_make_strict(struct span raw, struct buffer *out,
+                                                          struct farm_error *err);
 
 #endif

@@ -69,8 +69,8 @@ static enum farm_status pack_root(struct buffer *out, json_t *root, struct farm_
     return out->failed ? farm_out_of_memory(err) : FARM_OK;
 }
 
-enum farm_status json_value_pack_object(const char *text, const char *what, struct buffer *out,
-                                        struct farm_error *err)
+enum farm_status json_to_msgpack(const char *text, const char *what, struct buffer *out,
+                                 struct farm_error *err)
 {
     size_t start = out->size;
     json_t *root;

@@ -6,7 +6,7 @@
 #include "common/base/error.h"
 
 /* Appends the JSON object in `text` as a packed map. `what` names it in errors (FARM_EINVAL). */
-FARM_MUST_CHECK enum farm_status json_value_pack_object(const char *text, const char *what,
-                                                        struct buffer *out, struct farm_error *err);
+FARM_MUST_CHECK enum farm_status json_to_msgpack(const char *text, const char *what,
+                                                 struct buffer *out, struct farm_error *err);
 
 #endif

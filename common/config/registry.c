@@ -114,7 +114,7 @@ static enum farm_status read_open_file(int fd, struct registry_entry *out, uint6
                                        struct farm_error *err)
 {
     uint8_t text[LARGEST_ENTRY];
-    struct stamp stamp = {0};
+    struct file_stamp stamp = {0};
     struct stat file;
 
     if (fstat(fd, &file) != 0)
@@ -124,7 +124,7 @@ static enum farm_status read_open_file(int fd, struct registry_entry *out, uint6
     ssize_t size = read(fd, text, sizeof text);
     if (size < 0)
         return cannot("read it", err);
-    stamp_add(&stamp, &file);
+    file_stamp_add(&stamp, &file);
     *hash = stamp.hash;
     return registry_parse((struct span){text, (size_t)size}, out, err);
 }

@@ -9,7 +9,7 @@
 
 #include "common/config/registry.h"
 
-struct sighting {
+struct registry_file {
     char name[NAME_MAX + 1];
     struct registry_entry entry; /* Its life is 0 if it has never been read. */
     uint64_t stamp;
@@ -23,11 +23,11 @@ struct registry_view {
     const char *after;
     size_t most;
 
-    struct sighting *sightings; /* In order of name. */
+    struct registry_file *files; /* In order of name. */
     size_t count;
     bool overflows;
     struct farm_error
-        misfit; /* Why some file is not understood, if sighting_is_misfit() for any. */
+        unreadable; /* Why some file is not understood, if registry_file_is_unreadable() for any. */
 };
 
 /* Lists the folder, looks at the entries that are due, and removes dead ones where it may. A
@@ -38,8 +38,8 @@ FARM_MUST_CHECK enum farm_status registry_view_update(struct registry_view *view
                                                       struct farm_error *err);
 void registry_view_free(struct registry_view *view);
 
-bool sighting_is_live(const struct sighting *sighting);
+bool registry_file_is_live(const struct registry_file *file);
 /* Such a file is never removed. */
-bool sighting_is_misfit(const struct sighting *sighting);
+bool registry_file_is_unreadable(const struct registry_file *file);
 
 #endif

@@ -13,7 +13,7 @@
 
 /* evhttp tells of no connection before its request is whole, so we keep a reference to each one's
  * bufferevent. The descriptor is closed when that is dropped. */
-struct visitor {
+struct client {
     struct bufferevent *socket;
     mono_ms deadline;
 };
@@ -24,40 +24,40 @@ struct http {
     struct event *timer;
     http_handler *handler;
     void *context;
-    struct visitor visitors[HTTP_MAX_CONNECTIONS];
+    struct client clients[HTTP_MAX_CONNECTIONS];
 };
 
 /* Freeing a bufferevent clears its callbacks. */
-static bool has_left(const struct visitor *visitor)
+static bool has_left(const struct client *client)
 {
     bufferevent_event_cb on_event = NULL;
-    if (visitor->socket)
-        bufferevent_getcb(visitor->socket, NULL, NULL, &on_event, NULL);
+    if (client->socket)
+        bufferevent_getcb(client->socket, NULL, NULL, &on_event, NULL);
     return !on_event;
 }
 
-static void show_out(struct visitor *visitor)
+static void disconnect(struct client *client)
 {
-    if (!has_left(visitor))
-        bufferevent_trigger_event(visitor->socket, BEV_EVENT_READING | BEV_EVENT_EOF, 0);
-    if (visitor->socket)
-        bufferevent_decref(visitor->socket);
-    visitor->socket = NULL;
+    if (!has_left(client))
+        bufferevent_trigger_event(client->socket, BEV_EVENT_READING | BEV_EVENT_EOF, 0);
+    if (client->socket)
+        bufferevent_decref(client->socket);
+    client->socket = NULL;
 }
 
 static struct bufferevent *admit(struct event_base *base, void *context)
 {
     struct http *http = context;
-    struct visitor *place = http->visitors;
+    struct client *place = http->clients;
 
     for (size_t i = 1; i < HTTP_MAX_CONNECTIONS && !has_left(place); i++) {
-        if (has_left(&http->visitors[i]) || http->visitors[i].deadline < place->deadline)
-            place = &http->visitors[i];
+        if (has_left(&http->clients[i]) || http->clients[i].deadline < place->deadline)
+            place = &http->clients[i];
     }
-    show_out(place);
+    disconnect(place);
     place->socket = bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE);
     INVARIANT(place->socket);
-    place->deadline = clock_now() + HTTP_PATIENCE_MS;
+    place->deadline = clock_now() + HTTP_TIMEOUT_MS;
     bufferevent_incref(place->socket);
     bufferevent_setwatermark(place->socket, EV_READ, 0, 2 * HTTP_MAX_HEADERS);
     return place->socket;
@@ -77,8 +77,8 @@ static void on_timer(evutil_socket_t fd, short what, void *context)
     (void)fd, (void)what;
 
     for (size_t i = 0; i < HTTP_MAX_CONNECTIONS; i++) {
-        if (has_left(&http->visitors[i]) || now > http->visitors[i].deadline)
-            show_out(&http->visitors[i]);
+        if (has_left(&http->clients[i]) || now > http->clients[i].deadline)
+            disconnect(&http->clients[i]);
     }
     evconnlistener_enable(http->listener);
 }
@@ -137,7 +137,7 @@ enum farm_status http_open(struct event_base *base, struct address *address, htt
     evhttp_set_allowed_methods(http->server, EVHTTP_REQ_GET | EVHTTP_REQ_HEAD);
     evhttp_set_max_headers_size(http->server, HTTP_MAX_HEADERS);
     evhttp_set_max_body_size(http->server, 0);
-    evhttp_set_timeout(http->server, HTTP_PATIENCE_MS / 1000);
+    evhttp_set_timeout(http->server, HTTP_TIMEOUT_MS / 1000);
     evhttp_set_bevcb(http->server, admit, http);
     evhttp_set_gencb(http->server, on_request, http);
 
@@ -158,7 +158,7 @@ void http_free(struct http *http)
         return;
     evhttp_free(http->server);
     for (size_t i = 0; i < HTTP_MAX_CONNECTIONS; i++)
-        show_out(&http->visitors[i]);
+        disconnect(&http->clients[i]);
     event_free(http->timer);
     free(http);
 }

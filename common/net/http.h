@@ -11,7 +11,7 @@
 
 #define HTTP_MAX_CONNECTIONS 32 /* One more ends the oldest. */
 #define HTTP_MAX_HEADERS 8192   /* Bytes. A request has no body. */
-#define HTTP_PATIENCE_MS 10000  /* For a whole connection, which carries one request. */
+#define HTTP_TIMEOUT_MS 10000   /* For a whole connection, which carries one request. */
 
 /* Gets each GET and HEAD, and must answer it with http_reply() before it returns. */
 typedef void http_handler(struct evhttp_request *request, const char *path, void *context);

@@ -56,7 +56,7 @@ enum farm_status stream_fill(struct stream *stream, struct farm_error *err)
     buffer_drop_front(in, stream->taken);
     stream->taken = 0;
     /* If the last read had no room to spare, a larger buffer will save calls. */
-    if (stream->brimming && in->capacity < size_min(FAIR_SHARE, stream->max_message))
+    if (stream->last_read_was_full && in->capacity < size_min(FAIR_SHARE, stream->max_message))
         buffer_grow(in, 1);
     if (!buffer_reserve(in, LEAST_ROOM))
         return farm_out_of_memory(err);
@@ -67,7 +67,7 @@ enum farm_status stream_fill(struct stream *stream, struct farm_error *err)
         return status;
     in->size += got;
     stream->moved += got;
-    stream->brimming = got == room;
+    stream->last_read_was_full = got == room;
     return FARM_OK;
 }
 
@@ -90,7 +90,7 @@ enum farm_status stream_next(struct stream *stream, struct span *message, struct
     enum farm_status status = scan(stream, message, err);
 
     /* What TLS has read ahead raises no event, so it is fetched until a read runs short. */
-    while (status == FARM_OK && !message->size && stream->tls && stream->brimming) {
+    while (status == FARM_OK && !message->size && stream->tls && stream->last_read_was_full) {
         status = stream_fill(stream, err);
         if (status == FARM_OK)
             status = scan(stream, message, err);
@@ -121,19 +121,20 @@ enum farm_status stream_flush(struct stream *stream, struct farm_error *err)
     return FARM_OK;
 }
 
-void stream_send_loans(struct stream *stream, const struct stream_loan *loans, size_t count)
+void stream_send_segments(struct stream *stream, const struct stream_segment *segments,
+                          size_t count)
 {
-    struct iovec pieces[2 * STREAM_MOST_LOANS + 1];
+    struct iovec pieces[2 * STREAM_MAX_SEGMENTS + 1];
     struct buffer *out = &stream->out;
     struct buffer rest = {0};
     size_t used = 0;
 
-    INVARIANT(count <= STREAM_MOST_LOANS);
+    INVARIANT(count <= STREAM_MAX_SEGMENTS);
     for (size_t i = 0, at = stream->sent; i <= count; i++) {
-        size_t end = i < count ? loans[i].at : out->size;
+        size_t end = i < count ? segments[i].at : out->size;
         pieces[used++] = (struct iovec){out->data + at, end - at};
         if (i < count)
-            pieces[used++] = (struct iovec){(void *)loans[i].bytes.data, loans[i].bytes.size};
+            pieces[used++] = (struct iovec){(void *)segments[i].bytes.data, segments[i].bytes.size};
         at = end;
     }
     struct msghdr message = {.msg_iov = pieces, .msg_iovlen = used};

@@ -14,8 +14,8 @@ struct stream {
     uint64_t moved_at_trim;
 
     struct buffer in;
-    size_t taken;  /* The part of `in` that has been handed out as messages. */
-    bool brimming; /* The last read filled all the room that it had. */
+    size_t taken;            /* The part of `in` that has been handed out as messages. */
+    bool last_read_was_full; /* The last read filled all the room that it had. */
     struct scanner scanner;
 
     struct buffer out; /* Append whole messages here, then flush. */
@@ -35,14 +35,15 @@ FARM_MUST_CHECK enum farm_status stream_next(struct stream *stream, struct span 
 /* Writes as much as the socket takes. */
 FARM_MUST_CHECK enum farm_status stream_flush(struct stream *stream, struct farm_error *err);
 /* Bytes that belong in `out` before offset `at`, but lie elsewhere. */
-struct stream_loan {
+struct stream_segment {
     size_t at;
     struct span bytes;
 };
-#define STREAM_MOST_LOANS 64
+#define STREAM_MAX_SEGMENTS 64
 /* Writes `out` with the loans in their places, as far as the socket takes it now, and keeps a copy
  * of the rest. The loans are in order. Not for TLS. A failure shows at the next flush. */
-void stream_send_loans(struct stream *stream, const struct stream_loan *loans, size_t count);
+void stream_send_segments(struct stream *stream, const struct stream_segment *segments,
+                          size_t count);
 /* Flush again when the socket is writable. */
 bool stream_wants_write(const struct stream *stream);
 /* Call it now and then. Gives back large buffers that were hardly used since the last call. */

@@ -18,7 +18,7 @@ static bool is_map(struct span value)
 static enum farm_status parse_json_object(const char *text, struct buffer *out,
                                           struct farm_error *err)
 {
-    return json_value_pack_object(text, "the JSON", out, err);
+    return json_to_msgpack(text, "the JSON", out, err);
 }
 
 static bool is_autoreset(struct span value)

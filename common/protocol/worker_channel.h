@@ -30,7 +30,7 @@
 #include "common/base/clock.h"
 
 #define CHANNEL_SPLIT_SIZE ((size_t)1 << 20)
-#define MAX_SEATS 65536
+#define MAX_ENVS_PER_WORKER 65536
 #define FINGERPRINT_SIZE 17 /* With its NUL. */
 
 #define CHANNEL_FD 3
@@ -56,7 +56,7 @@ struct spawn_request {
 struct progress {
     _Atomic mono_ms since; /* By clock_coarse(). */
     _Atomic uint32_t op;   /* PROGRESS_IDLE between messages. */
-    _Atomic uint32_t seat;
+    _Atomic uint32_t env_index;
     _Atomic bool cores_are_free; /* The farm writes this one: it has no more workers than CPUs. */
     _Atomic bool outbox_is_full; /* The worker sets it, and the farm clears it. */
 };

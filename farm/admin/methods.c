@@ -92,12 +92,12 @@ static enum farm_status read_logbook(const struct request *request, const struct
 
 static enum farm_status admin_logs(const struct request *request, struct farm_error *err)
 {
-    return read_logbook(request, &request->connection->server->admin.logs, err);
+    return read_logbook(request, &request->connection->server->telemetry.logs, err);
 }
 
 static enum farm_status admin_errors(const struct request *request, struct farm_error *err)
 {
-    return read_logbook(request, &request->connection->server->admin.errors, err);
+    return read_logbook(request, &request->connection->server->telemetry.errors, err);
 }
 
 static bool is_trace_length(struct span value)
@@ -130,7 +130,7 @@ static enum farm_status admin_trace(const struct request *request, struct farm_e
         [AFTER] = {"after", &option_kind_count, 0},
         [STOP] = {"stop", &option_kind_bool, 0},
     };
-    struct trace *trace = &request->connection->server->admin.trace;
+    struct trace *trace = &request->connection->server->telemetry.trace;
     struct span values[COUNT] = {0};
     struct buffer result = {0};
 
@@ -168,14 +168,14 @@ static void restart(struct server *server, size_t capacity, mono_ms now)
 {
     list_each (node, &server->pool->workers[WORKER_ACTIVE]) {
         const struct worker *worker = list_item(node, struct worker, link);
-        server->sources[worker->crew->terms.source].meter.counters[COUNTER_RESTARTS] +=
+        server->sources[worker->group->spec.source].meter.counters[COUNTER_RESTARTS] +=
             worker->leases > 0;
     }
     pool_restart(server->pool, capacity, "was stopped, as an administrator restarted the farm",
                  now);
     reservations_refit(server);
     for (size_t i = 0; i < server->config->source_count; i++)
-        source_reload(&server->sources[i]);
+        env_source_reload(&server->sources[i]);
 }
 
 static enum farm_status admin_restart(const struct request *request, struct farm_error *err)

@@ -12,7 +12,7 @@
 struct page {
     struct buffer text;
     const struct server *server;
-    const struct survey *survey;
+    const struct summary *summary;
     const char *family;
 };
 
@@ -63,21 +63,21 @@ static void add_gauge(struct page *page, const char *name, const char *help, dou
 
 static void add_farm(struct page *page)
 {
-    const struct survey *survey = page->survey;
+    const struct summary *summary = page->summary;
 
     begin_family(page, "info", "gauge", "The farm's release.");
     add_sample(page, LABELS("release", FARMER_VERSION), 1);
     add_gauge(page, "draining", "1 while the farm gives no new leases.",
               page->server->pool->draining);
-    add_gauge(page, "uptime_seconds", "Time since the farm started.", survey->uptime);
+    add_gauge(page, "uptime_seconds", "Time since the farm started.", summary->uptime);
     begin_family(page, "slots", "gauge", "Slots. They add up to the capacity.");
-    add_sample(page, LABELS("state", "free"), (double)survey->slots.free);
-    add_sample(page, LABELS("state", "leased"), (double)survey->slots.leased);
-    add_sample(page, LABELS("state", "recovering"), (double)survey->slots.recovering);
-    add_gauge(page, "waiters", "Requests that wait for slots.", (double)survey->waiting);
-    add_gauge(page, "workers", "Worker processes.", (double)survey->workers);
+    add_sample(page, LABELS("state", "free"), (double)summary->slots.free);
+    add_sample(page, LABELS("state", "leased"), (double)summary->slots.leased);
+    add_sample(page, LABELS("state", "recovering"), (double)summary->slots.recovering);
+    add_gauge(page, "waiters", "Requests that wait for slots.", (double)summary->waiting);
+    add_gauge(page, "workers", "Worker processes.", (double)summary->workers);
     add_gauge(page, "memory_bytes", "Resident memory of the farm, its templates and its workers.",
-              (double)survey->memory);
+              (double)summary->memory);
 }
 
 static void add_step_times(struct page *page)
@@ -87,7 +87,7 @@ static void add_step_times(struct page *page)
     begin_family(page, "step_seconds", "summary",
                  "Time for a step. Quantiles are of the last 10 s.");
     for (size_t i = 0; i < server->config->source_count; i++) {
-        const struct reading *reading = &page->survey->envs[i].reading;
+        const struct reading *reading = &page->summary->envs[i].reading;
         const struct meter *meter = &server->sources[i].meter;
         const char *env = server->config->sources[i].name;
 
@@ -103,8 +103,8 @@ static void add_step_times(struct page *page)
 
 static void add_envs(struct page *page)
 {
-    const struct source *sources = page->server->sources;
-    const struct env_survey *envs = page->survey->envs;
+    const struct env_source *sources = page->server->sources;
+    const struct env_summary *envs = page->summary->envs;
     size_t count = page->server->config->source_count;
     char name[32];
 
@@ -130,8 +130,8 @@ static void add_envs(struct page *page)
 
 static void serve_metrics(struct evhttp_request *request, struct server *server)
 {
-    struct survey *survey = survey_take(server);
-    struct page page = {.server = server, .survey = survey};
+    struct summary *summary = summary_take(server);
+    struct page page = {.server = server, .summary = summary};
 
     add_farm(&page);
     add_envs(&page);
@@ -141,7 +141,7 @@ static void serve_metrics(struct evhttp_request *request, struct server *server)
         http_reply(request, HTTP_OK, "text/plain; version=0.0.4; charset=utf-8",
                    buffer_span(&page.text));
     buffer_free(&page.text);
-    free(survey);
+    free(summary);
 }
 
 static void on_request(struct evhttp_request *request, const char *path, void *context)
@@ -149,7 +149,7 @@ static void on_request(struct evhttp_request *request, const char *path, void *c
     struct server *server = context;
     char state[32];
 
-    (void)snprintf(state, sizeof state, "%s\n", survey_state(server));
+    (void)snprintf(state, sizeof state, "%s\n", summary_state(server));
     if (strcmp(path, "/metrics") != 0 && strcmp(path, "/healthz") != 0)
         http_reply_text(request, HTTP_NOTFOUND, "a farm has /metrics and /healthz\n");
     else if (!server->serving || server->stopping)

@@ -12,7 +12,7 @@
 
 static bool is_starting(const struct lease *lease)
 {
-    return lease->worker->state == WORKER_QUEUED || lease->worker->seats[lease->seat].making;
+    return lease->worker->state == WORKER_QUEUED || lease->worker->envs[lease->env_index].making;
 }
 
 static uint8_t mark_of(const struct worker *worker, const struct lease *lease, mono_ms now)
@@ -29,12 +29,12 @@ static size_t mark_slots(struct buffer *grid, const struct worker *worker, mono_
 {
     size_t unplaced = 0;
 
-    for (const struct seat *seat = worker->seats; seat < worker->seats + worker->crew->size;
-         seat++) {
-        if (seat->slot < grid->size)
-            grid->data[seat->slot] = mark_of(worker, seat->lease, now);
+    for (const struct env_entry *env = worker->envs; env < worker->envs + worker->group->size;
+         env++) {
+        if (env->slot < grid->size)
+            grid->data[env->slot] = mark_of(worker, env->lease, now);
         else
-            unplaced += seat->lease != NULL;
+            unplaced += env->lease != NULL;
     }
     return unplaced;
 }
@@ -77,7 +77,8 @@ static void pack_reading(struct buffer *out, const struct reading *reading)
     field_seconds(out, "step_p99", reading_quantile(reading, 0.99));
 }
 
-static void pack_env(struct buffer *out, const struct source *source, const struct env_survey *env)
+static void pack_env(struct buffer *out, const struct env_source *source,
+                     const struct env_summary *env)
 {
     size_t map = pack_map_open(out);
     field_text(out, "name", span_of_text(source->config->name));
@@ -94,31 +95,31 @@ static void pack_env(struct buffer *out, const struct source *source, const stru
 
 void status_pack(struct buffer *out, struct server *server, const struct account *viewer)
 {
-    struct survey *survey = survey_take(server);
+    struct summary *summary = summary_take(server);
 
     size_t map = pack_map_open(out);
-    pack_field_text(out, "state", survey_state(server));
+    pack_field_text(out, "state", summary_state(server));
     pack_field_text(out, "release", FARMER_VERSION);
     pack_field_text(out, "boot", server->boot.text);
     pack_field_uint(out, "pid", (uint64_t)getpid());
     pack_field_uint(out, "cpus", server->config->cpus);
-    pack_field_real(out, "uptime", survey->uptime);
+    pack_field_real(out, "uptime", summary->uptime);
     pack_field_bool(out, "admin", viewer->admin);
     pack_field_uint(out, "capacity", server->pool->settings.capacity);
-    pack_field_uint(out, "free", survey->slots.free);
-    pack_field_uint(out, "leased", survey->slots.leased);
-    pack_field_uint(out, "recovering", survey->slots.recovering);
-    pack_field_uint(out, "waiting", survey->waiting);
-    pack_field_uint(out, "workers", survey->workers);
+    pack_field_uint(out, "free", summary->slots.free);
+    pack_field_uint(out, "leased", summary->slots.leased);
+    pack_field_uint(out, "recovering", summary->slots.recovering);
+    pack_field_uint(out, "waiting", summary->waiting);
+    pack_field_uint(out, "workers", summary->workers);
     pack_grid(out, server->pool);
-    pack_field_uint(out, "memory", survey->memory);
-    pack_reading(out, &survey->reading);
+    pack_field_uint(out, "memory", summary->memory);
+    pack_reading(out, &summary->reading);
     pack_text(out, "envs");
     pack_array(out, server->config->source_count);
     for (size_t i = 0; i < server->config->source_count; i++)
-        pack_env(out, &server->sources[i], &survey->envs[i]);
+        pack_env(out, &server->sources[i], &summary->envs[i]);
     pack_map_close(out, map);
-    free(survey);
+    free(summary);
 }
 
 static const char *state_of(const struct lease *lease)
@@ -130,12 +131,12 @@ static const char *state_of(const struct lease *lease)
 
 static void pack_process(struct buffer *out, const struct lease *lease)
 {
-    const struct child *child = lease->worker->process;
-    bool timed = child && lease->usage.steps && child->observer.step_seconds > 0;
+    const struct worker_process *process = lease->worker->process;
+    bool timed = process && lease->usage.steps && process->stats.step_seconds > 0;
 
-    field_seconds(out, "step_time", timed ? child->observer.step_seconds : NAN);
-    field_uint_unless(out, "pid", child ? (uint64_t)child->observer.author->pid : 0, 0);
-    field_uint_unless(out, "memory", child ? child->observer.memory : 0, 0);
+    field_seconds(out, "step_time", timed ? process->stats.step_seconds : NAN);
+    field_uint_unless(out, "pid", process ? (uint64_t)process->stats.origin->pid : 0, 0);
+    field_uint_unless(out, "memory", process ? process->stats.memory : 0, 0);
 }
 
 static void pack_lease(struct buffer *out, const struct config *config, const struct lease *lease,
@@ -145,9 +146,9 @@ static void pack_lease(struct buffer *out, const struct config *config, const st
 
     size_t map = pack_map_open(out);
     pack_field_uint(out, "lease", lease->usage.serial);
-    pack_field_raw(out, "holder", blob_span(lease->holder->card));
-    field_text(out, "env", span_of_text(config->sources[worker->crew->terms.source].name));
-    field_uint_unless(out, "slot", worker->seats[lease->seat].slot, NO_SLOT);
+    pack_field_raw(out, "holder", blob_span(lease->holder->description));
+    field_text(out, "env", span_of_text(config->sources[worker->group->spec.source].name));
+    field_uint_unless(out, "slot", worker->envs[lease->env_index].slot, NO_SLOT);
     pack_field_text(out, "state", state_of(lease));
     pack_field_real(out, "age", clock_to_seconds(now - lease->usage.born));
     pack_field_real(out, "idle", lease->running ? 0 : clock_to_seconds(now - lease->usage.last));
@@ -163,7 +164,7 @@ void status_pack_leases(struct buffer *out, struct server *server, const struct 
     size_t shown = 0;
     size_t workers;
 
-    observers_measure(&server->admin, &workers);
+    worker_stats_measure_memory(&server->telemetry, &workers);
     pack_map(out, 2);
     pack_text(out, "leases");
     size_t mark = pack_array_open(out);

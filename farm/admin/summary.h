@@ -5,22 +5,22 @@
 #include "farm/loop/context.h"
 #include "farm/telemetry/meter.h"
 
-struct env_survey {
+struct env_summary {
     size_t leased;
     struct reading reading;
 };
 
-struct survey {
+struct summary {
     double uptime;
     struct pool_counts slots;
     size_t waiting, workers;
     uint64_t memory;
     struct reading reading;
-    struct env_survey envs[]; /* As the sources. */
+    struct env_summary envs[]; /* As the sources. */
 };
 
 /* The caller frees it. Sources whose files have changed begin to load again. */
-struct survey *survey_take(struct server *server);
-const char *survey_state(const struct server *server);
+struct summary *summary_take(struct server *server);
+const char *summary_state(const struct server *server);
 
 #endif

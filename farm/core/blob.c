@@ -8,16 +8,16 @@
 
 static bool can_hold(const struct blob *blob, size_t size)
 {
-    return blob && blob->owners == 1 && size <= blob->capacity &&
+    return blob && blob->refs == 1 && size <= blob->capacity &&
            blob->capacity <= 2 * size + MOST_WASTE;
 }
 
 void blob_set(struct blob **blob, struct span content)
 {
     if (!can_hold(*blob, content.size)) {
-        blob_drop(*blob);
+        blob_unref(*blob);
         *blob = must_allocate(1, sizeof **blob + content.size + SLACK);
-        (*blob)->owners = 1;
+        (*blob)->refs = 1;
         (*blob)->capacity = content.size + SLACK;
     }
     (*blob)->size = content.size;
@@ -25,15 +25,15 @@ void blob_set(struct blob **blob, struct span content)
         memcpy((*blob)->data, content.data, content.size);
 }
 
-struct blob *blob_share(struct blob *blob)
+struct blob *blob_ref(struct blob *blob)
 {
     if (blob)
-        blob->owners++;
+        blob->refs++;
     return blob;
 }
 
-void blob_drop(struct blob *blob)
+void blob_unref(struct blob *blob)
 {
-    if (blob && --blob->owners == 0)
+    if (blob && --blob->refs == 0)
         free(blob);
 }

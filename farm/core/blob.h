@@ -6,7 +6,7 @@
 #include "common/base/buffer.h"
 
 struct blob {
-    size_t owners;
+    size_t refs;
     size_t size;
     size_t capacity;
     uint8_t data[];
@@ -16,8 +16,8 @@ struct blob {
  * owner, so a lease that steps allocates nothing. */
 void blob_set(struct blob **blob, struct span content);
 /* These three accept NULL. */
-struct blob *blob_share(struct blob *blob);
-void blob_drop(struct blob *blob);
+struct blob *blob_ref(struct blob *blob);
+void blob_unref(struct blob *blob);
 
 static inline struct span blob_span(const struct blob *blob)
 {

@@ -65,25 +65,26 @@ void claims_share_out(struct pool *pool)
 /* A warm worker that has this very env, for this very holder. The last to be released comes first.
  */
 static struct worker *find_warm(struct pool *pool, const struct holder *holder,
-                                const struct terms *terms, struct span code)
+                                const struct lease_spec *spec, struct span code)
 {
     const struct list *warm = &pool->workers[WORKER_WARM];
-    for (struct list *node = warm->previous; terms->reuse && node != warm; node = node->previous) {
+    for (struct list *node = warm->previous; spec->reuse && node != warm; node = node->previous) {
         struct worker *worker = list_item(node, struct worker, link);
-        const struct crew *crew = worker->crew;
-        if (worker->holder == holder && crew->terms.source == terms->source &&
-            crew->terms.edition == terms->edition &&
-            span_equal(crew->terms.identity, terms->identity) &&
-            span_equal(blob_span(crew->codes[0]), code))
+        const struct worker_group *group = worker->group;
+        if (worker->holder == holder && group->spec.source == spec->source &&
+            group->spec.version == spec->version &&
+            span_equal(group->spec.reuse_key, spec->reuse_key) &&
+            span_equal(blob_span(group->codes[0]), code))
             return worker;
     }
     return NULL;
 }
 
-bool claim_commit(struct pool *pool, struct claim *claim, size_t count, const struct terms *terms,
-                  const struct span *codes, struct lease **leases, mono_ms now)
+bool claim_commit(struct pool *pool, struct claim *claim, size_t count,
+                  const struct lease_spec *spec, const struct span *codes, struct lease **leases,
+                  mono_ms now)
 {
-    const struct crew *sibling = NULL;
+    const struct worker_group *sibling = NULL;
 
     if (pool->claims_stale) {
         claims_share_out(pool);
@@ -92,23 +93,24 @@ bool claim_commit(struct pool *pool, struct claim *claim, size_t count, const st
     if (count > claim->granted)
         return false;
     struct holder *holder = claim->holder;
-    INVARIANT(terms->workers >= 1 && terms->workers <= count);
-    INVARIANT(!terms->reuse || terms->workers == count);
+    INVARIANT(spec->workers >= 1 && spec->workers <= count);
+    INVARIANT(!spec->reuse || spec->workers == count);
 
-    for (size_t made = 0, left = terms->workers; left; left--) {
+    for (size_t made = 0, left = spec->workers; left; left--) {
         size_t size = (count - made + left - 1) / left;
         struct worker *worker =
-            find_warm(pool, holder, terms, codes ? codes[made] : (struct span){NULL, 0});
+            find_warm(pool, holder, spec, codes ? codes[made] : (struct span){NULL, 0});
         if (worker) {
             worker_enter(pool, worker, WORKER_ACTIVE, now);
         } else {
-            struct crew *crew = crew_new(terms, size, codes ? codes + made : NULL, sibling);
-            worker = worker_new(pool, crew, holder, now);
-            sibling = crew;
+            struct worker_group *group =
+                worker_group_new(spec, size, codes ? codes + made : NULL, sibling);
+            worker = worker_new(pool, group, holder, now);
+            sibling = group;
         }
-        for (size_t seat = 0; seat < size; seat++, made++) {
+        for (size_t env_index = 0; env_index < size; env_index++, made++) {
             leases[made] = lease_new(pool, holder, &claim->token);
-            worker_seat(worker, seat, leases[made]);
+            worker_attach_lease(worker, env_index, leases[made]);
         }
     }
     holder->kept -= size_min(holder->kept, count);

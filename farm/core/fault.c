@@ -4,18 +4,20 @@
 #include "farm/core/internal.h"
 
 static void describe_fault(struct buffer *text, const struct worker *worker, size_t index,
-                           const char *fate, struct span output)
+                           const char *exit_reason, struct span output)
 {
-    const struct seat *seat = &worker->seats[index];
-    const struct lease *lease = seat->lease;
+    const struct env_entry *env = &worker->envs[index];
+    const struct lease *lease = env->lease;
 
-    if (seat->slot != NO_SLOT)
-        buffer_printf(text, "slot %zu: ", seat->slot);
-    buffer_printf(text, "its worker %s", worker->verdict[0] ? worker->verdict : fate);
-    if (worker->culprit != index && worker->culprit < worker->crew->size &&
-        worker->seats[worker->culprit].slot != NO_SLOT)
-        buffer_printf(text, " (in slot %zu, which shares it)", worker->seats[worker->culprit].slot);
-    if (seat->making)
+    if (env->slot != NO_SLOT)
+        buffer_printf(text, "slot %zu: ", env->slot);
+    buffer_printf(text, "its worker %s",
+                  worker->kill_reason[0] ? worker->kill_reason : exit_reason);
+    if (worker->blamed_env != index && worker->blamed_env < worker->group->size &&
+        worker->envs[worker->blamed_env].slot != NO_SLOT)
+        buffer_printf(text, " (in slot %zu, which shares it)",
+                      worker->envs[worker->blamed_env].slot);
+    if (env->making)
         buffer_printf(text, "; the env was being built");
     else if (lease->running && lease->dispatched)
         buffer_printf(text, "; the %s may have run", op_name(lease->op));
@@ -31,45 +33,45 @@ static void describe_fault(struct buffer *text, const struct worker *worker, siz
 static void pack_fault(struct buffer *error, const struct worker *worker, size_t index,
                        const char *message)
 {
-    const struct seat *seat = &worker->seats[index];
-    bool to_blame = index == worker->culprit && !seat->making && seat->lease->dispatched;
+    const struct env_entry *env = &worker->envs[index];
+    bool to_blame = index == worker->blamed_env && !env->making && env->lease->dispatched;
     struct buffer safe = {0};
 
     text_append_safe(&safe, span_of_text(message));
     pack_array(error, 4);
     pack_text(error, farmer_status_name(FARM_EFAULT));
     pack_str(error, buffer_span(&safe));
-    pack_raw(error, blob_span(index == worker->culprit ? worker->details : NULL));
+    pack_raw(error, blob_span(index == worker->blamed_env ? worker->details : NULL));
     pack_bool(error, to_blame);
     buffer_free(&safe);
 }
 
-void worker_fail_leases(struct pool *pool, struct worker *worker, const char *fate,
+void worker_fail_leases(struct pool *pool, struct worker *worker, const char *exit_reason,
                         struct span output, mono_ms now)
 {
     struct buffer text = {0};
     struct buffer error = {0};
 
-    for (size_t i = 0; i < worker->crew->size; i++) {
-        if (!worker->seats[i].lease)
+    for (size_t i = 0; i < worker->group->size; i++) {
+        if (!worker->envs[i].lease)
             continue;
-        if (worker->seats[i].making)
-            holder_note_start_failure(worker->seats[i].lease->holder, worker, now);
+        if (worker->envs[i].making)
+            holder_note_start_failure(worker->envs[i].lease->holder, worker, now);
         buffer_clear(&text);
         buffer_clear(&error);
-        describe_fault(&text, worker, i, fate, output);
+        describe_fault(&text, worker, i, exit_reason, output);
         pack_fault(&error, worker, i, buffer_text(&text));
-        lease_fail(pool, worker_unseat(worker, i), FARM_EFAULT, buffer_span(&error), now);
+        lease_fail(pool, worker_detach_lease(worker, i), FARM_EFAULT, buffer_span(&error), now);
     }
     buffer_free(&text);
     buffer_free(&error);
 }
 
-void worker_gone(struct pool *pool, struct worker *worker, const char *fate, struct span output,
-                 mono_ms now)
+void worker_gone(struct pool *pool, struct worker *worker, const char *exit_reason,
+                 struct span output, mono_ms now)
 {
     if (worker->state != WORKER_CLOSING)
-        worker_condemn(pool, worker, "", now);
-    worker_fail_leases(pool, worker, fate, output, now);
+        worker_kill(pool, worker, "", now);
+    worker_fail_leases(pool, worker, exit_reason, output, now);
     worker_free(pool, worker);
 }

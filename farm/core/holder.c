@@ -45,7 +45,7 @@ static void end(struct pool *pool, struct holder *holder, bool expired, mono_ms 
     }
     pool->claims_stale = true;
     list_remove(&holder->link);
-    blob_drop(holder->card);
+    blob_unref(holder->description);
     free(holder);
 }
 

@@ -6,7 +6,7 @@
 
 size_t slot_take(struct pool *pool);
 /* Accepts NO_SLOT. */
-void slot_give_back(struct pool *pool, size_t *slot);
+void slot_release(struct pool *pool, size_t *slot);
 
 void holders_tick(struct pool *pool, mono_ms now);
 void holder_note_start_failure(struct holder *holder, const struct worker *worker, mono_ms now);
@@ -15,9 +15,9 @@ mono_ms holder_next_start(const struct holder *holder);
 
 void claims_share_out(struct pool *pool);
 
-struct crew *crew_new(const struct terms *terms, size_t size, const struct span *codes,
-                      const struct crew *sibling);
-void crew_drop(struct crew *crew);
+struct worker_group *worker_group_new(const struct lease_spec *spec, size_t size,
+                                      const struct span *codes, const struct worker_group *sibling);
+void worker_group_unref(struct worker_group *group);
 
 /* Sizes the table in which leases are found. */
 void leases_make_room(struct pool *pool, size_t capacity);
@@ -29,18 +29,19 @@ void lease_complete(struct pool *pool, struct lease *lease, enum farm_status sta
 void lease_fail(struct pool *pool, struct lease *lease, enum farm_status status, struct span error,
                 mono_ms now);
 
-struct worker *worker_new(struct pool *pool, struct crew *crew, struct holder *holder, mono_ms now);
+struct worker *worker_new(struct pool *pool, struct worker_group *group, struct holder *holder,
+                          mono_ms now);
 void worker_enter(struct pool *pool, struct worker *worker, enum worker_state state, mono_ms now);
-void worker_seat(struct worker *worker, size_t seat, struct lease *lease);
-struct lease *worker_unseat(struct worker *worker, size_t seat);
+void worker_attach_lease(struct worker *worker, size_t env_index, struct lease *lease);
+struct lease *worker_detach_lease(struct worker *worker, size_t env_index);
 /* Gives a QUEUED worker its slots, and starts it. */
 void worker_start(struct pool *pool, struct worker *worker, mono_ms now);
 /* Passes on the lease's running item, or keeps it until the worker starts. */
 void worker_dispatch(struct pool *pool, struct lease *lease, enum op op, struct span argument,
                      mono_ms now);
 /* Takes a lease that is being released off its worker. */
-void worker_dismiss(struct pool *pool, struct lease *lease, mono_ms now);
-void worker_fail_leases(struct pool *pool, struct worker *worker, const char *fate,
+void worker_release_lease(struct pool *pool, struct lease *lease, mono_ms now);
+void worker_fail_leases(struct pool *pool, struct worker *worker, const char *exit_reason,
                         struct span output, mono_ms now);
 void worker_free(struct pool *pool, struct worker *worker);
 

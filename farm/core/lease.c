@@ -151,7 +151,7 @@ void lease_fail(struct pool *pool, struct lease *lease, enum farm_status status,
         lease_release(pool, list_item(holder->failed.next, struct lease, link), now);
 }
 
-static void turn_waiters_away(struct pool *pool, struct lease *lease)
+static void fail_waiters(struct pool *pool, struct lease *lease)
 {
     struct buffer error = {0};
     rpc_pack_error(&error, FARM_ESTALE, "the lease ended while the call ran; it may have run",
@@ -164,21 +164,21 @@ void lease_release(struct pool *pool, struct lease *lease, mono_ms now)
 {
     if (lease->worker) {
         stop_counting(pool, lease);
-        worker_dismiss(pool, lease, now);
+        worker_release_lease(pool, lease, now);
     } else {
         lease->holder->failed_count--;
     }
     if (lease->running)
-        turn_waiters_away(pool, lease);
+        fail_waiters(pool, lease);
 
     struct lease **link = bucket_of(pool, lease->id.text);
     while (*link != lease)
         link = &(*link)->next_in_bucket;
     *link = lease->next_in_bucket;
     list_remove(&lease->link);
-    blob_drop(lease->deferred);
-    blob_drop(lease->outcome.payload);
-    blob_drop(lease->failure.payload);
+    blob_unref(lease->deferred);
+    blob_unref(lease->outcome.payload);
+    blob_unref(lease->failure.payload);
     free(lease);
 }
 

@@ -37,7 +37,7 @@ size_t slot_take(struct pool *pool)
     return pool->lowest_free_slot++;
 }
 
-void slot_give_back(struct pool *pool, size_t *slot)
+void slot_release(struct pool *pool, size_t *slot)
 {
     if (*slot == NO_SLOT)
         return;
@@ -72,8 +72,8 @@ static size_t slots_without_lease(const struct list *workers)
     size_t count = 0;
     list_each (node, workers) {
         const struct worker *worker = list_item(node, struct worker, link);
-        for (size_t i = 0; i < worker->crew->size; i++)
-            count += worker->seats[i].slot != NO_SLOT && !worker->seats[i].lease;
+        for (size_t i = 0; i < worker->group->size; i++)
+            count += worker->envs[i].slot != NO_SLOT && !worker->envs[i].lease;
     }
     return count;
 }

@@ -30,8 +30,8 @@ struct holder {
     struct list link;
     struct id token;
     struct account *account;
-    char label[160];   /* The shell's: who it says it is. */
-    struct blob *card; /* The same, as a packed map. The core frees it. */
+    char label[160];          /* The shell's: who it says it is. */
+    struct blob *description; /* The same, as a packed map. The core frees it. */
     mono_ms last_heard;
     size_t connections;
     mono_ms disconnected_at;
@@ -60,12 +60,12 @@ struct claim {
 };
 
 /* What a holder asked to be built, and how it is to be run. */
-struct terms {
+struct lease_spec {
     size_t source;
-    uint64_t edition;     /* Of the source's code. */
-    struct span options;  /* For the worker. */
-    struct span identity; /* Equal for envs that `reuse` may exchange. */
-    bool plain;           /* Nothing in it changes the env's spaces. */
+    uint64_t version;        /* Of the source's code. */
+    struct span options;     /* For the worker. */
+    struct span reuse_key;   /* Equal for envs that `reuse` may exchange. */
+    bool has_default_spaces; /* Nothing in it changes the env's spaces. */
     bool reuse;
     size_t workers; /* To spread the envs over. */
     mono_ms limits[OP_COUNT];
@@ -73,11 +73,11 @@ struct terms {
 };
 
 /* Leases that share a worker. While that retires, they move one by one to its successor. */
-struct crew {
-    size_t owners;
-    struct terms terms; /* Its spans point into the two blobs. */
+struct worker_group {
+    size_t refs;
+    struct lease_spec spec; /* Its spans point into the two blobs. */
     struct blob *options;
-    struct blob *identity;
+    struct blob *reuse_key;
     struct worker *newest; /* Where a lease that leaves a retiring worker goes. Or NULL. */
     size_t leaving;        /* Workers that are on their way out. */
     size_t size;
@@ -109,7 +109,7 @@ struct lease {
     struct holder *holder;
     struct id token;       /* Of the acquire that made it. */
     struct worker *worker; /* NULL once it has failed. */
-    size_t seat;
+    size_t env_index;
 
     uint64_t sequence;
     enum op op;
@@ -123,7 +123,7 @@ struct lease {
     struct usage usage;
 };
 
-struct seat {
+struct env_entry {
     struct lease *lease;
     size_t slot;
     bool making, running, closing; /* The answers that the worker owes, in the order they come. */
@@ -139,28 +139,28 @@ struct worker {
     enum worker_state state;
     mono_ms state_since;
     mono_ms started_at;
-    struct crew *crew;
+    struct worker_group *group;
     struct holder *holder; /* NULL once it is CLOSING or DYING. */
     void *process;         /* The shell's. */
     size_t leases;
     size_t making;
-    size_t owed; /* Answers. */
+    size_t pending_answers; /* Answers. */
     mono_ms busy_since;
     enum op first_op; /* Since it was last idle. */
     bool retiring;
-    mono_ms starved_since; /* QUEUED for want of slots. */
-    char verdict[1024];    /* Why the farm is killing it. Empty if it went by itself. */
-    bool overdue;          /* The verdict is an overrun deadline. */
-    struct blob *details;  /* From the env that reported a fault. */
-    size_t culprit;        /* The seat that was running, or SIZE_MAX. */
-    struct seat seats[];
+    mono_ms starved_since;  /* QUEUED for want of slots. */
+    char kill_reason[1024]; /* Why the farm is killing it. Empty if it went by itself. */
+    bool overdue;           /* The verdict is an overrun deadline. */
+    struct blob *details;   /* From the env that reported a fault. */
+    size_t blamed_env;      /* The seat that was running, or SIZE_MAX. */
+    struct env_entry envs[];
 };
 
 /* What a worker last began. */
 struct activity {
     mono_ms since;
     enum op op;
-    size_t seat;
+    size_t env_index;
     bool idle; /* It ended an item at `since`, and has begun no other. */
 };
 
@@ -168,7 +168,7 @@ struct activity {
 struct pool_effects {
     void *context;
     void (*start)(void *context, struct worker *worker);
-    void (*send)(void *context, struct worker *worker, size_t seat, enum op op,
+    void (*send)(void *context, struct worker *worker, size_t env_index, enum op op,
                  struct span argument);
     void (*finish)(void *context, struct worker *worker); /* Let it close its envs and exit. */
     void (*kill)(void *context, struct worker *worker);
@@ -221,8 +221,9 @@ void pool_tick(struct pool *pool, mono_ms now);
 struct pool_counts pool_count(const struct pool *pool);
 /* Claims that have less than they want. */
 size_t pool_count_waiting(const struct pool *pool);
-/* Fails every lease, ends every worker and sets the capacity. `fate` completes "its worker ...". */
-void pool_restart(struct pool *pool, size_t capacity, const char *fate, mono_ms now);
+/* Fails every lease, ends every worker and sets the capacity. `exit_reason` completes "its worker
+ * ...". */
+void pool_restart(struct pool *pool, size_t capacity, const char *exit_reason, mono_ms now);
 
 static inline void pool_set_draining(struct pool *pool, bool draining)
 {
@@ -259,8 +260,9 @@ void claim_drop(struct pool *pool, struct claim *claim);
 /* Turns `count` granted slots into leases, and drops the claim. `codes` is NULL or holds one for
  * each. False, with nothing changed, if fewer are granted by now. Leases of a worker are adjacent.
  */
-bool claim_commit(struct pool *pool, struct claim *claim, size_t count, const struct terms *terms,
-                  const struct span *codes, struct lease **leases, mono_ms now);
+bool claim_commit(struct pool *pool, struct claim *claim, size_t count,
+                  const struct lease_spec *spec, const struct span *codes, struct lease **leases,
+                  mono_ms now);
 
 /* ---- Leases ---- */
 
@@ -284,13 +286,14 @@ void lease_release_acquired(struct pool *pool, struct holder *holder, struct spa
 /* One answer from a worker, for the seat at `index`. One that it does not owe gets it killed. */
 void worker_answered(struct pool *pool, struct worker *worker, size_t index, uint64_t status,
                      bool ended, struct span payload, mono_ms now);
-/* Kills it. `verdict` completes "its worker ...", or is empty if it seems to be dying anyway. */
-void worker_condemn(struct pool *pool, struct worker *worker, const char *verdict, mono_ms now);
+/* Kills it. `kill_reason` completes "its worker ...", or is empty if it seems to be dying anyway.
+ */
+void worker_kill(struct pool *pool, struct worker *worker, const char *kill_reason, mono_ms now);
 /* Nobody will want this WARM worker again. */
 void worker_close_warm(struct pool *pool, struct worker *worker, mono_ms now);
-/* It and all its descendants have ended. `fate` completes "its worker ...", and `output` is the
- * last that it printed. Fails its leases and frees it. */
-void worker_gone(struct pool *pool, struct worker *worker, const char *fate, struct span output,
-                 mono_ms now);
+/* It and all its descendants have ended. `exit_reason` completes "its worker ...", and `output` is
+ * the last that it printed. Fails its leases and frees it. */
+void worker_gone(struct pool *pool, struct worker *worker, const char *exit_reason,
+                 struct span output, mono_ms now);
 
 #endif

@@ -1,15 +1,16 @@
 /* Starting afresh, perhaps with another capacity, while the holders stay. */
 #include "farm/core/internal.h"
 
-static void end_worker(struct pool *pool, struct worker *worker, const char *fate, mono_ms now)
+static void end_worker(struct pool *pool, struct worker *worker, const char *exit_reason,
+                       mono_ms now)
 {
     if (worker->state != WORKER_DYING)
-        worker->culprit = SIZE_MAX;
-    worker_fail_leases(pool, worker, fate, (struct span){NULL, 0}, now);
+        worker->blamed_env = SIZE_MAX;
+    worker_fail_leases(pool, worker, exit_reason, (struct span){NULL, 0}, now);
     if (worker->state == WORKER_QUEUED)
         worker_free(pool, worker);
-    else if (worker->owed || worker->state == WORKER_CLOSING) /* It may be what hangs. */
-        worker_condemn(pool, worker, "", now);
+    else if (worker->pending_answers || worker->state == WORKER_CLOSING) /* It may be what hangs. */
+        worker_kill(pool, worker, "", now);
     else if (worker->state != WORKER_DYING)
         worker_enter(pool, worker, WORKER_CLOSING, now);
 }
@@ -27,12 +28,12 @@ static void make_room_for(struct pool *pool, size_t capacity)
     leases_make_room(pool, capacity);
 }
 
-void pool_restart(struct pool *pool, size_t capacity, const char *fate, mono_ms now)
+void pool_restart(struct pool *pool, size_t capacity, const char *exit_reason, mono_ms now)
 {
     /* Backwards, since a worker only moves on to a later state. */
     for (int state = WORKER_STATE_COUNT - 1; state >= 0; state--) {
         list_each (node, &pool->workers[state])
-            end_worker(pool, list_item(node, struct worker, link), fate, now);
+            end_worker(pool, list_item(node, struct worker, link), exit_reason, now);
     }
     list_each (node, &pool->holders)
         list_item(node, struct holder, link)->start_failures = 0;

@@ -2,7 +2,7 @@
 #include "farm/core/internal.h"
 
 /* A killed process can be stuck in the kernel. Its holder is not made to wait for it. */
-#define DYING_PATIENCE 2000
+#define DYING_TIMEOUT 2000
 
 /* After a restart, more can be taken than the new capacity. */
 static size_t slots_open(const struct pool *pool)
@@ -13,8 +13,8 @@ static size_t slots_open(const struct pool *pool)
 static size_t slots_wanted(const struct worker *worker)
 {
     size_t count = 0;
-    for (size_t i = 0; i < worker->crew->size; i++)
-        count += worker->seats[i].lease && worker->seats[i].slot == NO_SLOT;
+    for (size_t i = 0; i < worker->group->size; i++)
+        count += worker->envs[i].lease && worker->envs[i].slot == NO_SLOT;
     return count;
 }
 
@@ -24,9 +24,9 @@ static size_t slots_coming_back(const struct pool *pool, mono_ms now)
     for (int state = WORKER_CLOSING; state <= WORKER_DYING; state++) {
         list_each (node, &pool->workers[state]) {
             const struct worker *worker = list_item(node, struct worker, link);
-            for (size_t i = 0; i < worker->crew->size; i++)
+            for (size_t i = 0; i < worker->group->size; i++)
                 count +=
-                    worker->seats[i].slot != NO_SLOT && now < worker->state_since + DYING_PATIENCE;
+                    worker->envs[i].slot != NO_SLOT && now < worker->state_since + DYING_TIMEOUT;
         }
     }
     return count;
@@ -48,7 +48,7 @@ static void make_room(struct pool *pool, size_t wanted, mono_ms now)
 static bool has_room(const struct pool *pool, const struct worker *worker, size_t promised)
 {
     size_t wanted = slots_wanted(worker);
-    return !worker->crew->leaving && (!wanted || promised + wanted <= slots_open(pool));
+    return !worker->group->leaving && (!wanted || promised + wanted <= slots_open(pool));
 }
 
 void schedule_starts(struct pool *pool, mono_ms now)
@@ -71,15 +71,15 @@ void schedule_starts(struct pool *pool, mono_ms now)
     pool->queue_stale = false;
 }
 
-static void condemn_late(struct pool *pool, struct worker *worker, enum op op, mono_ms now)
+static void kill_overdue(struct pool *pool, struct worker *worker, enum op op, mono_ms now)
 {
-    struct buffer verdict = {0};
+    struct buffer kill_reason = {0};
 
-    buffer_printf(&verdict, "was killed, as it overran the %s deadline of %g s", op_name(op),
-                  clock_to_seconds(worker->crew->terms.limits[op]));
+    buffer_printf(&kill_reason, "was killed, as it overran the %s deadline of %g s", op_name(op),
+                  clock_to_seconds(worker->group->spec.limits[op]));
     worker->overdue = true;
-    worker_condemn(pool, worker, buffer_text(&verdict), now);
-    buffer_free(&verdict);
+    worker_kill(pool, worker, buffer_text(&kill_reason), now);
+    buffer_free(&kill_reason);
 }
 
 /* The clock runs from when the worker began its present item, or else from when it was given one.
@@ -93,8 +93,8 @@ static void check_active(struct pool *pool, struct worker *worker, mono_ms now)
         activity.op = worker->first_op;
     if (began < worker->busy_since)
         began = worker->busy_since;
-    if (now > began + worker->crew->terms.limits[activity.op])
-        condemn_late(pool, worker, activity.op, now);
+    if (now > began + worker->group->spec.limits[activity.op])
+        kill_overdue(pool, worker, activity.op, now);
 }
 
 /* Nobody wants what it was doing, so that gets no longer than a close. Each env's close has its
@@ -106,32 +106,32 @@ static void check_closing(struct pool *pool, struct worker *worker, mono_ms now)
 
     if ((activity.idle || activity.op == OP_CLOSE) && activity.since + CLOCK_COARSE_LAG > began)
         began = activity.since + CLOCK_COARSE_LAG;
-    if (now > began + worker->crew->terms.limits[OP_CLOSE])
-        condemn_late(pool, worker, OP_CLOSE, now);
+    if (now > began + worker->group->spec.limits[OP_CLOSE])
+        kill_overdue(pool, worker, OP_CLOSE, now);
 }
 
 static void check_worker(struct pool *pool, struct worker *worker, mono_ms now)
 {
-    const mono_ms *limits = worker->crew->terms.limits;
+    const mono_ms *limits = worker->group->spec.limits;
     const struct span no_output = {NULL, 0};
 
     switch (worker->state) {
     case WORKER_QUEUED:
-        if (now - worker->starved_since <= limits[OP_MAKE] + limits[OP_CLOSE] + DYING_PATIENCE)
+        if (now - worker->starved_since <= limits[OP_MAKE] + limits[OP_CLOSE] + DYING_TIMEOUT)
             break;
         worker_fail_leases(pool, worker, "could not start, as an earlier one does not end",
                            no_output, now);
         worker_free(pool, worker);
         break;
     case WORKER_ACTIVE:
-        if (worker->owed)
+        if (worker->pending_answers)
             check_active(pool, worker, now);
         break;
     case WORKER_CLOSING:
         check_closing(pool, worker, now);
         break;
     case WORKER_DYING:
-        if (worker->leases && now > worker->state_since + DYING_PATIENCE)
+        if (worker->leases && now > worker->state_since + DYING_TIMEOUT)
             worker_fail_leases(pool, worker, "stopped answering", no_output, now);
         break;
     case WORKER_WARM:

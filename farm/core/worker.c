@@ -10,19 +10,21 @@ static bool is_leaving(const struct worker *worker)
     return worker->state == WORKER_CLOSING || worker->state == WORKER_DYING;
 }
 
-struct worker *worker_new(struct pool *pool, struct crew *crew, struct holder *holder, mono_ms now)
+struct worker *worker_new(struct pool *pool, struct worker_group *group, struct holder *holder,
+                          mono_ms now)
 {
-    struct worker *worker = must_allocate(1, sizeof *worker + crew->size * sizeof(struct seat));
+    struct worker *worker =
+        must_allocate(1, sizeof *worker + group->size * sizeof(struct env_entry));
 
     worker->state = WORKER_QUEUED;
     worker->state_since = now;
     worker->starved_since = NEVER;
     worker->holder = holder;
-    worker->crew = crew;
-    crew->owners++;
-    crew->newest = worker;
-    for (size_t i = 0; i < crew->size; i++)
-        worker->seats[i].slot = NO_SLOT;
+    worker->group = group;
+    group->refs++;
+    group->newest = worker;
+    for (size_t i = 0; i < group->size; i++)
+        worker->envs[i].slot = NO_SLOT;
     list_append(&pool->workers[WORKER_QUEUED], &worker->link);
     pool->queue_stale = true;
     return worker;
@@ -31,13 +33,13 @@ struct worker *worker_new(struct pool *pool, struct crew *crew, struct holder *h
 void worker_free(struct pool *pool, struct worker *worker)
 {
     INVARIANT(!worker->leases && (worker->state == WORKER_QUEUED || is_leaving(worker)));
-    for (size_t i = 0; i < worker->crew->size; i++)
-        slot_give_back(pool, &worker->seats[i].slot);
-    worker->crew->leaving -= is_leaving(worker);
-    if (worker->crew->newest == worker)
-        worker->crew->newest = NULL;
-    crew_drop(worker->crew);
-    blob_drop(worker->details);
+    for (size_t i = 0; i < worker->group->size; i++)
+        slot_release(pool, &worker->envs[i].slot);
+    worker->group->leaving -= is_leaving(worker);
+    if (worker->group->newest == worker)
+        worker->group->newest = NULL;
+    worker_group_unref(worker->group);
+    blob_unref(worker->details);
     list_remove(&worker->link);
     free(worker);
     pool->queue_stale = true;
@@ -71,7 +73,7 @@ void worker_enter(struct pool *pool, struct worker *worker, enum worker_state st
     list_append(&pool->workers[state], &worker->link);
     pool->queue_stale = true;
     if (is_leaving(worker) && !was_leaving) {
-        worker->crew->leaving++;
+        worker->group->leaving++;
         worker->holder = NULL;
         pool->building -= worker->making > 0;
     }
@@ -81,13 +83,13 @@ void worker_enter(struct pool *pool, struct worker *worker, enum worker_state st
         pool->effects.kill(pool->effects.context, worker);
 }
 
-void worker_condemn(struct pool *pool, struct worker *worker, const char *verdict, mono_ms now)
+void worker_kill(struct pool *pool, struct worker *worker, const char *kill_reason, mono_ms now)
 {
     if (worker->state == WORKER_DYING)
         return;
-    span_copy_text(span_of_text(verdict), worker->verdict, sizeof worker->verdict);
+    span_copy_text(span_of_text(kill_reason), worker->kill_reason, sizeof worker->kill_reason);
     struct activity activity = pool->effects.activity(pool->effects.context, worker);
-    worker->culprit = worker->owed && !activity.idle ? activity.seat : SIZE_MAX;
+    worker->blamed_env = worker->pending_answers && !activity.idle ? activity.env_index : SIZE_MAX;
     worker_enter(pool, worker, WORKER_DYING, now);
 }
 
@@ -97,32 +99,32 @@ void worker_close_warm(struct pool *pool, struct worker *worker, mono_ms now)
     worker_enter(pool, worker, WORKER_CLOSING, now);
 }
 
-void worker_seat(struct worker *worker, size_t seat, struct lease *lease)
+void worker_attach_lease(struct worker *worker, size_t env_index, struct lease *lease)
 {
-    INVARIANT(!worker->seats[seat].lease && !lease->worker);
-    worker->seats[seat].lease = lease;
+    INVARIANT(!worker->envs[env_index].lease && !lease->worker);
+    worker->envs[env_index].lease = lease;
     worker->leases++;
     lease->worker = worker;
-    lease->seat = seat;
+    lease->env_index = env_index;
 }
 
-struct lease *worker_unseat(struct worker *worker, size_t seat)
+struct lease *worker_detach_lease(struct worker *worker, size_t env_index)
 {
-    struct lease *lease = worker->seats[seat].lease;
-    worker->seats[seat].lease = NULL;
+    struct lease *lease = worker->envs[env_index].lease;
+    worker->envs[env_index].lease = NULL;
     worker->leases--;
     lease->worker = NULL;
     return lease;
 }
 
-static void send_item(struct pool *pool, struct worker *worker, size_t seat, enum op op,
+static void send_item(struct pool *pool, struct worker *worker, size_t env_index, enum op op,
                       struct span argument, mono_ms now)
 {
-    if (worker->owed++ == 0) {
+    if (worker->pending_answers++ == 0) {
         worker->busy_since = now;
         worker->first_op = op;
     }
-    pool->effects.send(pool->effects.context, worker, seat, op, argument);
+    pool->effects.send(pool->effects.context, worker, env_index, op, argument);
 }
 
 void worker_dispatch(struct pool *pool, struct lease *lease, enum op op, struct span argument,
@@ -132,37 +134,37 @@ void worker_dispatch(struct pool *pool, struct lease *lease, enum op op, struct 
 
     if (worker->state == WORKER_ACTIVE) {
         lease->dispatched = true;
-        worker->seats[lease->seat].running = true;
-        send_item(pool, worker, lease->seat, op, argument, now);
+        worker->envs[lease->env_index].running = true;
+        send_item(pool, worker, lease->env_index, op, argument, now);
     } else if (worker->state == WORKER_QUEUED) {
         lease->deferred_op = op;
         blob_set(&lease->deferred, argument);
     }
 }
 
-static void build_env(struct pool *pool, struct worker *worker, size_t seat, mono_ms now)
+static void build_env(struct pool *pool, struct worker *worker, size_t env_index, mono_ms now)
 {
-    const struct terms *terms = &worker->crew->terms;
-    const struct blob *code = worker->crew->codes[seat];
-    struct buffer order = {0};
+    const struct lease_spec *spec = &worker->group->spec;
+    const struct blob *code = worker->group->codes[env_index];
+    struct buffer request = {0};
 
-    pack_array(&order, MAKE_FIELD_COUNT);
-    pack_uint(&order, worker->seats[seat].slot);
-    pack_raw(&order, terms->options);
+    pack_array(&request, MAKE_FIELD_COUNT);
+    pack_uint(&request, worker->envs[env_index].slot);
+    pack_raw(&request, spec->options);
     if (code)
-        pack_bin(&order, code->data, code->size);
+        pack_bin(&request, code->data, code->size);
     else
-        pack_nil(&order);
-    pack_uint(&order, terms->recycle_episodes);
-    pack_uint(&order, terms->recycle_steps);
-    pack_uint(&order, terms->recycle_memory);
-    pack_uint(&order, pool->settings.max_message);
-    pack_bool(&order, worker->crew->size == 1);
+        pack_nil(&request);
+    pack_uint(&request, spec->recycle_episodes);
+    pack_uint(&request, spec->recycle_steps);
+    pack_uint(&request, spec->recycle_memory);
+    pack_uint(&request, pool->settings.max_message);
+    pack_bool(&request, worker->group->size == 1);
 
-    worker->seats[seat].making = true;
+    worker->envs[env_index].making = true;
     pool->building += worker->making++ == 0;
-    send_item(pool, worker, seat, OP_MAKE, buffer_span(&order), now);
-    buffer_free(&order);
+    send_item(pool, worker, env_index, OP_MAKE, buffer_span(&request), now);
+    buffer_free(&request);
 }
 
 void worker_start(struct pool *pool, struct worker *worker, mono_ms now)
@@ -170,115 +172,116 @@ void worker_start(struct pool *pool, struct worker *worker, mono_ms now)
     worker_enter(pool, worker, WORKER_ACTIVE, now);
     worker->started_at = now;
     pool->effects.start(pool->effects.context, worker);
-    for (size_t i = 0; i < worker->crew->size; i++) {
-        struct seat *seat = &worker->seats[i];
-        if (seat->lease && seat->slot == NO_SLOT)
-            seat->slot = slot_take(pool);
-        if (seat->lease)
+    for (size_t i = 0; i < worker->group->size; i++) {
+        struct env_entry *env = &worker->envs[i];
+        if (env->lease && env->slot == NO_SLOT)
+            env->slot = slot_take(pool);
+        if (env->lease)
             build_env(pool, worker, i, now);
     }
-    for (size_t i = 0; i < worker->crew->size; i++) {
-        struct lease *lease = worker->seats[i].lease;
+    for (size_t i = 0; i < worker->group->size; i++) {
+        struct lease *lease = worker->envs[i].lease;
         if (!lease || !lease->deferred)
             continue;
         worker_dispatch(pool, lease, lease->deferred_op, blob_span(lease->deferred), now);
-        blob_drop(lease->deferred);
+        blob_unref(lease->deferred);
         lease->deferred = NULL;
     }
 }
 
 /* The seat's env no longer exists. The last slots are clean only when the worker is gone. */
-static void vacate(struct pool *pool, struct worker *worker, size_t index, mono_ms now)
+static void env_is_gone(struct pool *pool, struct worker *worker, size_t index, mono_ms now)
 {
     if (worker->leases)
-        slot_give_back(pool, &worker->seats[index].slot);
+        slot_release(pool, &worker->envs[index].slot);
     else if (worker->state == WORKER_QUEUED)
         worker_free(pool, worker);
     else
         worker_enter(pool, worker, WORKER_CLOSING, now);
 }
 
-void worker_dismiss(struct pool *pool, struct lease *lease, mono_ms now)
+void worker_release_lease(struct pool *pool, struct lease *lease, mono_ms now)
 {
     struct worker *worker = lease->worker;
-    size_t seat = lease->seat;
+    size_t env_index = lease->env_index;
 
-    worker_unseat(worker, seat);
+    worker_detach_lease(worker, env_index);
     if (worker->state == WORKER_DYING)
         return;
     if (worker->state == WORKER_QUEUED) {
-        vacate(pool, worker, seat, now);
+        env_is_gone(pool, worker, env_index, now);
     } else if (worker->leases) {
-        worker->seats[seat].closing = true;
-        send_item(pool, worker, seat, OP_CLOSE, NO_ARGUMENT, now);
+        worker->envs[env_index].closing = true;
+        send_item(pool, worker, env_index, OP_CLOSE, NO_ARGUMENT, now);
     } else {
-        bool stays_warm = worker->crew->terms.reuse && !worker->owed;
+        bool stays_warm = worker->group->spec.reuse && !worker->pending_answers;
         worker_enter(pool, worker, stays_warm ? WORKER_WARM : WORKER_CLOSING, now);
     }
 }
 
 /* Moves a lease, with its slot and its unfinished item, from a retiring worker to the successor. */
-static void hand_over(struct pool *pool, struct worker *worker, size_t seat, struct span handover,
-                      mono_ms now)
+static void hand_over(struct pool *pool, struct worker *worker, size_t env_index,
+                      struct span handover, mono_ms now)
 {
-    struct worker *next = worker->crew->newest;
-    struct lease *lease = worker_unseat(worker, seat);
+    struct worker *next = worker->group->newest;
+    struct lease *lease = worker_detach_lease(worker, env_index);
 
     worker->retiring = true;
     if (!next || next->retiring || is_leaving(next))
-        next = worker_new(pool, worker->crew, lease->holder, now);
-    worker_seat(next, seat, lease);
-    next->seats[seat].slot = worker->seats[seat].slot;
-    worker->seats[seat].slot = NO_SLOT;
+        next = worker_new(pool, worker->group, lease->holder, now);
+    worker_attach_lease(next, env_index, lease);
+    next->envs[env_index].slot = worker->envs[env_index].slot;
+    worker->envs[env_index].slot = NO_SLOT;
     if (next->state == WORKER_ACTIVE)
-        build_env(pool, next, seat, now);
+        build_env(pool, next, env_index, now);
     worker_dispatch(pool, lease, OP_RESUME, handover, now);
-    vacate(pool, worker, seat, now);
+    env_is_gone(pool, worker, env_index, now);
 }
 
-static void report_fault(struct pool *pool, struct worker *worker, size_t seat, struct span error,
-                         mono_ms now)
+static void report_fault(struct pool *pool, struct worker *worker, size_t env_index,
+                         struct span error, mono_ms now)
 {
     struct span message = wire_text(wire_at(error, 1));
     struct span details = wire_at(error, 2);
-    struct buffer verdict = {0};
+    struct buffer kill_reason = {0};
 
-    buffer_printf(&verdict, "was stopped, as the env reported a fault: ");
-    buffer_append(&verdict, message.data, message.size);
+    buffer_printf(&kill_reason, "was stopped, as the env reported a fault: ");
+    buffer_append(&kill_reason, message.data, message.size);
     if (details.size)
         blob_set(&worker->details, details);
-    worker_condemn(pool, worker, buffer_text(&verdict), now);
-    worker->culprit = seat;
-    buffer_free(&verdict);
+    worker_kill(pool, worker, buffer_text(&kill_reason), now);
+    worker->blamed_env = env_index;
+    buffer_free(&kill_reason);
 }
 
 static void finish_building(struct pool *pool, struct worker *worker, size_t index, bool built,
                             struct span error, mono_ms now)
 {
-    struct seat *seat = &worker->seats[index];
+    struct env_entry *env = &worker->envs[index];
 
-    seat->making = false;
+    env->making = false;
     if (--worker->making == 0) {
         pool->building--;
         pool->queue_stale = true;
     }
     if (built) {
         worker->holder->start_failures = 0;
-    } else if (seat->lease) {
+    } else if (env->lease) {
         holder_note_start_failure(worker->holder, worker, now);
-        lease_fail(pool, worker_unseat(worker, index), FARM_EBUILD, error, now);
-        vacate(pool, worker, index, now);
+        lease_fail(pool, worker_detach_lease(worker, index), FARM_EBUILD, error, now);
+        env_is_gone(pool, worker, index, now);
     }
 }
 
-static bool is_owed(const struct worker *worker, size_t index, uint64_t status, struct span payload)
+static bool is_expected_answer(const struct worker *worker, size_t index, uint64_t status,
+                               struct span payload)
 {
-    if (index >= worker->crew->size)
+    if (index >= worker->group->size)
         return false;
-    const struct seat *seat = &worker->seats[index];
+    const struct env_entry *env = &worker->envs[index];
     if (status == STATUS_HANDOVER)
-        return !seat->making && seat->running;
-    return (seat->making || seat->running || seat->closing) && status < STATUS_COUNT &&
+        return !env->making && env->running;
+    return (env->making || env->running || env->closing) && status < STATUS_COUNT &&
            (status == FARM_OK || wire_text(wire_at(payload, 0)).size);
 }
 
@@ -287,25 +290,25 @@ void worker_answered(struct pool *pool, struct worker *worker, size_t index, uin
 {
     if (is_leaving(worker))
         return;
-    if (!is_owed(worker, index, status, payload)) {
-        worker_condemn(pool, worker, "was stopped, as it sent an answer that makes no sense", now);
+    if (!is_expected_answer(worker, index, status, payload)) {
+        worker_kill(pool, worker, "was stopped, as it sent an answer that makes no sense", now);
         return;
     }
-    struct seat *seat = &worker->seats[index];
-    worker->owed--;
+    struct env_entry *env = &worker->envs[index];
+    worker->pending_answers--;
 
     if (status == FARM_EFAULT) {
         report_fault(pool, worker, index, payload, now);
-    } else if (seat->making) {
+    } else if (env->making) {
         finish_building(pool, worker, index, status == FARM_OK, payload, now);
-    } else if (seat->running) {
-        seat->running = false;
-        if (seat->lease && status == STATUS_HANDOVER)
+    } else if (env->running) {
+        env->running = false;
+        if (env->lease && status == STATUS_HANDOVER)
             hand_over(pool, worker, index, payload, now);
-        else if (seat->lease)
-            lease_complete(pool, seat->lease, (enum farm_status)status, ended, payload);
+        else if (env->lease)
+            lease_complete(pool, env->lease, (enum farm_status)status, ended, payload);
     } else {
-        seat->closing = false;
-        vacate(pool, worker, index, now);
+        env->closing = false;
+        env_is_gone(pool, worker, index, now);
     }
 }

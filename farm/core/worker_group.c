@@ -1,34 +1,34 @@
 #include "farm/core/internal.h"
 
 /* Crews that are made together share the bytes of their terms with `sibling`. */
-struct crew *crew_new(const struct terms *terms, size_t size, const struct span *codes,
-                      const struct crew *sibling)
+struct worker_group *worker_group_new(const struct lease_spec *spec, size_t size,
+                                      const struct span *codes, const struct worker_group *sibling)
 {
-    struct crew *crew = must_allocate(1, sizeof *crew + size * sizeof(struct blob *));
+    struct worker_group *group = must_allocate(1, sizeof *group + size * sizeof(struct blob *));
 
     if (sibling) {
-        crew->options = blob_share(sibling->options);
-        crew->identity = blob_share(sibling->identity);
+        group->options = blob_ref(sibling->options);
+        group->reuse_key = blob_ref(sibling->reuse_key);
     } else {
-        blob_set(&crew->options, terms->options);
-        blob_set(&crew->identity, terms->identity);
+        blob_set(&group->options, spec->options);
+        blob_set(&group->reuse_key, spec->reuse_key);
     }
-    crew->terms = *terms;
-    crew->terms.options = blob_span(crew->options);
-    crew->terms.identity = blob_span(crew->identity);
-    crew->size = size;
+    group->spec = *spec;
+    group->spec.options = blob_span(group->options);
+    group->spec.reuse_key = blob_span(group->reuse_key);
+    group->size = size;
     for (size_t i = 0; codes && i < size; i++)
-        blob_set(&crew->codes[i], codes[i]);
-    return crew;
+        blob_set(&group->codes[i], codes[i]);
+    return group;
 }
 
-void crew_drop(struct crew *crew)
+void worker_group_unref(struct worker_group *group)
 {
-    if (--crew->owners)
+    if (--group->refs)
         return;
-    for (size_t i = 0; i < crew->size; i++)
-        blob_drop(crew->codes[i]);
-    blob_drop(crew->options);
-    blob_drop(crew->identity);
-    free(crew);
+    for (size_t i = 0; i < group->size; i++)
+        blob_unref(group->codes[i]);
+    blob_unref(group->options);
+    blob_unref(group->reuse_key);
+    free(group);
 }

@@ -2,8 +2,8 @@
 
 #include <unistd.h>
 
-struct event *server_event(struct server *server, int fd, short what, event_callback_fn callback,
-                           void *context)
+struct event *loop_event_new(struct server *server, int fd, short what, event_callback_fn callback,
+                             void *context)
 {
     struct event *event =
         event_new(server->base, fd, (short)(what | EV_PERSIST), callback, context);
@@ -11,7 +11,7 @@ struct event *server_event(struct server *server, int fd, short what, event_call
     return event;
 }
 
-void server_watch(struct event *event, bool wanted)
+void loop_event_watch(struct event *event, bool wanted)
 {
     if (!event || wanted == (event_pending(event, EV_READ | EV_WRITE | EV_SIGNAL, NULL) != 0))
         return;
@@ -21,17 +21,17 @@ void server_watch(struct event *event, bool wanted)
         event_del(event);
 }
 
-void server_forget(struct event **event)
+void loop_event_free(struct event **event)
 {
     if (*event)
         event_free(*event);
     *event = NULL;
 }
 
-void server_forget_and_close(struct event **event)
+void loop_event_close(struct event **event)
 {
     int fd = *event ? event_get_fd(*event) : -1;
-    server_forget(event);
+    loop_event_free(event);
     if (fd >= 0)
         close(fd);
 }

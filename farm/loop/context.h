@@ -31,11 +31,11 @@ struct server {
     struct pool *pool;
     struct keyring *keyring;
     struct listener *listener;
-    struct peers *peers;
+    struct connections *connections;
     struct supervisor *supervisor;
-    struct source *sources; /* As in `config`. */
+    struct env_source *sources; /* As in `config`. */
     struct list reservations;
-    struct admin admin;
+    struct telemetry telemetry;
     struct http *metrics;
 
     bool serving;
@@ -53,13 +53,13 @@ static inline void server_settle(struct server *server)
 }
 
 /* A persistent event that has not been added yet. */
-struct event *server_event(struct server *server, int fd, short what, event_callback_fn callback,
-                           void *context);
+struct event *loop_event_new(struct server *server, int fd, short what, event_callback_fn callback,
+                             void *context);
 /* Adds or deletes the event, if it is not so already. */
-void server_watch(struct event *event, bool wanted);
+void loop_event_watch(struct event *event, bool wanted);
 /* Frees an event, which may be NULL, and forgets it. */
-void server_forget(struct event **event);
+void loop_event_free(struct event **event);
 /* The same, and closes its descriptor. */
-void server_forget_and_close(struct event **event);
+void loop_event_close(struct event **event);
 
 #endif

@@ -6,128 +6,131 @@
 /* Looking at a source's files takes at most one part in this many of the farm's time. */
 #define LOOKING_SHARE 50
 
-static void add_edition(struct source *source)
+static void add_template(struct env_source *source)
 {
-    source->newest = edition_new(source, source->newest ? source->newest->number + 1 : 0);
-    list_append(&source->editions, &source->newest->link);
-    blob_drop(source->description);
+    source->newest = template_new(source, source->newest ? source->newest->version + 1 : 0);
+    list_append(&source->templates, &source->newest->link);
+    blob_unref(source->description);
     source->description = NULL;
 }
 
-void source_init(struct source *source, struct server *server, const struct source_config *config)
+void env_source_init(struct env_source *source, struct server *server,
+                     const struct source_config *config)
 {
-    *source = (struct source){.server = server, .config = config};
-    list_init(&source->editions);
-    add_edition(source);
+    *source = (struct env_source){.server = server, .config = config};
+    list_init(&source->templates);
+    add_template(source);
 }
 
-void source_free(struct source *source)
+void env_source_free(struct env_source *source)
 {
-    list_each (node, &source->editions)
-        edition_free(list_item(node, struct edition, link));
-    blob_drop(source->description);
+    list_each (node, &source->templates)
+        template_free(list_item(node, struct env_template, link));
+    blob_unref(source->description);
     buffer_free(&source->problem);
     buffer_free(&source->files);
 }
 
-void source_reload(struct source *source)
+void env_source_reload(struct env_source *source)
 {
     struct farm_error err;
 
-    add_edition(source);
-    if (edition_launch(source->newest, &err) != FARM_OK)
-        source_failed(source->newest, &err);
+    add_template(source);
+    if (template_launch(source->newest, &err) != FARM_OK)
+        env_source_failed(source->newest, &err);
 }
 
-void source_refresh(struct source *source)
+void env_source_refresh(struct env_source *source)
 {
     uint64_t began_us = clock_us();
 
     if (!source->files.size || source->server->config->private_farm || began_us < source->quiet_us)
         return;
-    uint64_t stamp = stamp_files(buffer_span(&source->files)).hash;
+    uint64_t stamp = file_stamp_paths(buffer_span(&source->files)).hash;
     source->quiet_us = began_us + (clock_us() - began_us) * LOOKING_SHARE;
     if (stamp == source->stamp)
         return;
     source->stamp = stamp;
     log_info("the files of %s have changed; new leases get the new code", source->config->name);
-    source_reload(source);
+    env_source_reload(source);
 }
 
-void source_loaded(struct edition *edition, struct span fingerprint)
+void env_source_loaded(struct env_template *tmpl, struct span fingerprint)
 {
-    struct source *source = edition->source;
+    struct env_source *source = tmpl->source;
 
-    if (edition != source->newest)
+    if (tmpl != source->newest)
         return;
     span_copy_text(fingerprint, source->fingerprint, sizeof source->fingerprint);
     buffer_free(&source->problem);
-    buffer_swap(&source->files, &edition->files);
+    buffer_swap(&source->files, &tmpl->files);
 
     /* The template may have read such a file before the change. It gets one more load and no more,
      * as a module can write itself, and a file server's clock can be ahead. */
-    struct stamp stamp = stamp_files(buffer_span(&source->files));
-    source->doubted = stamp.changed_us >= edition->launched_us && !source->doubted;
-    source->stamp = source->doubted ? ~stamp.hash : stamp.hash;
+    struct file_stamp stamp = file_stamp_paths(buffer_span(&source->files));
+    source->changed_while_loading =
+        stamp.changed_us >= tmpl->launched_us && !source->changed_while_loading;
+    source->stamp = source->changed_while_loading ? ~stamp.hash : stamp.hash;
 }
 
-void source_failed(struct edition *edition, const struct farm_error *cause)
+void env_source_failed(struct env_template *tmpl, const struct farm_error *cause)
 {
-    if (edition == edition->source->newest)
-        buffer_assign(&edition->source->problem, span_of_text(cause->message));
+    if (tmpl == tmpl->source->newest)
+        buffer_assign(&tmpl->source->problem, span_of_text(cause->message));
 }
 
-struct edition *sources_edition_for(const struct server *server, const struct terms *terms)
+struct env_template *env_sources_template_for(const struct server *server,
+                                              const struct lease_spec *spec)
 {
-    const struct source *source = &server->sources[terms->source];
-    struct edition *edition = source->newest;
+    const struct env_source *source = &server->sources[spec->source];
+    struct env_template *tmpl = source->newest;
 
-    while (edition->number != terms->edition) {
-        INVARIANT(edition->link.previous != &source->editions);
-        edition = list_item(edition->link.previous, struct edition, link);
+    while (tmpl->version != spec->version) {
+        INVARIANT(tmpl->link.previous != &source->templates);
+        tmpl = list_item(tmpl->link.previous, struct env_template, link);
     }
-    return edition;
+    return tmpl;
 }
 
-struct edition *sources_find_template(const struct server *server, pid_t pid)
+struct env_template *env_sources_find_template(const struct server *server, pid_t pid)
 {
     for (size_t i = 0; i < server->config->source_count; i++) {
-        list_each (node, &server->sources[i].editions) {
-            if (list_item(node, struct edition, link)->pid == pid)
-                return list_item(node, struct edition, link);
+        list_each (node, &server->sources[i].templates) {
+            if (list_item(node, struct env_template, link)->pid == pid)
+                return list_item(node, struct env_template, link);
         }
     }
     return NULL;
 }
 
-static void mark_used_editions(const struct source *source, mono_ms now)
+static void mark_used_templates(const struct env_source *source, mono_ms now)
 {
     struct server *server = source->server;
 
     for (int state = 0; state < WORKER_STATE_COUNT; state++) {
         list_each (node, &server->pool->workers[state]) {
             struct worker *worker = list_item(node, struct worker, link);
-            if (&server->sources[worker->crew->terms.source] != source)
+            if (&server->sources[worker->group->spec.source] != source)
                 continue;
-            struct edition *edition = sources_edition_for(server, &worker->crew->terms);
-            edition->used = true;
-            if (state == WORKER_WARM && edition != source->newest)
+            struct env_template *tmpl = env_sources_template_for(server, &worker->group->spec);
+            tmpl->used = true;
+            if (state == WORKER_WARM && tmpl != source->newest)
                 worker_close_warm(server->pool, worker, now);
         }
     }
 }
 
-void source_sweep(struct source *source, mono_ms now)
+void env_source_sweep(struct env_source *source, mono_ms now)
 {
-    if (source->editions.next != &source->newest->link)
-        mark_used_editions(source, now);
-    list_each (node, &source->editions) {
-        struct edition *edition = list_item(node, struct edition, link);
-        bool needed = edition->used || edition == source->newest;
-        edition->used = false;
+    if (source->templates.next != &source->newest->link)
+        mark_used_templates(source, now);
+    list_each (node, &source->templates) {
+        struct env_template *tmpl = list_item(node, struct env_template, link);
+        bool needed = tmpl->used || tmpl == source->newest;
+        tmpl->used = false;
         if (needed)
-            edition_sweep(edition, now);
+            template_sweep(tmpl, now);
         else
-            edition_free(edition);
+            template_free(tmpl);
     }
 }

@@ -6,39 +6,41 @@
 #include "farm/process/template.h"
 #include "farm/telemetry/meter.h"
 
-struct source {
+struct env_source {
     struct server *server;
     const struct source_config *config;
-    struct list editions;
-    struct edition *newest;
+    struct list templates;
+    struct env_template *newest;
     struct blob *description; /* Of an env made without arguments, once one has been. */
     char fingerprint[FINGERPRINT_SIZE];
     struct buffer problem; /* Why the newest edition does not load. Or empty. */
     struct meter meter;
 
-    struct buffer files; /* As for stamp_files(). */
+    struct buffer files; /* As for file_stamp_paths(). */
     uint64_t stamp;
-    bool doubted;      /* A file changed while the newest edition was loading. */
-    uint64_t quiet_us; /* The files are not looked at again before this. */
+    bool changed_while_loading; /* A file changed while the newest edition was loading. */
+    uint64_t quiet_us;          /* The files are not looked at again before this. */
 };
 
-void source_init(struct source *source, struct server *server, const struct source_config *config);
-void source_free(struct source *source);
+void env_source_init(struct env_source *source, struct server *server,
+                     const struct source_config *config);
+void env_source_free(struct env_source *source);
 /* Reloads it if its files have changed. A private farm keeps the code that its trainer began with.
  */
-void source_refresh(struct source *source);
+void env_source_refresh(struct env_source *source);
 /* Starts a new edition. */
-void source_reload(struct source *source);
+void env_source_reload(struct env_source *source);
 /* Enforces templates' deadlines, closes warm envs of old editions, and retires those unused. */
-void source_sweep(struct source *source, mono_ms now);
+void env_source_sweep(struct env_source *source, mono_ms now);
 
 /* The edition's template has loaded, and told its files. */
-void source_loaded(struct edition *edition, struct span fingerprint);
-void source_failed(struct edition *edition, const struct farm_error *cause);
+void env_source_loaded(struct env_template *tmpl, struct span fingerprint);
+void env_source_failed(struct env_template *tmpl, const struct farm_error *cause);
 
 /* The edition that a worker on these terms comes from. */
-struct edition *sources_edition_for(const struct server *server, const struct terms *terms);
+struct env_template *env_sources_template_for(const struct server *server,
+                                              const struct lease_spec *spec);
 /* NULL unless that process is a template. */
-struct edition *sources_find_template(const struct server *server, pid_t pid);
+struct env_template *env_sources_find_template(const struct server *server, pid_t pid);
 
 #endif

@@ -5,14 +5,14 @@
 #include "farm/loop/context.h"
 
 /* All zeroes expects none. */
-struct strays {
+struct orphans {
     mono_ms born_after;
     mono_ms expected_until;
 };
 
 /* A worker that started at `started_at` has lost its guardian. */
-void strays_expect(struct strays *strays, mono_ms started_at, mono_ms now);
+void orphans_expect(struct orphans *orphans, mono_ms started_at, mono_ms now);
 /* Kills those that the farm has adopted by now. The death of each can bring it more. */
-void strays_sweep(const struct strays *strays, const struct server *server, mono_ms now);
+void orphans_sweep(const struct orphans *orphans, const struct server *server, mono_ms now);
 
 #endif

@@ -32,13 +32,13 @@ static void forward(struct span bytes)
             span_of_text("\n[envfarm: the envs print over 64 KiB a second; some is left out]\n"));
 }
 
-static void read_output(struct output *output)
+static void read_output(struct output_tail *output)
 {
     uint8_t bytes[PIPE_SIZE];
     ssize_t got = read(event_get_fd(output->readable), bytes, sizeof bytes);
 
     if (got <= 0) {
-        server_watch(output->readable, got < 0 && errno == EAGAIN);
+        loop_event_watch(output->readable, got < 0 && errno == EAGAIN);
         return;
     }
     output->sink(output->context, (struct span){bytes, (size_t)got});
@@ -56,7 +56,8 @@ static void on_readable(evutil_socket_t fd, short what, void *output)
     read_output(output);
 }
 
-int output_open(struct output *output, struct server *server, output_sink *sink, void *context)
+int output_tail_open(struct output_tail *output, struct server *server, output_sink *sink,
+                     void *context)
 {
     int ends[2];
 
@@ -66,22 +67,22 @@ int output_open(struct output *output, struct server *server, output_sink *sink,
     output->sink = sink;
     output->context = context;
     output->forwarded = server->config->private_farm;
-    output->readable = server_event(server, ends[0], EV_READ, on_readable, output);
-    server_watch(output->readable, true);
+    output->readable = loop_event_new(server, ends[0], EV_READ, on_readable, output);
+    loop_event_watch(output->readable, true);
     return ends[1];
 }
 
-struct span output_tail(struct output *output, size_t lines)
+struct span output_tail_lines(struct output_tail *output, size_t lines)
 {
     if (output->readable)
         read_output(output);
     return text_tail(buffer_span(&output->kept), lines, TAIL_SIZE);
 }
 
-void output_close(struct output *output)
+void output_tail_close(struct output_tail *output)
 {
     if (output->readable)
         output->sink(output->context, (struct span){NULL, 0});
-    server_forget_and_close(&output->readable);
+    loop_event_close(&output->readable);
     buffer_free(&output->kept);
 }

@@ -9,7 +9,7 @@
 typedef void output_sink(void *context, struct span bytes);
 
 /* All zeroes is an output that is not open. */
-struct output {
+struct output_tail {
     struct event *readable;
     struct buffer kept;
     output_sink *sink;
@@ -18,9 +18,10 @@ struct output {
 };
 
 /* Returns the end to print to, or -1 with errno. */
-int output_open(struct output *output, struct server *server, output_sink *sink, void *context);
+int output_tail_open(struct output_tail *output, struct server *server, output_sink *sink,
+                     void *context);
 /* Reads what is waiting, and gives the last lines. */
-struct span output_tail(struct output *output, size_t lines);
-void output_close(struct output *output);
+struct span output_tail_lines(struct output_tail *output, size_t lines);
+void output_tail_close(struct output_tail *output);
 
 #endif

@@ -13,18 +13,18 @@
 
 struct supervisor {
     struct server *server;
-    struct list children;
-    size_t child_count;
+    struct list processes;
+    size_t process_count;
     struct list dirty;
     size_t *gpu_loads; /* Envs on each. */
-    struct strays strays;
+    struct orphans orphans;
 };
 
 struct supervisor *supervisor_new(struct server *server)
 {
     struct supervisor *supervisor = must_allocate(1, sizeof *supervisor);
     supervisor->server = server;
-    list_init(&supervisor->children);
+    list_init(&supervisor->processes);
     list_init(&supervisor->dirty);
     supervisor->gpu_loads = must_allocate(server->config->gpus.count, sizeof(size_t));
     return supervisor;
@@ -37,134 +37,137 @@ void supervisor_free(struct supervisor *supervisor)
     free(supervisor);
 }
 
-static void touch(struct child *child)
+static void mark_dirty(struct worker_process *process)
 {
-    if (list_is_empty(&child->dirty_link))
-        list_append(&child->server->supervisor->dirty, &child->dirty_link);
+    if (list_is_empty(&process->dirty_link))
+        list_append(&process->server->supervisor->dirty, &process->dirty_link);
 }
 
-static void count_as_gone(struct child *child)
+static void count_as_gone(struct worker_process *process)
 {
-    child->gone = true;
-    list_remove(&child->waiting_link);
-    touch(child);
+    process->gone = true;
+    list_remove(&process->waiting_link);
+    mark_dirty(process);
 }
 
-static void take_answers(struct child *child, struct span message, mono_ms now)
+static void take_answers(struct worker_process *process, struct span message, mono_ms now)
 {
     struct reader answers = reader_of(message);
 
-    for (size_t left = read_array(&answers); left && child->worker->state != WORKER_DYING; left--) {
+    for (size_t left = read_array(&answers); left && process->worker->state != WORKER_DYING;
+         left--) {
         bool whole = read_array(&answers) == 4;
-        size_t seat = read_uint(&answers);
+        size_t env_index = read_uint(&answers);
         uint64_t status = read_uint(&answers);
         bool ended = read_bool(&answers);
         struct span payload = read_value(&answers);
-        seat = whole && !answers.failed ? seat : SIZE_MAX;
-        observer_answer(&child->observer, seat, status, ended, payload);
-        worker_answered(child->server->pool, child->worker, seat, status, ended, payload, now);
+        env_index = whole && !answers.failed ? env_index : SIZE_MAX;
+        worker_stats_answer(&process->stats, env_index, status, ended, payload);
+        worker_answered(process->server->pool, process->worker, env_index, status, ended, payload,
+                        now);
     }
 }
 
-static enum farm_status take_message(struct child *child, struct span message, mono_ms now,
-                                     struct farm_error *err)
+static enum farm_status take_message(struct worker_process *process, struct span message,
+                                     mono_ms now, struct farm_error *err)
 {
     struct reader reader = reader_of(message);
     struct wire_token first =
         read_array(&reader) == 1 ? read_token(&reader) : (struct wire_token){0};
 
     if (first.type != WIRE_UINT) {
-        take_answers(child, message, now);
+        take_answers(process, message, now);
         return FARM_OK;
     }
-    struct span boxed = {outbox_of(child->progress), size_min(first.natural, OUTBOX_SIZE)};
+    struct span answers = {outbox_of(process->progress), size_min(first.natural, OUTBOX_SIZE)};
     struct scanner scanner = {0};
     size_t size;
-    enum farm_status status = scanner_scan(&scanner, boxed, boxed.size, &size, err);
+    enum farm_status status = scanner_scan(&scanner, answers, answers.size, &size, err);
     if (status != FARM_OK)
         return status;
     if (!size || size != first.natural)
         return farm_fail(err, FARM_EPROTOCOL, "its outbox does not hold what it said");
-    take_answers(child, boxed, now);
-    child->progress->outbox_is_full = false;
+    take_answers(process, answers, now);
+    process->progress->outbox_is_full = false;
     return FARM_OK;
 }
 
-static void read_channel(struct child *child)
+static void read_channel(struct worker_process *process)
 {
-    struct worker *worker = child->worker;
-    mono_ms now = observer_reading(&child->observer);
+    struct worker *worker = process->worker;
+    mono_ms now = worker_stats_begin_read(&process->stats);
     struct farm_error err;
     struct span message;
 
-    enum farm_status status = stream_fill(&child->channel, &err);
+    enum farm_status status = stream_fill(&process->channel, &err);
     while (status == FARM_OK &&
-           (status = stream_next(&child->channel, &message, &err)) == FARM_OK && message.size)
-        status = take_message(child, message, now, &err);
-    observer_read(&child->observer);
+           (status = stream_next(&process->channel, &message, &err)) == FARM_OK && message.size)
+        status = take_message(process, message, now, &err);
+    worker_stats_end_read(&process->stats);
     if (status == FARM_OK)
         return;
 
-    server_watch(child->readable, false);
+    loop_event_watch(process->readable, false);
     if (status != FARM_ELOST) {
         error_prefix(&err, "was stopped, as it sent what makes no sense");
-        worker_condemn(child->server->pool, worker, err.message, now);
+        worker_kill(process->server->pool, worker, err.message, now);
     } else if (worker->state != WORKER_CLOSING) {
-        worker_condemn(child->server->pool, worker, "", now);
+        worker_kill(process->server->pool, worker, "", now);
     }
 }
 
 static void on_channel(evutil_socket_t fd, short what, void *context)
 {
-    struct child *child = context;
+    struct worker_process *process = context;
     (void)fd;
 
     if (what & EV_WRITE)
-        touch(child);
+        mark_dirty(process);
     else
-        read_channel(child);
-    server_settle(child->server);
+        read_channel(process);
+    server_settle(process->server);
 }
 
 static void on_guard(evutil_socket_t fd, short what, void *context)
 {
-    struct child *child = context;
-    bool first = !child->reported;
+    struct worker_process *process = context;
+    bool first = !process->reported;
     (void)what;
 
     /* Once both numbers are in, nothing is left but the guardian itself. */
-    ssize_t got = recv(fd, (char *)child->reports + child->reported,
-                       sizeof child->reports - child->reported, 0);
+    ssize_t got = recv(fd, (char *)process->reports + process->reported,
+                       sizeof process->reports - process->reported, 0);
     if (got < 0 && errno == EAGAIN)
         return;
-    child->reported += got > 0 ? (size_t)got : 0;
-    child->observer.author->pid = child->reports[0];
-    if (got <= 0 || child->reported == sizeof child->reports) {
-        read_channel(child); /* What it answered before it died still counts. */
-        count_as_gone(child);
+    process->reported += got > 0 ? (size_t)got : 0;
+    process->stats.origin->pid = process->reports[0];
+    if (got <= 0 || process->reported == sizeof process->reports) {
+        read_channel(process); /* What it answered before it died still counts. */
+        count_as_gone(process);
     }
     if (first) {
-        edition_request_done(child->edition);
-        supervisor_edition_changed(child->edition, NULL);
+        template_request_done(process->tmpl);
+        supervisor_template_changed(process->tmpl, NULL);
     }
-    server_settle(child->server);
+    server_settle(process->server);
 }
 
-void supervisor_edition_changed(struct edition *edition, const struct farm_error *failure)
+void supervisor_template_changed(struct env_template *tmpl, const struct farm_error *failure)
 {
     struct farm_error err;
 
-    if (!failure && !edition->pid && !list_is_empty(&edition->waiting) &&
-        edition_launch(edition, &err) != FARM_OK)
+    if (!failure && !tmpl->pid && !list_is_empty(&tmpl->waiting) &&
+        template_launch(tmpl, &err) != FARM_OK)
         failure = &err;
-    while (!list_is_empty(&edition->waiting) && (failure || edition_takes_request(edition))) {
-        struct child *child = list_item(list_shift(&edition->waiting), struct child, waiting_link);
-        touch(child);
-        if (!failure && child_spawn(child, on_channel, on_guard))
+    while (!list_is_empty(&tmpl->waiting) && (failure || template_takes_request(tmpl))) {
+        struct worker_process *process =
+            list_item(list_shift(&tmpl->waiting), struct worker_process, waiting_link);
+        mark_dirty(process);
+        if (!failure && worker_process_spawn(process, on_channel, on_guard))
             continue;
-        buffer_printf(&child->fate, "could not be started: %s",
+        buffer_printf(&process->exit_reason, "could not be started: %s",
                       failure ? failure->message : error_text(errno));
-        count_as_gone(child);
+        count_as_gone(process);
     }
 }
 
@@ -184,68 +187,68 @@ static size_t take_gpu(struct supervisor *supervisor, size_t envs)
 static void start_worker(void *context, struct worker *worker)
 {
     struct server *server = context;
-    struct child *child = must_allocate(1, sizeof *child);
+    struct worker_process *process = must_allocate(1, sizeof *process);
 
-    worker->process = child;
-    child->worker = worker;
-    child->server = server;
-    child->edition = sources_edition_for(server, &worker->crew->terms);
-    observer_open(&child->observer, &server->admin, &child->edition->source->meter, worker,
-                  child->edition->source->config->name);
-    child->gpu = take_gpu(server->supervisor, worker->crew->size);
-    stream_init(&child->channel, -1, server->config->max_message + 2 * CHANNEL_SPLIT_SIZE);
-    list_init(&child->dirty_link);
-    list_append(&server->supervisor->children, &child->link);
-    server->supervisor->child_count++;
-    list_append(&child->edition->waiting, &child->waiting_link);
-    supervisor_edition_changed(child->edition, NULL);
+    worker->process = process;
+    process->worker = worker;
+    process->server = server;
+    process->tmpl = env_sources_template_for(server, &worker->group->spec);
+    worker_stats_open(&process->stats, &server->telemetry, &process->tmpl->source->meter, worker,
+                      process->tmpl->source->config->name);
+    process->gpu = take_gpu(server->supervisor, worker->group->size);
+    stream_init(&process->channel, -1, server->config->max_message + 2 * CHANNEL_SPLIT_SIZE);
+    list_init(&process->dirty_link);
+    list_append(&server->supervisor->processes, &process->link);
+    server->supervisor->process_count++;
+    list_append(&process->tmpl->waiting, &process->waiting_link);
+    supervisor_template_changed(process->tmpl, NULL);
 }
 
-static void send_item(void *context, struct worker *worker, size_t seat, enum op op,
+static void send_item(void *context, struct worker *worker, size_t env_index, enum op op,
                       struct span argument)
 {
-    struct child *child = worker->process;
-    struct buffer *out = &child->channel.out;
+    struct worker_process *process = worker->process;
+    struct buffer *out = &process->channel.out;
     (void)context;
 
-    if (child->unsealed++ == 0) {
-        child->mark = pack_array_open(out);
-        observer_queued(&child->observer);
+    if (process->open_items++ == 0) {
+        process->mark = pack_array_open(out);
+        worker_stats_queued(&process->stats);
     }
     pack_array(out, 3);
-    pack_uint(out, seat);
+    pack_uint(out, env_index);
     pack_uint(out, op);
     pack_raw(out, argument);
-    touch(child);
+    mark_dirty(process);
 }
 
 static void finish_worker(void *context, struct worker *worker)
 {
-    struct child *child = worker->process;
+    struct worker_process *process = worker->process;
     (void)context;
 
-    child->finishing = true;
-    touch(child);
-    if (!child->guard)
-        count_as_gone(child);
+    process->finishing = true;
+    mark_dirty(process);
+    if (!process->guard)
+        count_as_gone(process);
 }
 
 static void kill_worker(void *context, struct worker *worker)
 {
-    struct child *child = worker->process;
+    struct worker_process *process = worker->process;
     (void)context;
 
-    child->observer.had_leases = worker->leases > 0;
-    if (child->guard)
-        shutdown(event_get_fd(child->guard), SHUT_WR);
+    process->stats.had_leases = worker->leases > 0;
+    if (process->guard)
+        shutdown(event_get_fd(process->guard), SHUT_WR);
     else
-        count_as_gone(child);
+        count_as_gone(process);
 }
 
 /* The worker can write anything there, so nothing of it is trusted to be in range. */
 static struct activity read_activity(void *context, const struct worker *worker)
 {
-    const struct progress *progress = ((const struct child *)worker->process)->progress;
+    const struct progress *progress = ((const struct worker_process *)worker->process)->progress;
     (void)context;
 
     if (!progress)
@@ -256,7 +259,7 @@ static struct activity read_activity(void *context, const struct worker *worker)
         return (struct activity){0};
     if (op >= OP_COUNT)
         return (struct activity){.since = since, .idle = true};
-    return (struct activity){.since = since, .op = (enum op)op, .seat = progress->seat};
+    return (struct activity){.since = since, .op = (enum op)op, .env_index = progress->env_index};
 }
 
 void supervisor_provide(struct pool_effects *effects)
@@ -268,65 +271,67 @@ void supervisor_provide(struct pool_effects *effects)
     effects->activity = read_activity;
 }
 
-static void write_channel(struct child *child)
+static void write_channel(struct worker_process *process)
 {
-    struct stream *channel = &child->channel;
+    struct stream *channel = &process->channel;
 
-    if (child->unsealed) {
-        pack_array_close(&channel->out, child->mark, child->unsealed);
-        observer_sent(&child->observer, child->unsealed);
+    if (process->open_items) {
+        pack_array_close(&channel->out, process->mark, process->open_items);
+        worker_stats_sent(&process->stats, process->open_items);
     }
-    child->unsealed = 0;
+    process->open_items = 0;
     if (channel->fd < 0)
         return;
 
-    bool cores_are_free = child->server->supervisor->child_count <= child->server->config->cpus;
-    if (child->progress->cores_are_free != cores_are_free)
-        child->progress->cores_are_free = cores_are_free;
+    bool cores_are_free =
+        process->server->supervisor->process_count <= process->server->config->cpus;
+    if (process->progress->cores_are_free != cores_are_free)
+        process->progress->cores_are_free = cores_are_free;
     enum farm_status status = stream_flush(channel, NULL);
-    server_watch(child->writable, status == FARM_OK && stream_wants_write(channel));
+    loop_event_watch(process->writable, status == FARM_OK && stream_wants_write(channel));
     if (status == FARM_ENOMEM)
-        worker_condemn(child->server->pool, child->worker,
-                       "was stopped, as the farm ran out of memory", clock_now());
-    else if (child->finishing && !stream_unsent(channel))
+        worker_kill(process->server->pool, process->worker,
+                    "was stopped, as the farm ran out of memory", clock_now());
+    else if (process->finishing && !stream_unsent(channel))
         shutdown(channel->fd, SHUT_WR);
 }
 
-static const char *fate_of(struct child *child)
+static const char *exit_reason_of(struct worker_process *process)
 {
-    if (!child->fate.size && child->reported == sizeof child->reports)
-        launch_describe_status(&child->fate, child->reports[1]);
-    else if (!child->fate.size)
-        buffer_printf(&child->fate, child->reported ? "lost its guardian" : "could not be started");
-    return buffer_text(&child->fate);
+    if (!process->exit_reason.size && process->reported == sizeof process->reports)
+        describe_wait_status(&process->exit_reason, process->reports[1]);
+    else if (!process->exit_reason.size)
+        buffer_printf(&process->exit_reason,
+                      process->reported ? "lost its guardian" : "could not be started");
+    return buffer_text(&process->exit_reason);
 }
 
-static void bury(struct child *child)
+static void remove_process(struct worker_process *process)
 {
-    struct server *server = child->server;
-    struct worker *worker = child->worker;
-    struct span printed = output_tail(&child->output, LAST_LINES);
-    const char *fate = fate_of(child);
+    struct server *server = process->server;
+    struct worker *worker = process->worker;
+    struct span printed = output_tail_lines(&process->output, LAST_LINES);
+    const char *exit_reason = exit_reason_of(process);
 
-    if (worker->leases || worker->verdict[0])
-        log_warning("a worker of %s (pid %d) %s%s%.*s", child->observer.author->env,
-                    child->reports[0], worker->verdict[0] ? worker->verdict : fate,
+    if (worker->leases || worker->kill_reason[0])
+        log_warning("a worker of %s (pid %d) %s%s%.*s", process->stats.origin->env,
+                    process->reports[0], worker->kill_reason[0] ? worker->kill_reason : exit_reason,
                     printed.size ? "\n" : "", (int)printed.size, (const char *)printed.data);
-    if (child->reported && child->reported < sizeof child->reports)
-        strays_expect(&server->supervisor->strays, worker->started_at, clock_now());
-    if (child->gpu != NO_GPU)
-        server->supervisor->gpu_loads[child->gpu] -= worker->crew->size;
-    observer_ended(&child->observer, fate, printed);
-    worker_gone(server->pool, worker, fate, printed, clock_now());
+    if (process->reported && process->reported < sizeof process->reports)
+        orphans_expect(&server->supervisor->orphans, worker->started_at, clock_now());
+    if (process->gpu != NO_GPU)
+        server->supervisor->gpu_loads[process->gpu] -= worker->group->size;
+    worker_stats_ended(&process->stats, exit_reason, printed);
+    worker_gone(server->pool, worker, exit_reason, printed, clock_now());
 
-    list_remove(&child->link);
-    server->supervisor->child_count--;
-    list_remove(&child->dirty_link);
-    child_close(child);
-    observer_close(&child->observer);
-    stream_free(&child->channel);
-    buffer_free(&child->fate);
-    free(child);
+    list_remove(&process->link);
+    server->supervisor->process_count--;
+    list_remove(&process->dirty_link);
+    worker_process_close(process);
+    worker_stats_close(&process->stats);
+    stream_free(&process->channel);
+    buffer_free(&process->exit_reason);
+    free(process);
 }
 
 bool supervisor_flush(struct supervisor *supervisor)
@@ -334,24 +339,24 @@ bool supervisor_flush(struct supervisor *supervisor)
     bool busy = !list_is_empty(&supervisor->dirty);
 
     for (struct list *node; (node = list_shift(&supervisor->dirty));) {
-        struct child *child = list_item(node, struct child, dirty_link);
-        if (child->gone)
-            bury(child);
+        struct worker_process *process = list_item(node, struct worker_process, dirty_link);
+        if (process->gone)
+            remove_process(process);
         else
-            write_channel(child);
+            write_channel(process);
     }
     return busy;
 }
 
 void supervisor_sweep(struct supervisor *supervisor)
 {
-    strays_sweep(&supervisor->strays, supervisor->server, clock_now());
-    list_each (node, &supervisor->children)
-        stream_trim(&list_item(node, struct child, link)->channel);
+    orphans_sweep(&supervisor->orphans, supervisor->server, clock_now());
+    list_each (node, &supervisor->processes)
+        stream_trim(&list_item(node, struct worker_process, link)->channel);
 }
 
 void supervisor_abandon_all(struct supervisor *supervisor)
 {
-    list_each (node, &supervisor->children)
-        count_as_gone(list_item(node, struct child, link));
+    list_each (node, &supervisor->processes)
+        count_as_gone(list_item(node, struct worker_process, link));
 }

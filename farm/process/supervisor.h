@@ -13,7 +13,7 @@ void supervisor_provide(struct pool_effects *effects);
 bool supervisor_flush(struct supervisor *supervisor);
 void supervisor_sweep(struct supervisor *supervisor);
 /* The edition's template has come or gone. With `failure`, the workers that wait for it fail. */
-void supervisor_edition_changed(struct edition *edition, const struct farm_error *failure);
+void supervisor_template_changed(struct env_template *tmpl, const struct farm_error *failure);
 /* Counts every worker as gone, without waiting for its guardian. */
 void supervisor_abandon_all(struct supervisor *supervisor);
 

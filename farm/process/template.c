@@ -16,20 +16,20 @@
 
 /* Descriptors in flight count against a limit of their own. */
 #define MAX_REQUESTS 16
-#define FORK_PATIENCE_MS 10000
+#define FORK_TIMEOUT_MS 10000
 #define CAUSE_LINES 40
 #define MOST_PATH_BYTES ((size_t)4 << 20)
 #define PATHS_AT_ONCE 256
 
-struct edition *edition_new(struct source *source, uint64_t number)
+struct env_template *template_new(struct env_source *source, uint64_t version)
 {
-    struct edition *edition = must_allocate(1, sizeof *edition);
+    struct env_template *tmpl = must_allocate(1, sizeof *tmpl);
 
-    *edition = (struct edition){
-        .source = source, .number = number, .channel = -1, .lifeline = -1, .deadline = NEVER};
-    list_init(&edition->link);
-    list_init(&edition->waiting);
-    return edition;
+    *tmpl = (struct env_template){
+        .source = source, .version = version, .channel = -1, .lifeline = -1, .deadline = NEVER};
+    list_init(&tmpl->link);
+    list_init(&tmpl->waiting);
+    return tmpl;
 }
 
 static void close_if_open(int *fd)
@@ -40,116 +40,116 @@ static void close_if_open(int *fd)
 }
 
 /* Closing the lifeline kills whatever is left of the template's group. */
-static void let_go(struct edition *edition)
+static void close_template(struct env_template *tmpl)
 {
-    server_forget(&edition->readable);
-    close_if_open(&edition->channel);
-    close_if_open(&edition->lifeline);
-    output_close(&edition->output);
-    author_drop(edition->author);
-    edition->author = NULL;
-    buffer_free(&edition->files);
-    edition->pid = 0;
-    edition->ready = edition->overdue = false;
-    edition->deadline = NEVER;
+    loop_event_free(&tmpl->readable);
+    close_if_open(&tmpl->channel);
+    close_if_open(&tmpl->lifeline);
+    output_tail_close(&tmpl->output);
+    log_origin_unref(tmpl->origin);
+    tmpl->origin = NULL;
+    buffer_free(&tmpl->files);
+    tmpl->pid = 0;
+    tmpl->ready = tmpl->overdue = false;
+    tmpl->deadline = NEVER;
 }
 
-void edition_free(struct edition *edition)
+void template_free(struct env_template *tmpl)
 {
-    pid_t pid = edition->pid;
+    pid_t pid = tmpl->pid;
 
-    let_go(edition);
+    close_template(tmpl);
     /* While the farm serves, SIGCHLD reaps it. */
-    if (pid > 0 && kill(pid, SIGKILL) == 0 && edition->source->server->stopping)
+    if (pid > 0 && kill(pid, SIGKILL) == 0 && tmpl->source->server->stopping)
         waitpid(pid, NULL, 0);
-    list_remove(&edition->link);
-    free(edition);
+    list_remove(&tmpl->link);
+    free(tmpl);
 }
 
-static void take_readiness(struct edition *edition, struct span fingerprint)
+static void become_ready(struct env_template *tmpl, struct span fingerprint)
 {
-    struct server *server = edition->source->server;
+    struct server *server = tmpl->source->server;
 
-    edition->ready = true;
-    edition->deadline = NEVER;
-    source_loaded(edition, fingerprint);
-    buffer_free(&edition->files);
+    tmpl->ready = true;
+    tmpl->deadline = NEVER;
+    env_source_loaded(tmpl, fingerprint);
+    buffer_free(&tmpl->files);
     server->source_loaded(server, NULL);
-    supervisor_edition_changed(edition, NULL);
+    supervisor_template_changed(tmpl, NULL);
     server_settle(server);
 }
 
 static void on_report(evutil_socket_t fd, short what, void *context)
 {
-    struct edition *edition = context;
+    struct env_template *tmpl = context;
     char packet[PATH_MAX + 1];
     (void)what;
 
     for (int i = 0; i < PATHS_AT_ONCE; i++) {
         ssize_t got = recv(fd, packet, PATH_MAX, MSG_DONTWAIT);
         if (got <= 0) { /* If it has died, SIGCHLD will say how. */
-            server_watch(edition->readable, got < 0 && errno == EAGAIN);
+            loop_event_watch(tmpl->readable, got < 0 && errno == EAGAIN);
             return;
         }
         packet[got] = '\0';
         if (!packet[0]) {
-            server_watch(edition->readable, false);
-            take_readiness(edition, span_of_text(packet + 1));
+            loop_event_watch(tmpl->readable, false);
+            become_ready(tmpl, span_of_text(packet + 1));
             return;
         }
-        if (edition->files.size < MOST_PATH_BYTES)
-            buffer_append(&edition->files, packet, strlen(packet) + 1);
+        if (tmpl->files.size < MOST_PATH_BYTES)
+            buffer_append(&tmpl->files, packet, strlen(packet) + 1);
     }
 }
 
 static void on_printed(void *context, struct span bytes)
 {
-    struct edition *edition = context;
-    logbook_print(&edition->source->server->admin.logs, edition->author, bytes);
+    struct env_template *tmpl = context;
+    logbook_print(&tmpl->source->server->telemetry.logs, tmpl->origin, bytes);
 }
 
-enum farm_status edition_launch(struct edition *edition, struct farm_error *err)
+enum farm_status template_launch(struct env_template *tmpl, struct farm_error *err)
 {
-    struct server *server = edition->source->server;
+    struct server *server = tmpl->source->server;
     const struct config *config = server->config;
     int channel[2] = {-1, -1};
     int lifeline[2] = {-1, -1};
-    int output = output_open(&edition->output, server, on_printed, edition);
+    int output = output_tail_open(&tmpl->output, server, on_printed, tmpl);
 
-    edition->author = author_new(++server->admin.last_author, edition->source->config->name, NULL);
-    edition->launched_us = clock_wall_us();
+    tmpl->origin =
+        log_origin_new(++server->telemetry.last_origin, tmpl->source->config->name, NULL);
+    tmpl->launched_us = clock_wall_us();
     bool made = output >= 0 && pipe2(lifeline, O_CLOEXEC) == 0 &&
                 socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, channel) == 0;
-    edition->pid =
-        made ? launch_template(config, edition->source->config, channel[1], lifeline[0], output)
-             : -1;
+    tmpl->pid =
+        made ? template_exec(config, tmpl->source->config, channel[1], lifeline[0], output) : -1;
     int cause = errno;
-    edition->channel = channel[0];
-    edition->lifeline = lifeline[1];
+    tmpl->channel = channel[0];
+    tmpl->lifeline = lifeline[1];
     close_if_open(&channel[1]);
     close_if_open(&lifeline[0]);
     close_if_open(&output);
-    if (edition->pid < 0) {
-        let_go(edition);
+    if (tmpl->pid < 0) {
+        close_template(tmpl);
         return farm_fail(err, FARM_ESYSTEM, "cannot start a process for %s: %s",
-                         edition->source->config->source, error_text(cause));
+                         tmpl->source->config->source, error_text(cause));
     }
-    edition->author->pid = edition->pid;
-    edition->deadline = clock_now() + config->construct_timeout;
-    edition->readable = server_event(server, edition->channel, EV_READ, on_report, edition);
-    server_watch(edition->readable, true);
+    tmpl->origin->pid = tmpl->pid;
+    tmpl->deadline = clock_now() + config->construct_timeout;
+    tmpl->readable = loop_event_new(server, tmpl->channel, EV_READ, on_report, tmpl);
+    loop_event_watch(tmpl->readable, true);
     return FARM_OK;
 }
 
-static void explain_exit(struct edition *edition, int status, struct farm_error *err)
+static void explain_exit(struct env_template *tmpl, int status, struct farm_error *err)
 {
-    struct span printed = output_tail(&edition->output, CAUSE_LINES);
+    struct span printed = output_tail_lines(&tmpl->output, CAUSE_LINES);
     struct buffer cause = {0};
 
-    if (edition->overdue)
+    if (tmpl->overdue)
         buffer_printf(&cause, "it took too long");
     else if (!printed.size || WIFSIGNALED(status))
-        launch_describe_status(&cause, status);
+        describe_wait_status(&cause, status);
     if (cause.size && printed.size)
         buffer_printf(&cause, "\n");
     buffer_append(&cause, printed.data, printed.size);
@@ -162,48 +162,48 @@ static void explain_exit(struct edition *edition, int status, struct farm_error 
 }
 
 /* The last line of what it printed sums the cause up. */
-static void report_exit(struct edition *edition, const struct farm_error *err)
+static void report_exit(struct env_template *tmpl, const struct farm_error *err)
 {
     struct span whole = span_of_text(err->message);
 
-    logbook_report(&edition->source->server->admin.errors, edition->author, NO_SUBJECT,
-                   (struct failure){edition->ready ? "crash" : "load",
-                                    text_tail(whole, 1, whole.size), whole});
+    logbook_report(
+        &tmpl->source->server->telemetry.errors, tmpl->origin, NO_SUBJECT,
+        (struct failure){tmpl->ready ? "crash" : "load", text_tail(whole, 1, whole.size), whole});
 }
 
-void edition_exited(struct edition *edition, int status)
+void template_exited(struct env_template *tmpl, int status)
 {
-    bool had_loaded = edition->ready;
+    bool had_loaded = tmpl->ready;
     struct farm_error err;
 
-    explain_exit(edition, status, &err);
+    explain_exit(tmpl, status, &err);
     error_prefix(&err, had_loaded ? "the template of %s has ended" : "cannot load %s",
-                 edition->source->config->source);
-    report_exit(edition, &err);
+                 tmpl->source->config->source);
+    report_exit(tmpl, &err);
     if (!had_loaded)
-        source_failed(edition, &err);
-    let_go(edition);
-    if (edition->source->server->serving)
+        env_source_failed(tmpl, &err);
+    close_template(tmpl);
+    if (tmpl->source->server->serving)
         log_warning("%s", err.message);
-    edition->source->server->source_loaded(edition->source->server, &err);
-    supervisor_edition_changed(edition, had_loaded ? NULL : &err);
+    tmpl->source->server->source_loaded(tmpl->source->server, &err);
+    supervisor_template_changed(tmpl, had_loaded ? NULL : &err);
 }
 
-void edition_sweep(struct edition *edition, mono_ms now)
+void template_sweep(struct env_template *tmpl, mono_ms now)
 {
-    if (edition->pid > 0 && now > edition->deadline) {
-        edition->overdue = true;
-        kill(edition->pid, SIGKILL);
+    if (tmpl->pid > 0 && now > tmpl->deadline) {
+        tmpl->overdue = true;
+        kill(tmpl->pid, SIGKILL);
     }
 }
 
-bool edition_takes_request(const struct edition *edition)
+bool template_takes_request(const struct env_template *tmpl)
 {
-    return edition->ready && edition->requests < MAX_REQUESTS;
+    return tmpl->ready && tmpl->requests < MAX_REQUESTS;
 }
 
-bool edition_request(struct edition *edition, const struct spawn_request *request,
-                     const int fds[SPAWN_FD_COUNT])
+bool template_request(struct env_template *tmpl, const struct spawn_request *request,
+                      const int fds[SPAWN_FD_COUNT])
 {
     union {
         struct cmsghdr header;
@@ -217,16 +217,16 @@ bool edition_request(struct edition *edition, const struct spawn_request *reques
                              .msg_controllen = sizeof control};
 
     memcpy(control.room + CMSG_LEN(0), fds, SPAWN_FD_COUNT * sizeof(int));
-    if (sendmsg(edition->channel, &message, MSG_DONTWAIT | MSG_NOSIGNAL) < 0)
+    if (sendmsg(tmpl->channel, &message, MSG_DONTWAIT | MSG_NOSIGNAL) < 0)
         return false;
-    edition->requests++;
-    edition->deadline = clock_min(edition->deadline, clock_now() + FORK_PATIENCE_MS);
+    tmpl->requests++;
+    tmpl->deadline = clock_min(tmpl->deadline, clock_now() + FORK_TIMEOUT_MS);
     return true;
 }
 
-void edition_request_done(struct edition *edition)
+void template_request_done(struct env_template *tmpl)
 {
-    edition->requests--;
-    if (edition->ready)
-        edition->deadline = edition->requests ? clock_now() + FORK_PATIENCE_MS : NEVER;
+    tmpl->requests--;
+    if (tmpl->ready)
+        tmpl->deadline = tmpl->requests ? clock_now() + FORK_TIMEOUT_MS : NEVER;
 }

@@ -5,10 +5,10 @@
 #include "common/protocol/worker_channel.h"
 #include "farm/process/output_tail.h"
 
-struct edition {
+struct env_template {
     struct list link;
-    struct source *source;
-    uint64_t number;
+    struct env_source *source;
+    uint64_t version;
     bool used; /* Scratch, while old ones are being retired. */
 
     pid_t pid; /* Of the template. 0 while there is none. */
@@ -16,8 +16,8 @@ struct edition {
     int channel;
     int lifeline;
     struct event *readable;
-    struct output output;
-    struct author *author;
+    struct output_tail output;
+    struct log_origin *origin;
     uint64_t launched_us; /* Since 1970. */
     struct buffer files;  /* The paths that the template has told so far. */
     size_t requests;      /* For workers that have not been heard of yet. */
@@ -27,18 +27,18 @@ struct edition {
 };
 
 /* It has no template yet. */
-struct edition *edition_new(struct source *source, uint64_t number);
-void edition_free(struct edition *edition);
+struct env_template *template_new(struct env_source *source, uint64_t version);
+void template_free(struct env_template *tmpl);
 /* Starts its template. When that has loaded or failed, the server and the supervisor are told. */
-FARM_MUST_CHECK enum farm_status edition_launch(struct edition *edition, struct farm_error *err);
-void edition_exited(struct edition *edition, int status);
+FARM_MUST_CHECK enum farm_status template_launch(struct env_template *tmpl, struct farm_error *err);
+void template_exited(struct env_template *tmpl, int status);
 /* Kills a template that takes too long to load or to fork. */
-void edition_sweep(struct edition *edition, mono_ms now);
+void template_sweep(struct env_template *tmpl, mono_ms now);
 
-bool edition_takes_request(const struct edition *edition);
-/* False with errno. Otherwise call edition_request_done() when the guard socket has spoken. */
-bool edition_request(struct edition *edition, const struct spawn_request *request,
-                     const int fds[SPAWN_FD_COUNT]);
-void edition_request_done(struct edition *edition);
+bool template_takes_request(const struct env_template *tmpl);
+/* False with errno. Otherwise call template_request_done() when the guard socket has spoken. */
+bool template_request(struct env_template *tmpl, const struct spawn_request *request,
+                      const int fds[SPAWN_FD_COUNT]);
+void template_request_done(struct env_template *tmpl);
 
 #endif

@@ -16,7 +16,7 @@
 
 static struct rlimit original_limit;
 
-void launch_raise_descriptor_limit(void)
+void descriptor_limit_raise(void)
 {
     if (getrlimit(RLIMIT_NOFILE, &original_limit) != 0)
         return;
@@ -25,7 +25,7 @@ void launch_raise_descriptor_limit(void)
     setrlimit(RLIMIT_NOFILE, &raised);
 }
 
-size_t launch_descriptor_limit(void)
+size_t descriptor_limit_get(void)
 {
     struct rlimit limit;
     return getrlimit(RLIMIT_NOFILE, &limit) == 0 ? size_min(limit.rlim_cur, MOST_DESCRIPTORS)
@@ -118,8 +118,8 @@ static _Noreturn void become_template(const struct config *config,
     _exit(1);
 }
 
-pid_t launch_template(const struct config *config, const struct source_config *source, int channel,
-                      int lifeline, int output)
+pid_t template_exec(const struct config *config, const struct source_config *source, int channel,
+                    int lifeline, int output)
 {
     const int fds[] = {-1,
                        output,
@@ -140,7 +140,7 @@ pid_t launch_template(const struct config *config, const struct source_config *s
     return pid;
 }
 
-void launch_describe_status(struct buffer *out, int status)
+void describe_wait_status(struct buffer *out, int status)
 {
     static const char *const names[] = {
         [SIGHUP] = "SIGHUP",   [SIGINT] = "SIGINT",   [SIGILL] = "SIGILL",   [SIGTRAP] = "SIGTRAP",

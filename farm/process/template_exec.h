@@ -8,14 +8,14 @@
 #include "farm/config/config.h"
 
 /* Takes as many descriptors as the system allows. Templates get the old limit back. */
-void launch_raise_descriptor_limit(void);
-size_t launch_descriptor_limit(void);
+void descriptor_limit_raise(void);
+size_t descriptor_limit_get(void);
 
 /* The descriptors are the template's ends. One that cannot be executed says so on `output` and
  * exits. Returns its pid, or -1 with errno. */
-pid_t launch_template(const struct config *config, const struct source_config *source, int channel,
-                      int lifeline, int output);
+pid_t template_exec(const struct config *config, const struct source_config *source, int channel,
+                    int lifeline, int output);
 /* Appends words for a wait status, such as "exited with code 3". */
-void launch_describe_status(struct buffer *out, int status);
+void describe_wait_status(struct buffer *out, int status);
 
 #endif

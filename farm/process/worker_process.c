@@ -8,7 +8,8 @@
 #include <unistd.h>
 
 /* Returns the far end, which blocks, or -1. */
-static int open_pair(struct child *child, struct event **readable, event_callback_fn callback)
+static int open_pair(struct worker_process *process, struct event **readable,
+                     event_callback_fn callback)
 {
     int ends[2];
 
@@ -17,13 +18,13 @@ static int open_pair(struct child *child, struct event **readable, event_callbac
     fcntl(ends[0], F_SETFL, O_NONBLOCK);
     /* Room for a batch of images, as far as the system allows, so that one write is enough. */
     setsockopt(ends[1], SOL_SOCKET, SO_SNDBUF, &(int){CHANNEL_SPLIT_SIZE}, sizeof(int));
-    *readable = server_event(child->server, ends[0], EV_READ, callback, child);
-    server_watch(*readable, true);
+    *readable = loop_event_new(process->server, ends[0], EV_READ, callback, process);
+    loop_event_watch(*readable, true);
     return ends[1];
 }
 
 /* Sealed, since a worker that shrank it would make the farm's next look a SIGBUS. */
-static int open_progress(struct child *child)
+static int open_progress(struct worker_process *process)
 {
     int fd = memfd_create("envfarm-progress", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (fd < 0)
@@ -36,27 +37,28 @@ static int open_progress(struct child *child)
         close(fd);
         return -1;
     }
-    child->progress = page;
+    process->progress = page;
     return fd;
 }
 
-bool child_spawn(struct child *child, event_callback_fn on_channel, event_callback_fn on_guard)
+bool worker_process_spawn(struct worker_process *process, event_callback_fn on_channel,
+                          event_callback_fn on_guard)
 {
-    const struct config *config = child->server->config;
+    const struct config *config = process->server->config;
     struct spawn_request request = {.execute = config->exec_workers};
     int fds[SPAWN_FD_COUNT];
     bool made = true;
 
-    fds[SPAWN_CHANNEL] = open_pair(child, &child->readable, on_channel);
-    fds[SPAWN_GUARD] = open_pair(child, &child->guard, on_guard);
-    fds[SPAWN_PROGRESS] = open_progress(child);
+    fds[SPAWN_CHANNEL] = open_pair(process, &process->readable, on_channel);
+    fds[SPAWN_GUARD] = open_pair(process, &process->guard, on_guard);
+    fds[SPAWN_PROGRESS] = open_progress(process);
     fds[SPAWN_OUTPUT] =
-        output_open(&child->output, child->server, observer_printed, &child->observer);
+        output_tail_open(&process->output, process->server, worker_stats_printed, &process->stats);
     for (int i = 0; i < SPAWN_FD_COUNT; i++)
         made &= fds[i] >= 0;
-    if (child->gpu != NO_GPU)
-        (void)snprintf(request.gpu, sizeof request.gpu, "%s", config->gpus.items[child->gpu]);
-    made = made && edition_request(child->edition, &request, fds);
+    if (process->gpu != NO_GPU)
+        (void)snprintf(request.gpu, sizeof request.gpu, "%s", config->gpus.items[process->gpu]);
+    made = made && template_request(process->tmpl, &request, fds);
 
     int cause = errno;
     for (int i = 0; i < SPAWN_FD_COUNT; i++) {
@@ -64,24 +66,24 @@ bool child_spawn(struct child *child, event_callback_fn on_channel, event_callba
             close(fds[i]);
     }
     if (made) {
-        child->channel.fd = event_get_fd(child->readable);
-        child->writable =
-            server_event(child->server, child->channel.fd, EV_WRITE, on_channel, child);
+        process->channel.fd = event_get_fd(process->readable);
+        process->writable =
+            loop_event_new(process->server, process->channel.fd, EV_WRITE, on_channel, process);
     } else {
-        child_close(child);
+        worker_process_close(process);
     }
     errno = cause;
     return made;
 }
 
-void child_close(struct child *child)
+void worker_process_close(struct worker_process *process)
 {
-    server_forget(&child->writable);
-    server_forget_and_close(&child->readable);
-    server_forget_and_close(&child->guard);
-    output_close(&child->output);
-    if (child->progress)
-        munmap(child->progress, PROGRESS_FILE_SIZE);
-    child->progress = NULL;
-    child->channel.fd = -1;
+    loop_event_free(&process->writable);
+    loop_event_close(&process->readable);
+    loop_event_close(&process->guard);
+    output_tail_close(&process->output);
+    if (process->progress)
+        munmap(process->progress, PROGRESS_FILE_SIZE);
+    process->progress = NULL;
+    process->channel.fd = -1;
 }

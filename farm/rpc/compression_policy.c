@@ -11,43 +11,44 @@
 /* The farmer has to expand it again, and the farm has other work. */
 #define MARGIN 2
 
-bool thrift_advises(const struct thrift *thrift, mono_ms now)
+bool compression_policy_pays(const struct compression_policy *policy, mono_ms now)
 {
-    if (now >= thrift->measure_link_at)
+    if (now >= policy->measure_link_at)
         return false;
-    return now >= thrift->measure_saving_at || thrift->saving_rate > MARGIN * thrift->link_rate;
+    return now >= policy->measure_saving_at || policy->saving_rate > MARGIN * policy->link_rate;
 }
 
-void thrift_note_plain(struct thrift *thrift, size_t size)
+void compression_policy_note_plain(struct compression_policy *policy, size_t size)
 {
-    thrift->plain_bytes += size;
+    policy->plain_bytes += size;
 }
 
-void thrift_note_compressed(struct thrift *thrift, size_t saved, double seconds, mono_ms now)
+void compression_policy_note_compressed(struct compression_policy *policy, size_t saved,
+                                        double seconds, mono_ms now)
 {
     double rate = (double)saved / (seconds + 1e-6);
 
     /* One reply during which the farm was not running must not end it. */
-    thrift->saving_rate = rate > thrift->saving_rate ? rate : (3 * thrift->saving_rate + rate) / 4;
-    thrift->measure_saving_at = now + SAVING_INTERVAL_MS;
-    thrift->plain_bytes = 0;
+    policy->saving_rate = rate > policy->saving_rate ? rate : (3 * policy->saving_rate + rate) / 4;
+    policy->measure_saving_at = now + SAVING_INTERVAL_MS;
+    policy->plain_bytes = 0;
 }
 
-bool thrift_wants_link_rate(const struct thrift *thrift)
+bool compression_policy_wants_link_rate(const struct compression_policy *policy)
 {
-    return thrift->plain_bytes >= LINK_SAMPLE_BYTES;
+    return policy->plain_bytes >= LINK_SAMPLE_BYTES;
 }
 
-void thrift_note_link_rate(struct thrift *thrift, double rate, mono_ms now)
+void compression_policy_note_link_rate(struct compression_policy *policy, double rate, mono_ms now)
 {
-    thrift->plain_bytes = 0;
+    policy->plain_bytes = 0;
     if (rate > 0) {
-        thrift->link_rate = rate;
-        thrift->measure_link_at = now + LINK_INTERVAL_MS;
+        policy->link_rate = rate;
+        policy->measure_link_at = now + LINK_INTERVAL_MS;
     }
 }
 
-double thrift_delivery_rate(int fd)
+double socket_delivery_rate(int fd)
 {
     struct tcp_info info = {0};
     socklen_t size = sizeof info;

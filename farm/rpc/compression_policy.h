@@ -8,11 +8,11 @@
 
 /* Payloads outside these sizes are left alone: the small gain little, the large would stall the
  * loop. */
-#define THRIFT_LEAST_PAYLOAD ((size_t)4 << 10)
-#define THRIFT_MOST_PAYLOAD ((size_t)16 << 20)
+#define MIN_PAYLOAD_TO_COMPRESS ((size_t)4 << 10)
+#define MAX_PAYLOAD_TO_COMPRESS ((size_t)16 << 20)
 
 /* All zeroes has measured nothing. */
-struct thrift {
+struct compression_policy {
     double link_rate;   /* Bytes a second. */
     double saving_rate; /* Bytes saved for each second spent compressing. */
     mono_ms measure_link_at, measure_saving_at;
@@ -20,14 +20,15 @@ struct thrift {
 };
 
 /* Whether to compress the next reply. */
-bool thrift_advises(const struct thrift *thrift, mono_ms now);
-void thrift_note_plain(struct thrift *thrift, size_t size);
-void thrift_note_compressed(struct thrift *thrift, size_t saved, double seconds, mono_ms now);
+bool compression_policy_pays(const struct compression_policy *policy, mono_ms now);
+void compression_policy_note_plain(struct compression_policy *policy, size_t size);
+void compression_policy_note_compressed(struct compression_policy *policy, size_t saved,
+                                        double seconds, mono_ms now);
 /* True if enough has been sent uncompressed for the link's present rate to mean something. */
-bool thrift_wants_link_rate(const struct thrift *thrift);
-void thrift_note_link_rate(struct thrift *thrift, double rate, mono_ms now);
+bool compression_policy_wants_link_rate(const struct compression_policy *policy);
+void compression_policy_note_link_rate(struct compression_policy *policy, double rate, mono_ms now);
 
 /* What TCP last saw a socket deliver, in bytes a second. 0 if it cannot tell. */
-double thrift_delivery_rate(int fd);
+double socket_delivery_rate(int fd);
 
 #endif

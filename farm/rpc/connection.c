@@ -15,10 +15,10 @@
 /* A peer's requests are served for this long, and then the loop goes round. */
 #define TURN_MS 10
 
-void connection_touch(struct connection *connection)
+void connection_mark_dirty(struct connection *connection)
 {
     if (list_is_empty(&connection->dirty_link))
-        list_append(&connection->server->peers->dirty, &connection->dirty_link);
+        list_append(&connection->server->connections->dirty, &connection->dirty_link);
 }
 
 void connection_end(struct connection *connection, enum connection_state state)
@@ -27,7 +27,7 @@ void connection_end(struct connection *connection, enum connection_state state)
         connection->state = state;
         connection->state_since = clock_now();
     }
-    connection_touch(connection);
+    connection_mark_dirty(connection);
 }
 
 bool connection_is_congested(const struct connection *connection)
@@ -38,7 +38,7 @@ bool connection_is_congested(const struct connection *connection)
 struct buffer *connection_reply(struct connection *connection, uint32_t id)
 {
     rpc_pack_success(&connection->stream.out, id);
-    connection_touch(connection);
+    connection_mark_dirty(connection);
     return &connection->stream.out;
 }
 
@@ -48,14 +48,15 @@ void connection_refuse(struct connection *connection, uint32_t id, const struct 
     rpc_pack_error(&error, err->status, err->message, (struct span){NULL, 0});
     rpc_pack_failure(&connection->stream.out, id, buffer_span(&error));
     buffer_free(&error);
-    connection_touch(connection);
+    connection_mark_dirty(connection);
 }
 
-void connection_dismiss(struct connection *connection, uint32_t id, const struct farm_error *err)
+void connection_refuse_and_close(struct connection *connection, uint32_t id,
+                                 const struct farm_error *err)
 {
-    peers_complain(connection->server->peers, connection->peer, err->message);
+    connections_log_rejection(connection->server->connections, connection->peer, err->message);
     connection_refuse(connection, id, err);
-    connection_end(connection, CONNECTION_PARTING);
+    connection_end(connection, CONNECTION_CLOSING);
 }
 
 static void take_message(struct connection *connection, struct span message, mono_ms now)
@@ -66,7 +67,7 @@ static void take_message(struct connection *connection, struct span message, mon
     connection->backlog_since = now;
     if (!rpc_read(message, &rpc)) {
         error_set(&err, FARM_EPROTOCOL, "a request is [0, id, method, params]");
-        connection_dismiss(connection, 0, &err);
+        connection_refuse_and_close(connection, 0, &err);
     } else if (rpc.kind == RPC_REQUEST) { /* Some stock clients send notifications unasked. */
         if (connection->holder)
             holder_renew(connection->holder, now);
@@ -85,8 +86,8 @@ static void take_messages(struct connection *connection)
     struct farm_error err;
     struct span message;
 
-    connection_touch(connection);
-    while (connection->state < CONNECTION_PARTING) {
+    connection_mark_dirty(connection);
+    while (connection->state < CONNECTION_CLOSING) {
         connection->stalled = connection_is_congested(connection) ||
                               !list_is_empty(&connection->finished) || !has_turn(connection);
         if (connection->stalled)
@@ -95,12 +96,12 @@ static void take_messages(struct connection *connection)
         if (status == FARM_ELOST)
             connection_end(connection, CONNECTION_DEAD);
         else if (status != FARM_OK)
-            connection_dismiss(connection, 0, &err);
+            connection_refuse_and_close(connection, 0, &err);
         else if (message.size)
             take_message(connection, message, now);
         else
             return;
-        calls_reply(connection);
+        run_queue_replies(connection);
     }
 }
 
@@ -113,7 +114,7 @@ static void look_at_first_byte(struct connection *connection)
 
     if (keyring_is_keyed(keyring) && recv(stream->fd, &first, 1, MSG_PEEK) < 0 && errno == EAGAIN)
         return;
-    connection->state = CONNECTION_STRANGER;
+    connection->state = CONNECTION_HANDSHAKING;
     if (first == TLS_FIRST_BYTE)
         stream->tls = tls_server(stream->fd, keyring_key_at, keyring);
 }
@@ -137,9 +138,9 @@ static void receive(struct connection *connection)
     } else if (status == FARM_ELOST) {
         connection_end(connection, CONNECTION_DEAD);
     } else {
-        peers_complain(connection->server->peers, connection->peer, err.message);
+        connections_log_rejection(connection->server->connections, connection->peer, err.message);
         connection->shut = true;
-        connection_end(connection, CONNECTION_PARTING);
+        connection_end(connection, CONNECTION_CLOSING);
     }
 }
 
@@ -152,8 +153,8 @@ static void on_ready(evutil_socket_t fd, short what, void *context)
     if (connection->state == CONNECTION_NEW)
         look_at_first_byte(connection);
     if (what & (EV_WRITE | EV_TIMEOUT))
-        connection_touch(connection);
-    else if (connection->state == CONNECTION_PARTING)
+        connection_mark_dirty(connection);
+    else if (connection->state == CONNECTION_CLOSING)
         discard_input(connection);
     else if (connection->state != CONNECTION_NEW)
         receive(connection);
@@ -172,10 +173,10 @@ struct connection *connection_new(struct server *server, int fd, const char *pee
     list_init(&connection->running);
     list_init(&connection->finished);
     stream_init(&connection->stream, fd, MAX_GREETING);
-    connection->readable = server_event(server, fd, EV_READ, on_ready, connection);
-    connection->writable = server_event(server, fd, EV_WRITE, on_ready, connection);
-    connection->next_turn = server_event(server, -1, 0, on_ready, connection);
-    server_watch(connection->readable, true);
+    connection->readable = loop_event_new(server, fd, EV_READ, on_ready, connection);
+    connection->writable = loop_event_new(server, fd, EV_WRITE, on_ready, connection);
+    connection->next_turn = loop_event_new(server, -1, 0, on_ready, connection);
+    loop_event_watch(connection->readable, true);
     return connection;
 }
 
@@ -185,7 +186,7 @@ static void leave_holder(struct connection *connection)
     struct holder *holder = connection->holder;
 
     reservations_drop(connection);
-    calls_drop(connection);
+    run_drop_calls(connection);
     connection->holder = NULL;
     if (holder && connection->anonymous)
         holder_end(connection->server->pool, holder, clock_now());
@@ -197,8 +198,8 @@ bool connection_flush(struct connection *connection)
 {
     struct stream *stream = &connection->stream;
 
-    calls_reply(connection);
-    if (connection->state >= CONNECTION_PARTING)
+    run_queue_replies(connection);
+    if (connection->state >= CONNECTION_CLOSING)
         leave_holder(connection);
     if (connection->state == CONNECTION_DEAD)
         return false;
@@ -207,21 +208,21 @@ bool connection_flush(struct connection *connection)
         return true;
     }
 
-    if (connection->state == CONNECTION_PARTING) {
+    if (connection->state == CONNECTION_CLOSING) {
         connection->stalled = false;
         connection->shut |= !stream_wants_write(stream);
         if (connection->shut)
             shutdown(stream->fd, SHUT_WR);
     } else if (!connection_is_congested(connection)) {
         if (!list_is_empty(&connection->finished))
-            connection_touch(connection);
+            connection_mark_dirty(connection);
         else if (connection->stalled && has_turn(connection))
             take_messages(connection);
         else if (connection->stalled)
             event_add(connection->next_turn, &(struct timeval){0});
     }
-    server_watch(connection->readable, !connection->stalled);
-    server_watch(connection->writable, !connection->shut && stream_wants_write(stream));
+    loop_event_watch(connection->readable, !connection->stalled);
+    loop_event_watch(connection->writable, !connection->shut && stream_wants_write(stream));
     return true;
 }
 
@@ -230,9 +231,9 @@ void connection_free(struct connection *connection)
     INVARIANT(!connection->holder);
     list_remove(&connection->link);
     list_remove(&connection->dirty_link);
-    server_forget(&connection->readable);
-    server_forget(&connection->writable);
-    server_forget(&connection->next_turn);
+    loop_event_free(&connection->readable);
+    loop_event_free(&connection->writable);
+    loop_event_free(&connection->next_turn);
     close(connection->stream.fd);
     stream_free(&connection->stream);
     free(connection);

@@ -10,9 +10,9 @@
  */
 enum connection_state {
     CONNECTION_NEW,
-    CONNECTION_STRANGER,
-    CONNECTION_KNOWN,
-    CONNECTION_PARTING,
+    CONNECTION_HANDSHAKING,
+    CONNECTION_ESTABLISHED,
+    CONNECTION_CLOSING,
     CONNECTION_DEAD
 };
 
@@ -23,9 +23,9 @@ struct connection {
     enum connection_state state;
     mono_ms state_since;
     char peer[64];
-    bool unwelcome; /* It took the farm's last descriptor. */
-    bool shut;      /* PARTING has sent everything. */
-    bool stalled;   /* It has requests that wait for its replies to be read, or for its turn. */
+    bool no_room; /* It took the farm's last descriptor. */
+    bool shut;    /* PARTING has sent everything. */
+    bool stalled; /* It has requests that wait for its replies to be read, or for its turn. */
     mono_ms turn_ends;
 
     struct stream stream;
@@ -33,7 +33,7 @@ struct connection {
     bool is_local; /* On loopback or a Unix socket. */
     bool takes_notices;
     bool may_compress;
-    struct thrift thrift;
+    struct compression_policy compression;
     size_t backlog;        /* Bytes buffered, as last added to the total of all peers. */
     mono_ms backlog_since; /* When it last finished a request, or had no backlog. */
     uint64_t moved;        /* As at `moved_at`. */
@@ -62,10 +62,11 @@ void connection_free(struct connection *connection);
 struct buffer *connection_reply(struct connection *connection, uint32_t id);
 void connection_refuse(struct connection *connection, uint32_t id, const struct farm_error *err);
 /* Says why, in a reply numbered `id`, and parts. */
-void connection_dismiss(struct connection *connection, uint32_t id, const struct farm_error *err);
+void connection_refuse_and_close(struct connection *connection, uint32_t id,
+                                 const struct farm_error *err);
 /* The holder, if any, stays until connection_flush(). */
 void connection_end(struct connection *connection, enum connection_state state);
-void connection_touch(struct connection *connection);
+void connection_mark_dirty(struct connection *connection);
 /* Too much is queued for it to be given more. */
 bool connection_is_congested(const struct connection *connection);
 

@@ -4,128 +4,134 @@
 #include "farm/process/template_exec.h"
 #include "farm/rpc/keyring.h"
 
-#define MAX_STRANGERS 256
-#define GREETING_MS 5000 /* From connecting to a successful hello. */
-#define PARTING_MS 1000
+#define MAX_HANDSHAKING 256
+#define HANDSHAKE_MS 5000 /* From connecting to a successful hello. */
+#define CLOSING_MS 1000
 #define SLOWEST_MESSAGE_MS 300000
 #define STUCK_MS 30000 /* With bytes buffered, and none moving. */
 #define LEAST_BACKLOG_LIMIT ((size_t)64 << 20)
 #define SMALL_BACKLOG ((size_t)16 << 10) /* Any peer may have this much, whatever the total. */
-#define COMPLAINTS_A_SECOND 10
+#define REJECTIONS_LOGGED_A_SECOND 10
 
-struct peers *peers_new(struct server *server)
+struct connections *connections_new(struct server *server)
 {
-    struct peers *peers = must_allocate(1, sizeof *peers);
-    size_t descriptors = launch_descriptor_limit();
+    struct connections *connections = must_allocate(1, sizeof *connections);
+    size_t descriptors = descriptor_limit_get();
 
-    peers->server = server;
-    list_init(&peers->strangers);
-    list_init(&peers->known);
-    list_init(&peers->dirty);
+    connections->server = server;
+    list_init(&connections->handshaking);
+    list_init(&connections->established);
+    list_init(&connections->dirty);
     /* Peers never get more than five eighths of the descriptors: workers need the rest. */
-    peers->max_strangers = size_min(MAX_STRANGERS, descriptors / 8);
-    peers->max_known = size_min(server->config->max_connections, descriptors / 2);
-    peers->max_backlog = 4 * server->config->max_message + LEAST_BACKLOG_LIMIT;
-    return peers;
+    connections->max_handshaking = size_min(MAX_HANDSHAKING, descriptors / 8);
+    connections->max_established = size_min(server->config->max_connections, descriptors / 2);
+    connections->max_backlog = 4 * server->config->max_message + LEAST_BACKLOG_LIMIT;
+    return connections;
 }
 
-void peers_free(struct peers *peers)
+void connections_free(struct connections *connections)
 {
-    INVARIANT(!peers || (list_is_empty(&peers->strangers) && list_is_empty(&peers->known)));
-    free(peers);
+    INVARIANT(!connections || (list_is_empty(&connections->handshaking) &&
+                               list_is_empty(&connections->established)));
+    free(connections);
 }
 
-void peers_complain(struct peers *peers, const char *peer, const char *misdeed)
+void connections_log_rejection(struct connections *connections, const char *peer,
+                               const char *reason)
 {
     mono_ms now = clock_now();
-    if (now >= peers->complaints_since + 1000) {
-        peers->complaints_since = now;
-        peers->complaints = 0;
+    if (now >= connections->rejections_since + 1000) {
+        connections->rejections_since = now;
+        connections->rejections = 0;
     }
-    if (++peers->complaints <= COMPLAINTS_A_SECOND)
-        log_warning("turned away %s: %s", peer, misdeed);
+    if (++connections->rejections <= REJECTIONS_LOGGED_A_SECOND)
+        log_warning("turned away %s: %s", peer, reason);
 }
 
-static void drop(struct peers *peers, struct connection *connection, const char *why)
+static void drop(struct connections *connections, struct connection *connection, const char *why)
 {
-    if (connection->state < CONNECTION_PARTING)
-        peers_complain(peers, connection->peer, why);
+    if (connection->state < CONNECTION_CLOSING)
+        connections_log_rejection(connections, connection->peer, why);
     connection_end(connection, CONNECTION_DEAD);
 }
 
-static size_t count_living(const struct list *connections)
+static size_t count_open(const struct list *list)
 {
     size_t count = 0;
-    list_each (node, connections)
+    list_each (node, list)
         count += list_item(node, struct connection, link)->state != CONNECTION_DEAD;
     return count;
 }
 
 /* One that has at least begun to speak is more likely to be a farmer in mid-handshake. */
-static struct connection *least_promising_stranger(const struct peers *peers)
+static struct connection *choose_handshake_to_drop(const struct connections *connections)
 {
     struct connection *oldest = NULL;
     size_t seen = 0;
 
-    list_each (node, &peers->strangers) {
-        struct connection *stranger = list_item(node, struct connection, link);
-        if (stranger->state == CONNECTION_DEAD)
+    list_each (node, &connections->handshaking) {
+        struct connection *connection = list_item(node, struct connection, link);
+        if (connection->state == CONNECTION_DEAD)
             continue;
-        if (stranger->state != CONNECTION_STRANGER && seen < peers->max_strangers / 2)
-            return stranger;
-        oldest = seen++ ? oldest : stranger;
+        if (connection->state != CONNECTION_HANDSHAKING && seen < connections->max_handshaking / 2)
+            return connection;
+        oldest = seen++ ? oldest : connection;
     }
     return oldest;
 }
 
-struct connection *peers_admit(struct peers *peers, int fd, const char *name, bool unwelcome)
+struct connection *connections_add(struct connections *connections, int fd, const char *name,
+                                   bool no_room)
 {
-    struct connection *connection = connection_new(peers->server, fd, name);
-    struct connection *crowded_out = count_living(&peers->strangers) < peers->max_strangers
-                                         ? NULL
-                                         : least_promising_stranger(peers);
-    if (crowded_out)
-        drop(peers, crowded_out, "too many connections have not said hello");
-    connection->unwelcome = unwelcome;
-    list_append(&peers->strangers, &connection->link);
+    struct connection *connection = connection_new(connections->server, fd, name);
+    struct connection *evicted =
+        count_open(&connections->handshaking) < connections->max_handshaking
+            ? NULL
+            : choose_handshake_to_drop(connections);
+    if (evicted)
+        drop(connections, evicted, "too many connections have not said hello");
+    connection->no_room = no_room;
+    list_append(&connections->handshaking, &connection->link);
     return connection;
 }
 
-static struct account *account_of(const struct peers *peers, const struct connection *connection)
+static struct account *account_of(const struct connections *connections,
+                                  const struct connection *connection)
 {
     const struct tls *tls = connection->stream.tls;
-    return keyring_account(peers->server->keyring, tls ? tls_proven_key(tls) : NULL);
+    return keyring_account(connections->server->keyring, tls ? tls_proven_key(tls) : NULL);
 }
 
-enum farm_status peers_welcome(struct peers *peers, struct connection *connection,
-                               const struct id *token, struct farm_error *err)
+enum farm_status connections_establish(struct connections *connections,
+                                       struct connection *connection, const struct id *token,
+                                       struct farm_error *err)
 {
-    struct account *account = account_of(peers, connection);
+    struct account *account = account_of(connections, connection);
 
     if (!account)
         return farm_fail(err, FARM_EDENIED,
                          "this farm needs a key, and none was given: pass its file as key_file, "
                          "--key-file or ENVFARM_KEY_FILE");
-    if (connection->unwelcome)
+    if (connection->no_room)
         return farm_fail(err, FARM_ELIMIT, "the farm is out of file descriptors");
-    if (count_living(&peers->known) >= peers->max_known)
+    if (count_open(&connections->established) >= connections->max_established)
         return farm_fail(err, FARM_ELIMIT, "the farm has its limit of %zu connections",
-                         peers->max_known);
+                         connections->max_established);
 
-    connection->state = CONNECTION_KNOWN;
-    connection->holder = holder_connect(peers->server->pool, token, account, clock_now());
-    connection->stream.max_message = peers->server->config->max_message;
+    connection->state = CONNECTION_ESTABLISHED;
+    connection->holder = holder_connect(connections->server->pool, token, account, clock_now());
+    connection->stream.max_message = connections->server->config->max_message;
     list_remove(&connection->link);
-    list_append(&peers->known, &connection->link);
+    list_append(&connections->established, &connection->link);
     return FARM_OK;
 }
 
 /* The peer that has been slow for longest goes. It can come back for its stored results. */
-static void shed_backlog(struct peers *peers)
+static void shed_backlog(struct connections *connections)
 {
     struct connection *slowest = NULL;
 
-    list_each (node, &peers->known) {
+    list_each (node, &connections->established) {
         struct connection *connection = list_item(node, struct connection, link);
         if (connection->state == CONNECTION_DEAD)
             return; /* Its share is about to be freed. */
@@ -134,37 +140,38 @@ static void shed_backlog(struct peers *peers)
             slowest = connection;
     }
     if (slowest)
-        drop(peers, slowest, "the farm's buffers are full, and this peer is the slowest");
+        drop(connections, slowest, "the farm's buffers are full, and this peer is the slowest");
 }
 
-static void count_backlog(struct peers *peers, struct connection *connection, size_t backlog)
+static void count_backlog(struct connections *connections, struct connection *connection,
+                          size_t backlog)
 {
     if (backlog && !connection->backlog)
         connection->backlog_since = connection->moved_at = clock_now();
-    peers->backlog = peers->backlog - connection->backlog + backlog;
+    connections->backlog = connections->backlog - connection->backlog + backlog;
     connection->backlog = backlog;
-    if (backlog && peers->backlog > peers->max_backlog)
-        shed_backlog(peers);
+    if (backlog && connections->backlog > connections->max_backlog)
+        shed_backlog(connections);
 }
 
-bool peers_flush(struct peers *peers)
+bool connections_flush(struct connections *connections)
 {
-    bool busy = !list_is_empty(&peers->dirty);
+    bool busy = !list_is_empty(&connections->dirty);
 
-    for (struct list *node; (node = list_shift(&peers->dirty));) {
+    for (struct list *node; (node = list_shift(&connections->dirty));) {
         struct connection *connection = list_item(node, struct connection, dirty_link);
         const struct stream *stream = &connection->stream;
         if (connection_flush(connection)) {
-            count_backlog(peers, connection, stream_unread(stream) + stream_unsent(stream));
+            count_backlog(connections, connection, stream_unread(stream) + stream_unsent(stream));
         } else {
-            count_backlog(peers, connection, 0);
+            count_backlog(connections, connection, 0);
             connection_free(connection);
         }
     }
     return busy;
 }
 
-static void sweep_one(struct peers *peers, struct connection *connection, mono_ms now)
+static void sweep_one(struct connections *connections, struct connection *connection, mono_ms now)
 {
     if (connection->moved != connection->stream.moved) {
         connection->moved = connection->stream.moved;
@@ -172,60 +179,62 @@ static void sweep_one(struct peers *peers, struct connection *connection, mono_m
     }
     stream_trim(&connection->stream);
 
-    if (connection->state == CONNECTION_PARTING && now > connection->state_since + PARTING_MS)
+    if (connection->state == CONNECTION_CLOSING && now > connection->state_since + CLOSING_MS)
         connection_end(connection, CONNECTION_DEAD);
-    else if (connection->state < CONNECTION_KNOWN && now > connection->state_since + GREETING_MS)
-        drop(peers, connection, "it did not say hello within 5 s");
+    else if (connection->state < CONNECTION_ESTABLISHED &&
+             now > connection->state_since + HANDSHAKE_MS)
+        drop(connections, connection, "it did not say hello within 5 s");
     else if (connection->backlog && now > connection->moved_at + STUCK_MS)
-        drop(peers, connection, "it has stopped in the middle of a message for 30 s");
+        drop(connections, connection, "it has stopped in the middle of a message for 30 s");
     else if (connection->backlog && now > connection->backlog_since + SLOWEST_MESSAGE_MS)
-        drop(peers, connection, "one message has taken it 5 minutes");
+        drop(connections, connection, "one message has taken it 5 minutes");
     else if (connection->holder && connection->anonymous &&
              connection->calls + connection->reservations)
         holder_renew(connection->holder,
                      now); /* A simple client waits for each reply in silence. */
 }
 
-void peers_sweep(struct peers *peers, mono_ms now)
+void connections_sweep(struct connections *connections, mono_ms now)
 {
-    list_each (node, &peers->strangers)
-        sweep_one(peers, list_item(node, struct connection, link), now);
-    list_each (node, &peers->known)
-        sweep_one(peers, list_item(node, struct connection, link), now);
+    list_each (node, &connections->handshaking)
+        sweep_one(connections, list_item(node, struct connection, link), now);
+    list_each (node, &connections->established)
+        sweep_one(connections, list_item(node, struct connection, link), now);
 }
 
-void peers_forget_holder(struct peers *peers, const struct holder *holder)
+void connections_forget_holder(struct connections *connections, const struct holder *holder)
 {
-    list_each (node, &peers->known) {
+    list_each (node, &connections->established) {
         struct connection *connection = list_item(node, struct connection, link);
         if (connection->holder == holder) {
             connection->holder = NULL;
-            connection_end(connection, CONNECTION_PARTING);
+            connection_end(connection, CONNECTION_CLOSING);
         }
     }
 }
 
-void peers_check_keys(struct peers *peers)
+void connections_check_keys(struct connections *connections)
 {
-    struct pool *pool = peers->server->pool;
+    struct pool *pool = connections->server->pool;
 
     list_each (node, &pool->holders) {
         struct holder *holder = list_item(node, struct holder, link);
-        if (keyring_is_revoked(peers->server->keyring, holder->account))
+        if (keyring_is_revoked(connections->server->keyring, holder->account))
             holder_end(pool, holder, clock_now());
     }
-    list_each (node, &peers->known) {
+    list_each (node, &connections->established) {
         struct connection *connection = list_item(node, struct connection, link);
-        if (connection->holder && account_of(peers, connection) != connection->holder->account)
-            drop(peers, connection, "its key has been replaced");
+        if (connection->holder &&
+            account_of(connections, connection) != connection->holder->account)
+            drop(connections, connection, "its key has been replaced");
     }
     pool_quotas_changed(pool);
 }
 
-void peers_drop_all(struct peers *peers)
+void connections_drop_all(struct connections *connections)
 {
-    list_each (node, &peers->strangers)
+    list_each (node, &connections->handshaking)
         connection_end(list_item(node, struct connection, link), CONNECTION_DEAD);
-    list_each (node, &peers->known)
+    list_each (node, &connections->established)
         connection_end(list_item(node, struct connection, link), CONNECTION_DEAD);
 }

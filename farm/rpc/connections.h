@@ -4,34 +4,38 @@
 
 #include "farm/rpc/connection.h"
 
-struct peers {
+struct connections {
     struct server *server;
-    struct list strangers; /* No hello yet. Oldest first. */
-    struct list known;
+    struct list handshaking; /* No hello yet. Oldest first. */
+    struct list established;
     struct list dirty;
-    size_t max_strangers, max_known;
+    size_t max_handshaking, max_established;
     size_t backlog, max_backlog; /* Bytes buffered for all of them together. */
-    mono_ms complaints_since;
-    size_t complaints;
+    mono_ms rejections_since;
+    size_t rejections;
 };
 
-struct peers *peers_new(struct server *server);
-void peers_free(struct peers *peers);
+struct connections *connections_new(struct server *server);
+void connections_free(struct connections *connections);
 
 /* Takes over the descriptor. An unwelcome peer is only told that the farm has no room for it. */
-struct connection *peers_admit(struct peers *peers, int fd, const char *name, bool unwelcome);
+struct connection *connections_add(struct connections *connections, int fd, const char *name,
+                                   bool no_room);
 /* Makes a stranger KNOWN, as a connection of the holder with this token. */
-FARM_MUST_CHECK enum farm_status peers_welcome(struct peers *peers, struct connection *connection,
-                                               const struct id *token, struct farm_error *err);
+FARM_MUST_CHECK enum farm_status connections_establish(struct connections *connections,
+                                                       struct connection *connection,
+                                                       const struct id *token,
+                                                       struct farm_error *err);
 /* True if it did anything. */
-bool peers_flush(struct peers *peers);
-void peers_sweep(struct peers *peers, mono_ms now);
+bool connections_flush(struct connections *connections);
+void connections_sweep(struct connections *connections, mono_ms now);
 
-void peers_forget_holder(struct peers *peers, const struct holder *holder);
+void connections_forget_holder(struct connections *connections, const struct holder *holder);
 /* Drops the connections of keys that were replaced, and the holders of those that were revoked. */
-void peers_check_keys(struct peers *peers);
-void peers_drop_all(struct peers *peers);
+void connections_check_keys(struct connections *connections);
+void connections_drop_all(struct connections *connections);
 /* Logs a peer's misdeed, at a bounded rate. */
-void peers_complain(struct peers *peers, const char *peer, const char *misdeed);
+void connections_log_rejection(struct connections *connections, const char *peer,
+                               const char *reason);
 
 #endif

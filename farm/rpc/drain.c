@@ -9,13 +9,13 @@ void drain_set(struct server *server, bool draining)
     if (server->pool->draining == draining)
         return;
     pool_set_draining(server->pool, draining);
-    list_each (node, &server->peers->known) {
+    list_each (node, &server->connections->established) {
         struct connection *connection = list_item(node, struct connection, link);
         if (!connection->takes_notices || connection_is_congested(connection))
             continue;
         rpc_pack_notification(&connection->stream.out, "draining", 1);
         pack_bool(&connection->stream.out, draining);
-        connection_touch(connection);
+        connection_mark_dirty(connection);
     }
 }
 
@@ -23,18 +23,18 @@ enum farm_status drain_request(const struct request *request, struct farm_error 
 {
     struct connection *connection = request->connection;
     struct server *server = connection->server;
-    struct span wish = wire_at(request->params, 0);
+    struct span draining = wire_at(request->params, 0);
 
     if (!connection->holder->account->admin)
         return farm_fail(err, FARM_EDENIED, "draining needs a key with the right to administer");
-    if (wire_type_of(wish) != WIRE_BOOL)
+    if (wire_type_of(draining) != WIRE_BOOL)
         return farm_fail(err, FARM_EINVAL, "drain takes true or false");
-    if (!wire_is_true(wish) && server->stop_at < NEVER)
+    if (!wire_is_true(draining) && server->stop_at < NEVER)
         return farm_fail(err, FARM_EINVAL, "the farm has had SIGTERM, and is about to stop");
 
     log_info("%s has %s draining", connection->holder->label,
-             wire_is_true(wish) ? "begun" : "ended");
-    drain_set(server, wire_is_true(wish));
+             wire_is_true(draining) ? "begun" : "ended");
+    drain_set(server, wire_is_true(draining));
     struct buffer *out = connection_reply(connection, request->id);
     pack_map(out, 1);
     pack_field_uint(out, "leased", server->pool->leased);

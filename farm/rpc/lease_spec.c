@@ -14,21 +14,22 @@ static uint64_t sooner(uint64_t operators, struct span packed)
     return holders && (!operators || holders < operators) ? holders : operators;
 }
 
-static void set_limits(const struct config *config, const struct span *values, struct terms *terms)
+static void set_limits(const struct config *config, const struct span *values,
+                       struct lease_spec *spec)
 {
     for (int op = 0; op < OP_COUNT; op++)
-        terms->limits[op] = shorter(config->reset_timeout, values[OPTION_RESET_TIMEOUT]);
-    terms->limits[OP_STEP] = shorter(config->step_timeout, values[OPTION_STEP_TIMEOUT]);
-    terms->limits[OP_MAKE] = shorter(config->construct_timeout, values[OPTION_CONSTRUCT_TIMEOUT]);
-    terms->limits[OP_CLOSE] = config->close_timeout;
-    terms->recycle_episodes = sooner(config->recycle_episodes, values[OPTION_RECYCLE_EPISODES]);
-    terms->recycle_steps = sooner(config->recycle_steps, values[OPTION_RECYCLE_STEPS]);
-    terms->recycle_memory = sooner(config->recycle_memory, values[OPTION_RECYCLE_MEMORY]);
+        spec->limits[op] = shorter(config->reset_timeout, values[OPTION_RESET_TIMEOUT]);
+    spec->limits[OP_STEP] = shorter(config->step_timeout, values[OPTION_STEP_TIMEOUT]);
+    spec->limits[OP_MAKE] = shorter(config->construct_timeout, values[OPTION_CONSTRUCT_TIMEOUT]);
+    spec->limits[OP_CLOSE] = config->close_timeout;
+    spec->recycle_episodes = sooner(config->recycle_episodes, values[OPTION_RECYCLE_EPISODES]);
+    spec->recycle_steps = sooner(config->recycle_steps, values[OPTION_RECYCLE_STEPS]);
+    spec->recycle_memory = sooner(config->recycle_memory, values[OPTION_RECYCLE_MEMORY]);
 }
 
-enum farm_status terms_read(const struct config *config, size_t source, size_t count,
-                            struct span options, struct terms *terms, struct buffer *identity,
-                            struct farm_error *err)
+enum farm_status lease_spec_read(const struct config *config, size_t source, size_t count,
+                                 struct span options, struct lease_spec *spec,
+                                 struct buffer *reuse_key, struct farm_error *err)
 {
     struct span values[LEASE_OPTION_COUNT] = {0};
     enum farm_status status =
@@ -39,24 +40,24 @@ enum farm_status terms_read(const struct config *config, size_t source, size_t c
     struct reader kwargs = reader_of(values[OPTION_ENV_KWARGS]);
     size_t packing = size_min(wire_uint(values[OPTION_ENVS_PER_WORKER], 1), count);
     bool worker_per_cpu = wire_text(values[OPTION_ENVS_PER_WORKER]).size > 0; /* "auto" */
-    *terms = (struct terms){
+    *spec = (struct lease_spec){
         .source = source,
         .options = options,
-        .plain = !read_map(&kwargs) && config->sources[source].kind != SOURCE_CODE,
+        .has_default_spaces = !read_map(&kwargs) && config->sources[source].kind != SOURCE_CODE,
         .reuse = wire_is_true(values[OPTION_REUSE]),
         .workers = worker_per_cpu ? size_min(count, config->cpus) : (count + packing - 1) / packing,
     };
-    if (terms->reuse && terms->workers < count)
+    if (spec->reuse && spec->workers < count)
         return farm_fail(err, FARM_EINVAL, "reuse needs a worker for each env: envs_per_worker=1");
-    set_limits(config, values, terms);
-    if (terms->reuse)
-        lease_options_pack_reuse_key(values, identity);
-    terms->identity = buffer_span(identity);
+    set_limits(config, values, spec);
+    if (spec->reuse)
+        lease_options_pack_reuse_key(values, reuse_key);
+    spec->reuse_key = buffer_span(reuse_key);
     return FARM_OK;
 }
 
-enum farm_status terms_find_source(const struct config *config, struct span name, size_t *source,
-                                   struct farm_error *err)
+enum farm_status lease_spec_find_source(const struct config *config, struct span name,
+                                        size_t *source, struct farm_error *err)
 {
     struct buffer offered = {0};
     char typed[128];

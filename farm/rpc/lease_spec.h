@@ -6,12 +6,14 @@
 #include "farm/core/pool.h"
 
 /* FARM_ENOENV, with what the farm does offer, if it has no env of that name. */
-FARM_MUST_CHECK enum farm_status terms_find_source(const struct config *config, struct span name,
-                                                   size_t *source, struct farm_error *err);
+FARM_MUST_CHECK enum farm_status lease_spec_find_source(const struct config *config,
+                                                        struct span name, size_t *source,
+                                                        struct farm_error *err);
 /* `options` is a map or nil. A holder's limits can tighten the operator's, never loosen them. The
- * terms point into `options` and into `identity`, which the caller frees. */
-FARM_MUST_CHECK enum farm_status terms_read(const struct config *config, size_t source,
-                                            size_t count, struct span options, struct terms *terms,
-                                            struct buffer *identity, struct farm_error *err);
+ * terms point into `options` and into `reuse_key`, which the caller frees. */
+FARM_MUST_CHECK enum farm_status lease_spec_read(const struct config *config, size_t source,
+                                                 size_t count, struct span options,
+                                                 struct lease_spec *spec, struct buffer *reuse_key,
+                                                 struct farm_error *err);
 
 #endif

@@ -42,8 +42,8 @@ static void label_holder(struct connection *connection, struct span greeting)
                    wire_uint(wire_get(greeting, "pid"), 0));
 }
 
-static enum farm_status welcome(struct connection *connection, struct span greeting,
-                                struct farm_error *err)
+static enum farm_status accept_hello(struct connection *connection, struct span greeting,
+                                     struct farm_error *err)
 {
     uint64_t version = wire_uint(wire_get(greeting, "version"), 0);
     struct span holder = wire_get(greeting, "holder");
@@ -56,14 +56,14 @@ static enum farm_status welcome(struct connection *connection, struct span greet
                          PROTOCOL_VERSION, version, PROTOCOL_VERSION);
     enum farm_status status = methods_read_token(holder, &token, err);
     if (status == FARM_OK)
-        status = peers_welcome(connection->server->peers, connection, &token, err);
+        status = connections_establish(connection->server->connections, connection, &token, err);
     if (status != FARM_OK)
         return status;
     connection->anonymous = wire_is_nil(holder);
     connection->takes_notices = wire_is_true(wire_get(greeting, "notices"));
     connection->may_compress = wire_is_true(wire_get(greeting, "lz4")) && !connection->is_local;
     label_holder(connection, greeting);
-    admin_note_holder(connection->holder, greeting, connection->peer);
+    telemetry_note_holder(connection->holder, greeting, connection->peer);
     return FARM_OK;
 }
 
@@ -84,8 +84,8 @@ static enum farm_status hello(const struct request *request, struct farm_error *
 
     if (connection->holder)
         return farm_fail(err, FARM_EINVAL, "this connection has said hello already");
-    if (welcome(connection, wire_at(request->params, 0), err) != FARM_OK) {
-        connection_dismiss(connection, request->id, err);
+    if (accept_hello(connection, wire_at(request->params, 0), err) != FARM_OK) {
+        connection_refuse_and_close(connection, request->id, err);
         return FARM_OK;
     }
     struct buffer *out = connection_reply(connection, request->id);
@@ -188,10 +188,10 @@ static enum farm_status release_batch(const struct request *request, struct farm
 }
 
 static const struct method_entry lease_methods[] = {
-    {"run", call_run}, /* First, since it is nearly all of the traffic. */
-    {"step", call_step},
-    {"reset", call_reset},
-    {"inspect", call_inspect},
+    {"run", run_items}, /* First, since it is nearly all of the traffic. */
+    {"step", run_step},
+    {"reset", run_reset},
+    {"inspect", run_inspect},
     {"heartbeat", heartbeat},
     {"hello", hello},
     {"goodbye", goodbye},
@@ -255,5 +255,5 @@ void methods_dispatch(const struct request *request, struct span name)
     if (request->connection->holder)
         connection_refuse(request->connection, request->id, &err);
     else
-        connection_dismiss(request->connection, request->id, &err);
+        connection_refuse_and_close(request->connection, request->id, &err);
 }

@@ -3,25 +3,26 @@
 #include "common/msgpack/writer.h"
 #include "common/protocol/compression.h"
 
-#define LEAST_LOAN ((size_t)16 << 10)
+#define MIN_UNCOPIED_PAYLOAD ((size_t)16 << 10)
 
 struct buffer *reply_begin(struct reply *reply, struct connection *connection, uint32_t id)
 {
     reply->connection = connection;
     reply->decided = reply->compresses = false;
-    reply->saved = reply->spent_us = reply->loan_count = 0;
+    reply->saved = reply->spent_us = reply->segment_count = 0;
     rpc_pack_success(&connection->stream.out, id);
     return &connection->stream.out;
 }
 
 static void decide(struct reply *reply)
 {
-    struct thrift *thrift = &reply->connection->thrift;
+    struct compression_policy *policy = &reply->connection->compression;
     mono_ms now = clock_now();
 
-    if (thrift_wants_link_rate(thrift))
-        thrift_note_link_rate(thrift, thrift_delivery_rate(reply->connection->stream.fd), now);
-    reply->compresses = thrift_advises(thrift, now);
+    if (compression_policy_wants_link_rate(policy))
+        compression_policy_note_link_rate(policy,
+                                          socket_delivery_rate(reply->connection->stream.fd), now);
+    reply->compresses = compression_policy_pays(policy, now);
     reply->decided = true;
 }
 
@@ -41,19 +42,19 @@ void reply_add(struct reply *reply, struct span payload)
     struct connection *connection = reply->connection;
     struct buffer *out = &connection->stream.out;
 
-    if (connection->may_compress && payload.size >= THRIFT_LEAST_PAYLOAD &&
-        payload.size <= THRIFT_MOST_PAYLOAD) {
+    if (connection->may_compress && payload.size >= MIN_PAYLOAD_TO_COMPRESS &&
+        payload.size <= MAX_PAYLOAD_TO_COMPRESS) {
         if (!reply->decided)
             decide(reply);
         if (reply->compresses) {
             add_compressed(reply, payload);
             return;
         }
-        thrift_note_plain(&connection->thrift, payload.size);
+        compression_policy_note_plain(&connection->compression, payload.size);
     }
-    if (payload.size >= LEAST_LOAN && reply->loan_count < STREAM_MOST_LOANS &&
+    if (payload.size >= MIN_UNCOPIED_PAYLOAD && reply->segment_count < STREAM_MAX_SEGMENTS &&
         !connection->stream.tls)
-        reply->loans[reply->loan_count++] = (struct stream_loan){out->size, payload};
+        reply->segments[reply->segment_count++] = (struct stream_segment){out->size, payload};
     else
         pack_raw(out, payload);
 }
@@ -63,8 +64,8 @@ void reply_end(struct reply *reply)
     struct connection *connection = reply->connection;
 
     if (reply->compresses)
-        thrift_note_compressed(&connection->thrift, reply->saved, (double)reply->spent_us / 1e6,
-                               clock_now());
-    if (reply->loan_count)
-        stream_send_loans(&connection->stream, reply->loans, reply->loan_count);
+        compression_policy_note_compressed(&connection->compression, reply->saved,
+                                           (double)reply->spent_us / 1e6, clock_now());
+    if (reply->segment_count)
+        stream_send_segments(&connection->stream, reply->segments, reply->segment_count);
 }

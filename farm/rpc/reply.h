@@ -10,8 +10,8 @@ struct reply {
     bool decided, compresses;
     size_t saved;
     uint64_t spent_us;
-    size_t loan_count;
-    struct stream_loan loans[STREAM_MOST_LOANS];
+    size_t segment_count;
+    struct stream_segment segments[STREAM_MAX_SEGMENTS];
 };
 
 /* Starts a successful reply. Append the rest to the buffer that it returns, and payloads by

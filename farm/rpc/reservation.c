@@ -14,16 +14,22 @@
 #define LAPSE_MS 2000
 
 /* What is owed to the request that is waiting, if one is. */
-enum owed { OWED_NOTHING, OWED_GRANT, OWED_LEASE, OWED_LEASES, OWED_SPACES };
+enum pending_reply {
+    PENDING_NOTHING,
+    PENDING_GRANT,
+    PENDING_LEASE,
+    PENDING_LEASES,
+    PENDING_SPACES
+};
 
 struct reservation {
     struct list link;
     struct connection *connection;
     struct claim claim;
     size_t source;
-    enum owed owed;
+    enum pending_reply pending;
     uint32_t id;
-    uint64_t seen; /* OWED_GRANT waits while the grant is this. */
+    uint64_t seen; /* PENDING_GRANT waits while the grant is this. */
     mono_ms deadline;
     struct buffer options; /* Of an acquire. */
 };
@@ -41,7 +47,7 @@ static struct reservation *find(const struct connection *connection, const struc
 {
     list_each (node, &connection->server->reservations) {
         struct reservation *reservation = list_item(node, struct reservation, link);
-        if (reservation->connection == connection && reservation->owed <= OWED_GRANT &&
+        if (reservation->connection == connection && reservation->pending <= PENDING_GRANT &&
             strcmp(reservation->claim.token.text, token->text) == 0)
             return reservation;
     }
@@ -95,7 +101,7 @@ static void report_grant(struct reservation *reservation, mono_ms now)
     pack_field_uint(out, "most", most_for(connection));
     pack_field_uint(out, "cpus", config->cpus);
     pack_map_close(out, map);
-    reservation->owed = OWED_NOTHING;
+    reservation->pending = PENDING_NOTHING;
     reservation->deadline = now + LAPSE_MS;
 }
 
@@ -143,28 +149,28 @@ static struct lease **commit(struct reservation *reservation, size_t count, stru
 {
     struct connection *connection = reservation->connection;
     const struct config *config = connection->server->config;
-    struct source *source = &connection->server->sources[reservation->source];
+    struct env_source *source = &connection->server->sources[reservation->source];
     struct lease **leases = must_allocate(count, sizeof(struct lease *));
-    struct buffer identity = {0};
+    struct buffer reuse_key = {0};
     struct span *codes = NULL;
-    struct terms terms;
+    struct lease_spec spec;
 
     enum farm_status status =
-        terms_read(config, reservation->source, count, options, &terms, &identity, err);
-    source_refresh(source);
-    terms.edition = source->newest->number;
+        lease_spec_read(config, reservation->source, count, options, &spec, &reuse_key, err);
+    env_source_refresh(source);
+    spec.version = source->newest->version;
     if (status == FARM_OK)
         status = read_codes(source->config, packed_codes, count, &codes, err);
     if (status == FARM_OK && !claim_commit(connection->server->pool, &reservation->claim, count,
-                                           &terms, codes, leases, clock_now()))
+                                           &spec, codes, leases, clock_now()))
         status = farm_is_full(connection, err);
-    buffer_free(&identity);
+    buffer_free(&reuse_key);
     free(codes);
     if (status != FARM_OK) {
         free((void *)leases);
         return NULL;
     }
-    admin_note_leases(&connection->server->admin, leases, count, clock_now());
+    telemetry_note_leases(&connection->server->telemetry, leases, count, clock_now());
     log_debug("leased %zu of %s to %s", count, source->config->name, connection->holder->label);
     return leases;
 }
@@ -189,30 +195,31 @@ static void pack_ids_by_worker(struct buffer *out, struct lease *const *leases, 
 enum farm_status reservation_reserve(const struct request *request, struct farm_error *err)
 {
     struct connection *connection = request->connection;
-    struct span wish = wire_at(request->params, 0);
+    struct span params = wire_at(request->params, 0);
     struct id token;
     size_t source;
 
-    enum farm_status status = terms_find_source(connection->server->config,
-                                                wire_text(wire_get(wish, "env")), &source, err);
+    enum farm_status status = lease_spec_find_source(
+        connection->server->config, wire_text(wire_get(params, "env")), &source, err);
     if (status == FARM_OK)
-        status = methods_read_token(wire_get(wish, "token"), &token, err);
+        status = methods_read_token(wire_get(params, "token"), &token, err);
     struct reservation *reservation = status == FARM_OK ? find(connection, &token) : NULL;
     if (status == FARM_OK && !reservation)
         status = reservation_new(connection, &token, &reservation, err);
     if (status != FARM_OK)
         return status;
 
-    if (reservation->owed == OWED_GRANT)
+    if (reservation->pending == PENDING_GRANT)
         report_grant(reservation, request->now);
-    mono_ms wait = clock_from_seconds(wire_real(wire_get(wish, "wait"), 0));
+    mono_ms wait = clock_from_seconds(wire_real(wire_get(params, "wait"), 0));
     reservation->source = source;
-    reservation->owed = OWED_GRANT;
+    reservation->pending = PENDING_GRANT;
     reservation->id = request->id;
-    reservation->seen = wire_uint(wire_get(wish, "seen"), UINT64_MAX);
+    reservation->seen = wire_uint(wire_get(params, "seen"), UINT64_MAX);
     reservation->deadline = request->now + clock_min(wait, LONGEST_WATCH_MS);
-    reservation->claim.ticket = wire_uint(wire_get(wish, "ticket"), clock_wall_us());
-    reservation->claim.want = size_min(wire_uint(wire_get(wish, "want"), 1), most_for(connection));
+    reservation->claim.ticket = wire_uint(wire_get(params, "ticket"), clock_wall_us());
+    reservation->claim.want =
+        size_min(wire_uint(wire_get(params, "want"), 1), most_for(connection));
     claim_place(connection->server->pool, &reservation->claim);
     return FARM_OK;
 }
@@ -232,7 +239,7 @@ enum farm_status reservation_commit(const struct request *request, struct farm_e
     if (!reservation || count > reservation->claim.want)
         return farm_fail(err, FARM_EFULL, "the reservation has lapsed, or is for fewer slots");
 
-    if (reservation->owed == OWED_GRANT)
+    if (reservation->pending == PENDING_GRANT)
         report_grant(reservation, request->now);
     struct lease **leases =
         commit(reservation, count, wire_at(request->params, 2), wire_at(request->params, 3), err);
@@ -244,14 +251,14 @@ enum farm_status reservation_commit(const struct request *request, struct farm_e
     return FARM_OK;
 }
 
-static enum farm_status answer_acquire(const struct request *request, enum owed owed,
+static enum farm_status answer_acquire(const struct request *request, enum pending_reply pending,
                                        struct lease *const *leases, size_t count,
                                        struct farm_error *err)
 {
-    if (owed == OWED_SPACES)
-        return call_probe(request, leases[0], err);
+    if (pending == PENDING_SPACES)
+        return run_probe(request, leases[0], err);
     struct buffer *out = connection_reply(request->connection, request->id);
-    if (owed == OWED_LEASE)
+    if (pending == PENDING_LEASE)
         pack_text(out, leases[0]->id.text);
     else
         pack_ids(out, leases, count);
@@ -267,14 +274,15 @@ static void finish_acquire(struct reservation *reservation, mono_ms now)
     struct lease **leases = commit(reservation, count, buffer_span(&reservation->options),
                                    (struct span){NULL, 0}, &err);
 
-    if (!leases || answer_acquire(&request, reservation->owed, leases, count, &err) != FARM_OK)
+    if (!leases || answer_acquire(&request, reservation->pending, leases, count, &err) != FARM_OK)
         connection_refuse(request.connection, request.id, &err);
     free((void *)leases);
     reservation_free(reservation);
 }
 
 /* An acquire that is repeated with its token gets the leases that it made the first time. */
-static bool repeat_acquire(const struct request *request, enum owed owed, const struct id *token)
+static bool repeat_acquire(const struct request *request, enum pending_reply pending,
+                           const struct id *token)
 {
     const struct holder *holder = request->connection->holder;
     struct lease **leases = must_allocate(holder->leased, sizeof(struct lease *));
@@ -285,7 +293,7 @@ static bool repeat_acquire(const struct request *request, enum owed owed, const 
         if (strcmp(lease->token.text, token->text) == 0)
             leases[count++] = lease;
     }
-    bool repeated = count && answer_acquire(request, owed, leases, count, NULL) == FARM_OK;
+    bool repeated = count && answer_acquire(request, pending, leases, count, NULL) == FARM_OK;
     free((void *)leases);
     return repeated;
 }
@@ -293,8 +301,8 @@ static bool repeat_acquire(const struct request *request, enum owed owed, const 
 static enum farm_status check_acquire(const struct connection *connection, size_t source,
                                       uint64_t count, struct span options, struct farm_error *err)
 {
-    struct buffer identity = {0};
-    struct terms terms;
+    struct buffer reuse_key = {0};
+    struct lease_spec spec;
 
     if (!count)
         return farm_fail(err, FARM_EINVAL, "the count must be a whole number above 0");
@@ -303,29 +311,30 @@ static enum farm_status check_acquire(const struct connection *connection, size_
     if (options.size > MAX_WAITING_OPTIONS)
         return farm_fail(err, FARM_ELIMIT, "options above 1 MiB must go by reserve and commit");
     enum farm_status status =
-        terms_read(connection->server->config, source, count, options, &terms, &identity, err);
-    buffer_free(&identity);
+        lease_spec_read(connection->server->config, source, count, options, &spec, &reuse_key, err);
+    buffer_free(&reuse_key);
     return status;
 }
 
-static enum farm_status acquire(const struct request *request, enum owed owed, uint64_t count,
-                                struct span options, struct farm_error *err)
+static enum farm_status acquire(const struct request *request, enum pending_reply pending,
+                                uint64_t count, struct span options, struct farm_error *err)
 {
     struct connection *connection = request->connection;
     struct server *server = connection->server;
     struct span given_token =
-        owed == OWED_SPACES ? (struct span){0} : lease_option_get(options, OPTION_TOKEN);
+        pending == PENDING_SPACES ? (struct span){0} : lease_option_get(options, OPTION_TOKEN);
     struct reservation *reservation;
     struct id token;
     size_t source;
 
-    enum farm_status status =
-        terms_find_source(server->config, wire_text(wire_at(request->params, 0)), &source, err);
+    enum farm_status status = lease_spec_find_source(
+        server->config, wire_text(wire_at(request->params, 0)), &source, err);
     if (status == FARM_OK)
         status = check_acquire(connection, source, count, options, err);
     if (status == FARM_OK)
         status = methods_read_token(given_token, &token, err);
-    if (status != FARM_OK || (!wire_is_nil(given_token) && repeat_acquire(request, owed, &token)))
+    if (status != FARM_OK ||
+        (!wire_is_nil(given_token) && repeat_acquire(request, pending, &token)))
         return status;
 
     reservations_cancel(server, connection->holder, span_of_text(token.text));
@@ -333,7 +342,7 @@ static enum farm_status acquire(const struct request *request, enum owed owed, u
     if (status != FARM_OK)
         return status;
     reservation->source = source;
-    reservation->owed = owed;
+    reservation->pending = pending;
     reservation->id = request->id;
     reservation->deadline =
         request->now + clock_from_seconds(wire_real(lease_option_get(options, OPTION_WAIT), 0));
@@ -346,12 +355,12 @@ static enum farm_status acquire(const struct request *request, enum owed owed, u
 
 enum farm_status reservation_acquire(const struct request *request, struct farm_error *err)
 {
-    return acquire(request, OWED_LEASE, 1, wire_at(request->params, 1), err);
+    return acquire(request, PENDING_LEASE, 1, wire_at(request->params, 1), err);
 }
 
 enum farm_status reservation_acquire_batch(const struct request *request, struct farm_error *err)
 {
-    return acquire(request, OWED_LEASES, wire_uint(wire_at(request->params, 1), 0),
+    return acquire(request, PENDING_LEASES, wire_uint(wire_at(request->params, 1), 0),
                    wire_at(request->params, 2), err);
 }
 
@@ -361,14 +370,14 @@ enum farm_status reservation_spaces(const struct request *request, struct farm_e
     struct span options = wire_at(request->params, 1);
     size_t source;
 
-    enum farm_status status =
-        terms_find_source(server->config, wire_text(wire_at(request->params, 0)), &source, err);
+    enum farm_status status = lease_spec_find_source(
+        server->config, wire_text(wire_at(request->params, 0)), &source, err);
     if (status != FARM_OK)
         return status;
-    source_refresh(&server->sources[source]);
+    env_source_refresh(&server->sources[source]);
     const struct blob *known = server->sources[source].description;
     if (!known || !wire_is_nil(lease_option_get(options, OPTION_ENV_KWARGS)))
-        return acquire(request, OWED_SPACES, 1, options, err);
+        return acquire(request, PENDING_SPACES, 1, options, err);
     pack_raw(connection_reply(request->connection, request->id), blob_span(known));
     return FARM_OK;
 }
@@ -378,12 +387,12 @@ static void serve(struct reservation *reservation, mono_ms now)
     const struct claim *claim = &reservation->claim;
     bool due = now >= reservation->deadline;
 
-    if (reservation->connection->state != CONNECTION_KNOWN)
+    if (reservation->connection->state != CONNECTION_ESTABLISHED)
         return; /* It is about to be dropped, and its holder may be gone. */
-    if (reservation->owed == OWED_NOTHING) {
+    if (reservation->pending == PENDING_NOTHING) {
         if (due)
             reservation_free(reservation);
-    } else if (reservation->owed == OWED_GRANT) {
+    } else if (reservation->pending == PENDING_GRANT) {
         if (due || claim->granted != reservation->seen)
             report_grant(reservation, now);
     } else if (due || claim->granted == claim->want) {
@@ -406,7 +415,7 @@ void reservations_cancel(struct server *server, const struct holder *holder, str
         if (reservation->connection->holder != holder ||
             !span_is(token, reservation->claim.token.text))
             continue;
-        if (reservation->owed != OWED_NOTHING) {
+        if (reservation->pending != PENDING_NOTHING) {
             error_set(&err, FARM_EINTERRUPTED,
                       "a later request with this token has ended the wait");
             connection_refuse(reservation->connection, reservation->id, &err);
@@ -422,11 +431,11 @@ void reservations_refit(struct server *server)
     list_each (node, &server->reservations) {
         struct reservation *reservation = list_item(node, struct reservation, link);
         struct connection *connection = reservation->connection;
-        if (connection->state != CONNECTION_KNOWN ||
+        if (connection->state != CONNECTION_ESTABLISHED ||
             reservation->claim.want <= most_for(connection))
             continue;
         reservation->claim.want = most_for(connection);
-        if (reservation->owed > OWED_GRANT) {
+        if (reservation->pending > PENDING_GRANT) {
             never_fits(connection, &err);
             connection_refuse(connection, reservation->id, &err);
             reservation_free(reservation);

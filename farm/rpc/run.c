@@ -11,10 +11,10 @@ struct item {
     struct call *call;
     struct id lease;
     uint64_t sequence;
-    struct outcome refusal;   /* Its payload is NULL if the lease took the item. */
-    struct source *describes; /* The source whose spaces its outcome tells, if any. */
-    uint64_t edition;         /* Of that source. */
-    uint64_t trace_mark;      /* Of its answer, or 0. */
+    struct outcome refusal;       /* Its payload is NULL if the lease took the item. */
+    struct env_source *describes; /* The source whose spaces its outcome tells, if any. */
+    uint64_t version;             /* Of that source. */
+    uint64_t trace_mark;          /* Of its answer, or 0. */
 };
 
 struct call {
@@ -58,9 +58,9 @@ static void call_free(struct call *call)
 
     for (size_t i = 0; i < call->count; i++) {
         list_remove(&call->items[i].waiter.link);
-        blob_drop(call->items[i].refusal.payload);
+        blob_unref(call->items[i].refusal.payload);
         if (call->items[i].trace_mark)
-            trace_replied(&connection->server->admin.trace, call->items[i].trace_mark);
+            trace_replied(&connection->server->telemetry.trace, call->items[i].trace_mark);
     }
     struct lease *probe = lease_find(pool, connection->holder, span_of_text(call->probe.text));
     if (probe)
@@ -70,7 +70,7 @@ static void call_free(struct call *call)
     free(call);
 }
 
-void calls_drop(struct connection *connection)
+void run_drop_calls(struct connection *connection)
 {
     for (struct list *node; (node = list_shift(&connection->running));)
         call_free(list_item(node, struct call, link));
@@ -83,16 +83,16 @@ static void count_as_done(struct call *call)
     if (--call->missing == 0) {
         list_remove(&call->link);
         list_append(&call->connection->finished, &call->link);
-        connection_touch(call->connection);
+        connection_mark_dirty(call->connection);
     }
 }
 
-void call_deliver(void *server, struct waiter *waiter, const struct outcome *outcome)
+void run_deliver(void *server, struct waiter *waiter, const struct outcome *outcome)
 {
     struct item *item = list_item(waiter, struct item, waiter);
 
-    item->trace_mark = ((const struct server *)server)->admin.trace.answering;
-    if (item->describes && item->describes->newest->number == item->edition &&
+    item->trace_mark = ((const struct server *)server)->telemetry.trace.answering;
+    if (item->describes && item->describes->newest->version == item->version &&
         outcome->status == FARM_OK)
         blob_set(&item->describes->description, blob_span(outcome->payload));
     count_as_done(item->call);
@@ -150,9 +150,9 @@ static void submit(const struct request *request, struct item *item, struct span
     }
     item->lease = lease->id;
     item->sequence = sequence ? sequence : lease->sequence + 1;
-    if (op == OP_INSPECT && lease->worker && lease->worker->crew->terms.plain) {
-        item->describes = &server->sources[lease->worker->crew->terms.source];
-        item->edition = lease->worker->crew->terms.edition;
+    if (op == OP_INSPECT && lease->worker && lease->worker->group->spec.has_default_spaces) {
+        item->describes = &server->sources[lease->worker->group->spec.source];
+        item->version = lease->worker->group->spec.version;
     }
     if (lease_submit(server->pool, lease, sequence, op, argument, &item->waiter, request->now,
                      &err) != FARM_OK)
@@ -182,7 +182,7 @@ static void submit_next(const struct request *request, struct item *item, struct
     refuse_item(item, &err);
 }
 
-enum farm_status call_run(const struct request *request, struct farm_error *err)
+enum farm_status run_items(const struct request *request, struct farm_error *err)
 {
     struct reader items = reader_of(request->params);
     struct call *call;
@@ -210,17 +210,17 @@ static enum farm_status run_single(const struct request *request, enum op op, st
     return status;
 }
 
-enum farm_status call_step(const struct request *request, struct farm_error *err)
+enum farm_status run_step(const struct request *request, struct farm_error *err)
 {
     return run_single(request, OP_STEP, wire_at(request->params, 1), err);
 }
 
-enum farm_status call_inspect(const struct request *request, struct farm_error *err)
+enum farm_status run_inspect(const struct request *request, struct farm_error *err)
 {
     return run_single(request, OP_INSPECT, (struct span){NULL, 0}, err);
 }
 
-enum farm_status call_reset(const struct request *request, struct farm_error *err)
+enum farm_status run_reset(const struct request *request, struct farm_error *err)
 {
     struct buffer argument = {0};
 
@@ -232,8 +232,8 @@ enum farm_status call_reset(const struct request *request, struct farm_error *er
     return status;
 }
 
-enum farm_status call_probe(const struct request *request, struct lease *lease,
-                            struct farm_error *err)
+enum farm_status run_probe(const struct request *request, struct lease *lease,
+                           struct farm_error *err)
 {
     struct call *call;
     enum farm_status status = call_new(request, 1, &call, err);
@@ -286,7 +286,7 @@ static void pack_reply(struct connection *connection, struct call *call)
     reply_end(&reply);
 }
 
-void calls_reply(struct connection *connection)
+void run_queue_replies(struct connection *connection)
 {
     while (!list_is_empty(&connection->finished) && !connection_is_congested(connection)) {
         struct call *call = list_item(list_shift(&connection->finished), struct call, link);

@@ -4,15 +4,15 @@
 
 #include "farm/rpc/methods.h"
 
-method call_run, call_step, call_reset, call_inspect;
+method run_items, run_step, run_reset, run_inspect;
 
 /* Answers with the lease's description, then releases it. */
-FARM_MUST_CHECK enum farm_status call_probe(const struct request *request, struct lease *lease,
-                                            struct farm_error *err);
+FARM_MUST_CHECK enum farm_status run_probe(const struct request *request, struct lease *lease,
+                                           struct farm_error *err);
 /* The core's `deliver` effect. */
-void call_deliver(void *server, struct waiter *waiter, const struct outcome *outcome);
+void run_deliver(void *server, struct waiter *waiter, const struct outcome *outcome);
 /* Queues the replies of finished calls, for as long as there is room. */
-void calls_reply(struct connection *connection);
-void calls_drop(struct connection *connection);
+void run_queue_replies(struct connection *connection);
+void run_drop_calls(struct connection *connection);
 
 #endif

@@ -13,7 +13,7 @@
 
 struct entry {
     struct list link, share_link;
-    struct author *author;
+    struct log_origin *origin;
     uint64_t number, time_us;
     struct subject subject;
     uint64_t first_lease; /* It concerns `leases` of them, from this one on. */
@@ -22,36 +22,36 @@ struct entry {
     uint8_t data[]; /* A line as it was printed, or the packed pairs of a failure. */
 };
 
-struct author *author_new(uint64_t serial, const char *env, const struct holder *holder)
+struct log_origin *log_origin_new(uint64_t serial, const char *env, const struct holder *holder)
 {
-    struct author *author = must_allocate(1, sizeof *author);
+    struct log_origin *origin = must_allocate(1, sizeof *origin);
 
-    *author = (struct author){.owners = 1, .serial = serial, .env = env, .slot = NO_SLOT};
+    *origin = (struct log_origin){.refs = 1, .serial = serial, .env = env, .slot = NO_SLOT};
     if (holder) {
-        author->holder = blob_share(holder->card);
-        author->account = holder->account;
+        origin->holder = blob_ref(holder->description);
+        origin->account = holder->account;
     }
     for (int i = 0; i < LOGBOOK_COUNT; i++) {
-        list_init(&author->shares[i].link);
-        list_init(&author->shares[i].entries);
+        list_init(&origin->shares[i].link);
+        list_init(&origin->shares[i].entries);
     }
-    return author;
+    return origin;
 }
 
-void author_drop(struct author *author)
+void log_origin_unref(struct log_origin *origin)
 {
-    if (!author || --author->owners)
+    if (!origin || --origin->refs)
         return;
-    blob_drop(author->holder);
-    buffer_free(&author->line);
-    free(author);
+    blob_unref(origin->holder);
+    buffer_free(&origin->line);
+    free(origin);
 }
 
-void author_pack(struct buffer *out, const struct author *author)
+void log_origin_pack(struct buffer *out, const struct log_origin *origin)
 {
-    field_text(out, "env", span_of_text(author->env));
-    field_uint_unless(out, "pid", (uint64_t)author->pid, 0);
-    pack_field_raw(out, "holder", blob_span(author->holder));
+    field_text(out, "env", span_of_text(origin->env));
+    field_uint_unless(out, "pid", (uint64_t)origin->pid, 0);
+    pack_field_raw(out, "holder", blob_span(origin->holder));
 }
 
 void logbook_init(struct logbook *logbook, enum logbook_kind kind, size_t room)
@@ -64,13 +64,13 @@ void logbook_init(struct logbook *logbook, enum logbook_kind kind, size_t room)
 /* An author's own memory is charged to its only entry. */
 static size_t weight_of(const struct entry *entry, const struct share *share)
 {
-    size_t author = sizeof *entry->author + blob_span(entry->author->holder).size;
-    return sizeof *entry + entry->size + (list_is_empty(&share->entries) ? author : 0);
+    size_t origin = sizeof *entry->origin + blob_span(entry->origin->holder).size;
+    return sizeof *entry + entry->size + (list_is_empty(&share->entries) ? origin : 0);
 }
 
 static void forget(struct logbook *logbook, struct entry *entry)
 {
-    struct share *share = &entry->author->shares[logbook->kind];
+    struct share *share = &entry->origin->shares[logbook->kind];
 
     list_remove(&entry->link);
     list_remove(&entry->share_link);
@@ -79,7 +79,7 @@ static void forget(struct logbook *logbook, struct entry *entry)
     share->size -= weight;
     if (share->size <= MODEST_SHARE)
         list_remove(&share->link);
-    author_drop(entry->author);
+    log_origin_unref(entry->origin);
     free(entry);
 }
 
@@ -102,22 +102,22 @@ static struct entry *least_missed(struct logbook *logbook)
                    : list_item(list_shift(&logbook->entries), struct entry, link);
 }
 
-static void add(struct logbook *logbook, struct author *author, struct subject subject,
+static void add(struct logbook *logbook, struct log_origin *origin, struct subject subject,
                 struct span content)
 {
     struct entry *entry = must_allocate(1, sizeof *entry + content.size);
-    struct share *share = &author->shares[logbook->kind];
+    struct share *share = &origin->shares[logbook->kind];
 
-    *entry = (struct entry){.author = author,
+    *entry = (struct entry){.origin = origin,
                             .number = ++logbook->last_number,
                             .time_us = clock_wall_us(),
                             .subject = subject,
-                            .first_lease = author->first_lease,
-                            .leases = (uint32_t)author->seats,
+                            .first_lease = origin->first_lease,
+                            .leases = (uint32_t)origin->env_count,
                             .size = (uint32_t)content.size};
     if (content.data)
         memcpy(entry->data, content.data, content.size);
-    author->owners++;
+    origin->refs++;
     size_t weight = weight_of(entry, share);
     logbook->size += weight;
     share->size += weight;
@@ -130,13 +130,13 @@ static void add(struct logbook *logbook, struct author *author, struct subject s
 }
 
 /* Nothing tells which env of a shared worker printed a line. */
-static void add_line(struct logbook *logs, struct author *author, size_t size)
+static void add_line(struct logbook *logs, struct log_origin *origin, size_t size)
 {
-    struct subject only = {author->first_lease, author->slot};
+    struct subject only = {origin->first_lease, origin->slot};
 
-    add(logs, author, author->seats == 1 ? only : NO_SUBJECT,
-        (struct span){author->line.data, size});
-    buffer_drop_front(&author->line, size);
+    add(logs, origin, origin->env_count == 1 ? only : NO_SUBJECT,
+        (struct span){origin->line.data, size});
+    buffer_drop_front(&origin->line, size);
 }
 
 /* At most `most` bytes of it, without parting a character. */
@@ -148,12 +148,12 @@ static struct span head_of(struct span text, size_t most)
     return (struct span){text.data, size};
 }
 
-void logbook_print(struct logbook *logs, struct author *author, struct span bytes)
+void logbook_print(struct logbook *logs, struct log_origin *origin, struct span bytes)
 {
-    struct buffer *line = &author->line;
+    struct buffer *line = &origin->line;
 
     if (!bytes.size && line->size)
-        add_line(logs, author, line->size);
+        add_line(logs, origin, line->size);
     if (!bytes.size || !buffer_reserve(line, LONGEST_LINE + 1 - line->size) || !line->data) {
         buffer_free(line);
         return;
@@ -166,11 +166,11 @@ void logbook_print(struct logbook *logs, struct author *author, struct span byte
         buffer_append(line, bytes.data + at, size);
         at += size + (newline != NULL);
         if (newline || line->size > LONGEST_LINE)
-            add_line(logs, author, head_of(buffer_span(line), LONGEST_LINE).size);
+            add_line(logs, origin, head_of(buffer_span(line), LONGEST_LINE).size);
     }
 }
 
-void logbook_report(struct logbook *errors, struct author *author, struct subject subject,
+void logbook_report(struct logbook *errors, struct log_origin *origin, struct subject subject,
                     struct failure failure)
 {
     struct buffer pairs = {0};
@@ -179,7 +179,7 @@ void logbook_report(struct logbook *errors, struct author *author, struct subjec
     field_text(&pairs, "message", head_of(failure.message, LONGEST_LINE));
     field_text(&pairs, "traceback", text_tail(failure.traceback, SIZE_MAX, LONGEST_TRACEBACK));
     if (!pairs.failed)
-        add(errors, author, subject, buffer_span(&pairs));
+        add(errors, origin, subject, buffer_span(&pairs));
     buffer_free(&pairs);
 }
 
@@ -187,7 +187,7 @@ static void pack_entry(struct buffer *out, enum logbook_kind kind, const struct 
 {
     size_t map = pack_map_open(out);
     pack_field_real(out, "time", (double)entry->time_us / 1e6);
-    author_pack(out, entry->author);
+    log_origin_pack(out, entry->origin);
     field_uint_unless(out, "lease", entry->subject.lease, 0);
     field_uint_unless(out, "slot", entry->subject.slot, NO_SLOT);
     if (kind == LOGBOOK_LOGS)
@@ -204,7 +204,7 @@ static const struct entry *entry_at(const struct list *node)
 
 static bool matches(const struct entry *entry, const struct logbook_query *query)
 {
-    return account_may_see(query->viewer, entry->author->account) &&
+    return account_may_see(query->viewer, entry->origin->account) &&
            (!query->lease || query->lease - entry->first_lease < entry->leases);
 }
 
@@ -218,8 +218,8 @@ static bool afford(struct allowance *used, const struct logbook *logbook, const 
 {
     size_t growth = logbook->kind == LOGBOOK_LOGS ? 3 : 1; /* A byte can become U+FFFD. */
 
-    used->bytes += PACKED_OVERHEAD + growth * entry->size + strlen(entry->author->env) +
-                   blob_span(entry->author->holder).size;
+    used->bytes += PACKED_OVERHEAD + growth * entry->size + strlen(entry->origin->env) +
+                   blob_span(entry->origin->holder).size;
     return ++used->entries == 1 ||
            (used->entries <= query->most_entries && used->bytes <= query->most_bytes);
 }

@@ -17,15 +17,15 @@ struct share {
 };
 
 /* A worker or a template. It lasts as long as any entry or span tells of it. */
-struct author {
-    size_t owners;
+struct log_origin {
+    size_t refs;
     uint64_t serial;
     const char *env;
     pid_t pid;                     /* 0 until it is known. */
     struct blob *holder;           /* A packed map. NULL for a template. */
     const struct account *account; /* NULL for a template. */
     size_t slot;                   /* Its first, or NO_SLOT. */
-    size_t seats;
+    size_t env_count;
     uint64_t first_lease; /* The serial at seat 0. Those of the others follow on. */
     struct share shares[LOGBOOK_COUNT];
     struct buffer line; /* What it has printed since its last newline. */
@@ -61,11 +61,11 @@ struct logbook_query {
 };
 
 /* `holder` is NULL for a template. The caller is its one owner. */
-struct author *author_new(uint64_t serial, const char *env, const struct holder *holder);
+struct log_origin *log_origin_new(uint64_t serial, const char *env, const struct holder *holder);
 /* Accepts NULL. */
-void author_drop(struct author *author);
+void log_origin_unref(struct log_origin *origin);
 /* Appends three pairs of a map: env, pid and holder. */
-void author_pack(struct buffer *out, const struct author *author);
+void log_origin_pack(struct buffer *out, const struct log_origin *origin);
 
 static inline bool account_may_see(const struct account *viewer, const struct account *owner)
 {
@@ -75,8 +75,8 @@ static inline bool account_may_see(const struct account *viewer, const struct ac
 void logbook_init(struct logbook *logbook, enum logbook_kind kind, size_t room);
 void logbook_free(struct logbook *logbook);
 /* Enters each line that these bytes complete. No bytes mean that the output has ended. */
-void logbook_print(struct logbook *logs, struct author *author, struct span bytes);
-void logbook_report(struct logbook *errors, struct author *author, struct subject subject,
+void logbook_print(struct logbook *logs, struct log_origin *origin, struct span bytes);
+void logbook_report(struct logbook *errors, struct log_origin *origin, struct subject subject,
                     struct failure failure);
 /* Appends the result of `logs` or `errors`. */
 void logbook_pack(struct buffer *out, const struct logbook *logbook,

@@ -5,21 +5,22 @@
 #include "farm/telemetry/logbook.h"
 #include "farm/telemetry/trace.h"
 
-struct admin {
+struct telemetry {
     uint64_t began_us;
-    uint64_t last_lease, last_author; /* Serial numbers. */
+    uint64_t last_lease, last_origin; /* Serial numbers. */
     struct logbook logs, errors;
     struct trace trace;
-    struct list observers; /* The longest unmeasured first. */
+    struct list workers; /* The longest unmeasured first. */
     mono_ms measured_at;
 };
 
-void admin_init(struct admin *admin);
-void admin_free(struct admin *admin);
+void telemetry_init(struct telemetry *telemetry);
+void telemetry_free(struct telemetry *telemetry);
 
 /* Keeps who a holder says it is. `peer` stands in for a host that it does not name. */
-void admin_note_holder(struct holder *holder, struct span greeting, const char *peer);
+void telemetry_note_holder(struct holder *holder, struct span greeting, const char *peer);
 /* Numbers leases that have just been made. */
-void admin_note_leases(struct admin *admin, struct lease *const *leases, size_t count, mono_ms now);
+void telemetry_note_leases(struct telemetry *telemetry, struct lease *const *leases, size_t count,
+                           mono_ms now);
 
 #endif

@@ -10,7 +10,7 @@
 static const char sending[] = "send";
 
 struct trace_span {
-    struct author *author;
+    struct log_origin *origin;
     const char *kind;
     uint64_t from_us, to_us;
     uint32_t items;
@@ -20,7 +20,7 @@ struct trace_span {
 void trace_free(struct trace *trace)
 {
     for (size_t i = 0; i < trace->count; i++)
-        author_drop(trace->spans[i].author);
+        log_origin_unref(trace->spans[i].origin);
     free(trace->spans);
     trace->spans = NULL;
     trace->marks_before += trace->count;
@@ -49,14 +49,14 @@ void trace_sweep(struct trace *trace)
         trace_free(trace);
 }
 
-uint64_t trace_add(struct trace *trace, struct author *author, const char *kind, uint64_t from_us,
-                   uint64_t to_us)
+uint64_t trace_add(struct trace *trace, struct log_origin *origin, const char *kind,
+                   uint64_t from_us, uint64_t to_us)
 {
     trace->recording &= to_us < trace->ends_us;
-    if (!trace->recording || !account_may_see(trace->owner, author->account))
+    if (!trace->recording || !account_may_see(trace->owner, origin->account))
         return 0;
-    author->owners++;
-    trace->spans[trace->count++] = (struct trace_span){author, kind, from_us, to_us, 0, 0};
+    origin->refs++;
+    trace->spans[trace->count++] = (struct trace_span){origin, kind, from_us, to_us, 0, 0};
     if (trace->count == MOST_SPANS) {
         trace->recording = false;
         trace->ends_us = to_us;
@@ -82,7 +82,7 @@ void trace_replied(struct trace *trace, uint64_t mark)
     if (!span)
         return;
     if (!span->reply || span->reply < trace->settled) {
-        if (!trace_add(trace, span->author, sending, span->to_us, clock_us()))
+        if (!trace_add(trace, span->origin, sending, span->to_us, clock_us()))
             return;
         span->reply = (uint32_t)trace->count - 1;
     }
@@ -100,19 +100,19 @@ void trace_settle(struct trace *trace)
 static void pack_span(struct buffer *out, const struct trace *trace, const struct trace_span *span)
 {
     pack_array(out, 5);
-    pack_uint(out, span->author->serial);
+    pack_uint(out, span->origin->serial);
     pack_text(out, span->kind);
     pack_uint(out, span->from_us + trace->wall_offset_us);
     pack_uint(out, span->to_us - span->from_us);
     pack_uint(out, span->items);
 }
 
-static void pack_worker(struct buffer *out, const struct author *author)
+static void pack_worker(struct buffer *out, const struct log_origin *origin)
 {
     size_t map = pack_map_open(out);
-    pack_field_uint(out, "worker", author->serial);
-    field_uint_unless(out, "slot", author->slot, NO_SLOT);
-    author_pack(out, author);
+    pack_field_uint(out, "worker", origin->serial);
+    field_uint_unless(out, "slot", origin->slot, NO_SLOT);
+    log_origin_pack(out, origin);
     pack_map_close(out, map);
 }
 
@@ -129,11 +129,11 @@ void trace_pack(struct buffer *out, struct trace *trace, uint64_t after, size_t 
     pack_text(out, "spans");
     size_t mark = pack_array_open(out);
     for (; at < end && out->size + workers.size < most_bytes; at++) {
-        struct author *author = trace->spans[at].author;
+        struct log_origin *origin = trace->spans[at].origin;
         pack_span(out, trace, &trace->spans[at]);
-        if (author->listed != trace->collections) {
-            author->listed = trace->collections;
-            pack_worker(&workers, author);
+        if (origin->listed != trace->collections) {
+            origin->listed = trace->collections;
+            pack_worker(&workers, origin);
             worker_count++;
         }
     }

@@ -31,8 +31,8 @@ void trace_sweep(struct trace *trace);
 void trace_pack(struct buffer *out, struct trace *trace, uint64_t after, size_t most_bytes);
 
 /* For use while it is recording. `kind` must last. Returns the mark, or 0 if nothing was added. */
-uint64_t trace_add(struct trace *trace, struct author *author, const char *kind, uint64_t from_us,
-                   uint64_t to_us);
+uint64_t trace_add(struct trace *trace, struct log_origin *origin, const char *kind,
+                   uint64_t from_us, uint64_t to_us);
 /* One more item belongs to the span. Accepts 0. */
 void trace_count(struct trace *trace, uint64_t mark);
 /* An answer of that span has been put in a reply. */

@@ -8,66 +8,66 @@
 #define MEASURE_FOR_MS 10
 
 /* Slots are dealt after the start, and a warm worker gets new leases. */
-static void update_author(struct observer *observer)
+static void update_origin(struct worker_stats *stats)
 {
-    const struct worker *worker = observer->worker;
-    struct author *author = observer->author;
+    const struct worker *worker = stats->worker;
+    struct log_origin *origin = stats->origin;
 
-    for (size_t i = 0; i < author->seats; i++) {
-        const struct seat *seat = &worker->seats[i];
-        if (!seat->lease)
+    for (size_t i = 0; i < origin->env_count; i++) {
+        const struct env_entry *env = &worker->envs[i];
+        if (!env->lease)
             continue;
-        author->first_lease = seat->lease->usage.serial - i;
-        author->slot = author->slot == NO_SLOT ? seat->slot : author->slot;
+        origin->first_lease = env->lease->usage.serial - i;
+        origin->slot = origin->slot == NO_SLOT ? env->slot : origin->slot;
         return;
     }
 }
 
-void observer_open(struct observer *observer, struct admin *admin, struct meter *meter,
-                   const struct worker *worker, const char *env)
+void worker_stats_open(struct worker_stats *stats, struct telemetry *telemetry, struct meter *meter,
+                       const struct worker *worker, const char *env)
 {
-    *observer = (struct observer){.admin = admin, .meter = meter, .worker = worker};
-    observer->author = author_new(++admin->last_author, env, worker->holder);
-    observer->author->seats = worker->crew->size;
-    update_author(observer);
-    list_append(admin->observers.next, &observer->link);
+    *stats = (struct worker_stats){.telemetry = telemetry, .meter = meter, .worker = worker};
+    stats->origin = log_origin_new(++telemetry->last_origin, env, worker->holder);
+    stats->origin->env_count = worker->group->size;
+    update_origin(stats);
+    list_append(telemetry->workers.next, &stats->link);
 }
 
-void observer_close(struct observer *observer)
+void worker_stats_close(struct worker_stats *stats)
 {
-    list_remove(&observer->link);
-    author_drop(observer->author);
+    list_remove(&stats->link);
+    log_origin_unref(stats->origin);
 }
 
-void observer_sent(struct observer *observer, size_t items)
+void worker_stats_sent(struct worker_stats *stats, size_t items)
 {
-    struct trace *trace = &observer->admin->trace;
+    struct trace *trace = &stats->telemetry->trace;
     uint64_t now_us = clock_us();
 
-    if (!observer->began_us)
-        observer->began_us = now_us;
-    if (observer->author->seats == 1 || observer->author->slot == NO_SLOT)
-        update_author(observer);
-    if (!observer->queued_us)
+    if (!stats->began_us)
+        stats->began_us = now_us;
+    if (stats->origin->env_count == 1 || stats->origin->slot == NO_SLOT)
+        update_origin(stats);
+    if (!stats->queued_us)
         return;
-    uint64_t mark = trace_add(trace, observer->author, "queue", observer->queued_us, now_us);
+    uint64_t mark = trace_add(trace, stats->origin, "queue", stats->queued_us, now_us);
     while (items--)
         trace_count(trace, mark);
 }
 
-mono_ms observer_reading(struct observer *observer)
+mono_ms worker_stats_begin_read(struct worker_stats *stats)
 {
-    observer->read_us = clock_us();
-    observer->answers = observer->steps = 0;
-    return (mono_ms)(observer->read_us / 1000);
+    stats->read_us = clock_us();
+    stats->answers = stats->steps = 0;
+    return (mono_ms)(stats->read_us / 1000);
 }
 
-static struct subject subject_at(const struct observer *observer, size_t seat)
+static struct subject subject_at(const struct worker_stats *stats, size_t env_index)
 {
-    if (seat >= observer->author->seats)
+    if (env_index >= stats->origin->env_count)
         return NO_SUBJECT;
-    return (struct subject){observer->author->first_lease + seat,
-                            observer->worker->seats[seat].slot};
+    return (struct subject){stats->origin->first_lease + env_index,
+                            stats->worker->envs[env_index].slot};
 }
 
 static struct span traceback_in(struct span details)
@@ -75,134 +75,136 @@ static struct span traceback_in(struct span details)
     return wire_text(wire_get(details, "traceback"));
 }
 
-static void note_failure(struct observer *observer, size_t seat, uint64_t status, struct span error)
+static void note_failure(struct worker_stats *stats, size_t env_index, uint64_t status,
+                         struct span error)
 {
-    observer->reported_fault |= status == FARM_EFAULT;
-    observer->meter->counters[COUNTER_RECYCLES] += status == STATUS_HANDOVER;
+    stats->reported_fault |= status == FARM_EFAULT;
+    stats->meter->counters[COUNTER_RECYCLES] += status == STATUS_HANDOVER;
     if (status != FARM_EENV && status != FARM_EBUILD)
         return;
-    observer->meter->counters[COUNTER_EXCEPTIONS]++;
-    logbook_report(&observer->admin->errors, observer->author, subject_at(observer, seat),
+    stats->meter->counters[COUNTER_EXCEPTIONS]++;
+    logbook_report(&stats->telemetry->errors, stats->origin, subject_at(stats, env_index),
                    (struct failure){status == FARM_EENV ? "exception" : "build",
                                     wire_text(wire_at(error, 1)), traceback_in(wire_at(error, 2))});
 }
 
-static void trace_answer(struct observer *observer, enum op op)
+static void trace_answer(struct worker_stats *stats, enum op op)
 {
-    struct trace *trace = &observer->admin->trace;
+    struct trace *trace = &stats->telemetry->trace;
 
-    if (!observer->answers && observer->began_us)
+    if (!stats->answers && stats->began_us)
         trace->answering =
-            trace_add(trace, observer->author, op_name(op), observer->began_us, observer->read_us);
+            trace_add(trace, stats->origin, op_name(op), stats->began_us, stats->read_us);
     trace_count(trace, trace->answering);
 }
 
-void observer_answer(struct observer *observer, size_t seat, uint64_t status, bool ended,
-                     struct span payload)
+void worker_stats_answer(struct worker_stats *stats, size_t env_index, uint64_t status, bool ended,
+                         struct span payload)
 {
-    if (seat >= observer->author->seats)
+    if (env_index >= stats->origin->env_count)
         return;
-    const struct seat *place = &observer->worker->seats[seat];
-    struct lease *lease = place->running && !place->making ? place->lease : NULL;
+    const struct env_entry *entry = &stats->worker->envs[env_index];
+    struct lease *lease = entry->running && !entry->making ? entry->lease : NULL;
     enum op op = lease ? lease->op : OP_CLOSE;
 
-    if (observer->admin->trace.recording)
-        trace_answer(observer, place->making ? OP_MAKE : op);
-    observer->answers++;
+    if (stats->telemetry->trace.recording)
+        trace_answer(stats, entry->making ? OP_MAKE : op);
+    stats->answers++;
     if (lease)
-        lease->usage.last = (mono_ms)(observer->read_us / 1000);
+        lease->usage.last = (mono_ms)(stats->read_us / 1000);
     if (status != FARM_OK) {
-        note_failure(observer, seat, status, payload);
+        note_failure(stats, env_index, status, payload);
     } else if (op == OP_STEP) {
-        observer->steps++;
-        observer->meter->counters[COUNTER_EPISODES] += ended;
+        stats->steps++;
+        stats->meter->counters[COUNTER_EPISODES] += ended;
         lease->usage.steps++;
         lease->usage.episodes += ended;
     }
 }
 
 /* Steps that came with other work are counted, but not timed. */
-static void time_steps(struct observer *observer)
+static void time_steps(struct worker_stats *stats)
 {
-    bool timed = observer->steps == observer->answers && observer->began_us;
-    uint64_t took_us = timed ? observer->read_us - observer->began_us : 0;
+    bool timed = stats->steps == stats->answers && stats->began_us;
+    uint64_t took_us = timed ? stats->read_us - stats->began_us : 0;
 
-    meter_add_steps(observer->meter, observer->steps, took_us, observer->read_us);
+    meter_add_steps(stats->meter, stats->steps, took_us, stats->read_us);
     if (!took_us)
         return;
-    double each = (double)took_us / (1e6 * (double)observer->steps);
-    double *average = &observer->step_seconds;
+    double each = (double)took_us / (1e6 * (double)stats->steps);
+    double *average = &stats->step_seconds;
     *average = *average > 0 ? *average + (each - *average) / AVERAGE_OVER : each;
 }
 
-void observer_read(struct observer *observer)
+void worker_stats_end_read(struct worker_stats *stats)
 {
-    observer->admin->trace.answering = 0;
-    if (observer->steps)
-        time_steps(observer);
-    if (observer->answers)
-        observer->began_us = observer->worker->owed ? observer->read_us : 0;
+    stats->telemetry->trace.answering = 0;
+    if (stats->steps)
+        time_steps(stats);
+    if (stats->answers)
+        stats->began_us = stats->worker->pending_answers ? stats->read_us : 0;
 }
 
-void observer_printed(void *context, struct span bytes)
+void worker_stats_printed(void *context, struct span bytes)
 {
-    struct observer *observer = context;
-    logbook_print(&observer->admin->logs, observer->author, bytes);
+    struct worker_stats *stats = context;
+    logbook_print(&stats->telemetry->logs, stats->origin, bytes);
 }
 
-void observer_ended(struct observer *observer, const char *fate, struct span printed)
+void worker_stats_ended(struct worker_stats *stats, const char *exit_reason, struct span printed)
 {
-    const struct worker *worker = observer->worker;
-    uint64_t *counters = observer->meter->counters;
-    bool lost = worker->leases || observer->had_leases;
+    const struct worker *worker = stats->worker;
+    uint64_t *counters = stats->meter->counters;
+    bool lost = worker->leases || stats->had_leases;
     struct span traceback = traceback_in(blob_span(worker->details));
-    const char *kind = observer->reported_fault ? "fault" : "crash";
+    const char *kind = stats->reported_fault ? "fault" : "crash";
     struct buffer message = {0};
 
-    if (!lost && !worker->verdict[0])
+    if (!lost && !worker->kill_reason[0])
         return;
     counters[COUNTER_RESTARTS] += lost;
     counters[COUNTER_FAULTS] += lost;
     counters[COUNTER_TIMEOUTS] += lost && worker->overdue;
-    update_author(observer);
-    size_t culprit = worker->state == WORKER_DYING ? worker->culprit : SIZE_MAX;
-    buffer_printf(&message, "the worker %s", worker->verdict[0] ? worker->verdict : fate);
-    logbook_report(&observer->admin->errors, observer->author,
-                   subject_at(observer, worker->crew->size == 1 ? 0 : culprit),
+    update_origin(stats);
+    size_t blamed_env = worker->state == WORKER_DYING ? worker->blamed_env : SIZE_MAX;
+    buffer_printf(&message, "the worker %s",
+                  worker->kill_reason[0] ? worker->kill_reason : exit_reason);
+    logbook_report(&stats->telemetry->errors, stats->origin,
+                   subject_at(stats, worker->group->size == 1 ? 0 : blamed_env),
                    (struct failure){worker->overdue ? "timeout" : kind, buffer_span(&message),
                                     traceback.size ? traceback : printed});
     buffer_free(&message);
 }
 
 /* Walking each worker's descendants would stall a large farm, so they take turns. */
-static void measure_some(struct admin *admin, mono_ms now)
+static void measure_some(struct telemetry *telemetry, mono_ms now)
 {
-    admin->measured_at = now;
-    while (!list_is_empty(&admin->observers) && clock_now() < now + MEASURE_FOR_MS) {
-        struct observer *observer = list_item(admin->observers.next, struct observer, link);
-        pid_t pid = observer->author->pid;
-        if (observer->measured_at == now)
+    telemetry->measured_at = now;
+    while (!list_is_empty(&telemetry->workers) && clock_now() < now + MEASURE_FOR_MS) {
+        struct worker_stats *stats = list_item(telemetry->workers.next, struct worker_stats, link);
+        pid_t pid = stats->origin->pid;
+        if (stats->measured_at == now)
             return;
-        observer->measured_at = now;
-        observer->memory = pid ? process_memory(pid) + process_descendant_memory(pid) : 0;
-        list_remove(&observer->link);
-        list_append(&admin->observers, &observer->link);
+        stats->measured_at = now;
+        stats->memory = pid ? process_memory(pid) + process_descendant_memory(pid) : 0;
+        list_remove(&stats->link);
+        list_append(&telemetry->workers, &stats->link);
     }
 }
 
-uint64_t observers_measure(struct admin *admin, size_t *count)
+uint64_t worker_stats_measure_memory(struct telemetry *telemetry, size_t *count)
 {
     mono_ms now = clock_now();
     uint64_t total = 0;
 
-    if (now >= admin->measured_at + MEASURE_EVERY_MS)
-        measure_some(admin, now);
+    if (now >= telemetry->measured_at + MEASURE_EVERY_MS)
+        measure_some(telemetry, now);
     *count = 0;
-    list_each (node, &admin->observers) {
-        struct observer *observer = list_item(node, struct observer, link);
-        if (!observer->memory && observer->author->pid)
-            observer->memory = process_memory(observer->author->pid);
-        total += observer->memory;
+    list_each (node, &telemetry->workers) {
+        struct worker_stats *stats = list_item(node, struct worker_stats, link);
+        if (!stats->memory && stats->origin->pid)
+            stats->memory = process_memory(stats->origin->pid);
+        total += stats->memory;
         ++*count;
     }
     return total;

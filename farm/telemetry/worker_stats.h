@@ -6,12 +6,12 @@
 #include "farm/telemetry/meter.h"
 #include "farm/telemetry/telemetry.h"
 
-struct observer {
+struct worker_stats {
     struct list link;
-    struct admin *admin;
+    struct telemetry *telemetry;
     struct meter *meter;
     const struct worker *worker;
-    struct author *author;
+    struct log_origin *origin;
 
     uint64_t queued_us; /* Under a trace: when it was given the first item of the next message. */
     uint64_t began_us;  /* When it could begin on what it owes. 0 while it owes nothing. */
@@ -25,32 +25,32 @@ struct observer {
     bool reported_fault;
 };
 
-void observer_open(struct observer *observer, struct admin *admin, struct meter *meter,
-                   const struct worker *worker, const char *env);
+void worker_stats_open(struct worker_stats *stats, struct telemetry *telemetry, struct meter *meter,
+                       const struct worker *worker, const char *env);
 /* The worker is gone. Its output must have been closed. */
-void observer_close(struct observer *observer);
+void worker_stats_close(struct worker_stats *stats);
 
-static inline void observer_queued(struct observer *observer)
+static inline void worker_stats_queued(struct worker_stats *stats)
 {
-    observer->queued_us = observer->admin->trace.recording ? clock_us() : 0;
+    stats->queued_us = stats->telemetry->trace.recording ? clock_us() : 0;
 }
 
 /* A message of that many items is about to be written. */
-void observer_sent(struct observer *observer, size_t items);
+void worker_stats_sent(struct worker_stats *stats, size_t items);
 
-/* Each read of its channel is observer_reading(), observer_answer() for each answer, then
- * observer_read(). The first gives the time. */
-mono_ms observer_reading(struct observer *observer);
-void observer_answer(struct observer *observer, size_t seat, uint64_t status, bool ended,
-                     struct span payload);
-void observer_read(struct observer *observer);
+/* Each read of its channel is worker_stats_begin_read(), worker_stats_answer() for each answer,
+ * then worker_stats_end_read(). The first gives the time. */
+mono_ms worker_stats_begin_read(struct worker_stats *stats);
+void worker_stats_answer(struct worker_stats *stats, size_t env_index, uint64_t status, bool ended,
+                         struct span payload);
+void worker_stats_end_read(struct worker_stats *stats);
 
 /* An output_sink. */
-void observer_printed(void *context, struct span bytes);
+void worker_stats_printed(void *context, struct span bytes);
 /* Enters a fault, if that is how it ended. */
-void observer_ended(struct observer *observer, const char *fate, struct span printed);
+void worker_stats_ended(struct worker_stats *stats, const char *exit_reason, struct span printed);
 
 /* Brings workers' `memory` up to date, as far as a few milliseconds allow, and gives their sum. */
-uint64_t observers_measure(struct admin *admin, size_t *count);
+uint64_t worker_stats_measure_memory(struct telemetry *telemetry, size_t *count);
 
 #endif

@@ -28,13 +28,13 @@ static void view_restarted(const json_t *document)
            number_at(row, "capacity"), number_at(row, "ended"));
 }
 
-static enum farm_status drain(struct session *session, struct farm_error *err)
+static enum farm_status drain(struct query_command *query, struct farm_error *err)
 {
-    enum farm_status status = session_ask(session, err);
+    enum farm_status status = query_command_ask(query, err);
 
     if (status == FARM_OK)
-        session_print(session, session->invocation->values[0] ? view_undrained : view_drained,
-                      NULL);
+        query_command_print(query, query->invocation->values[0] ? view_undrained : view_drained,
+                            NULL);
     return status;
 }
 
@@ -53,22 +53,23 @@ static enum farm_status confirm(struct farm_error *err)
     return farm_fail(err, FARM_EBUSY, "the farm was not restarted");
 }
 
-static enum farm_status restart(struct session *session, struct farm_error *err)
+static enum farm_status restart(struct query_command *query, struct farm_error *err)
 {
-    enum farm_status status = session_ask(session, err);
+    enum farm_status status = query_command_ask(query, err);
 
-    if (status == FARM_EBUSY && !session->invocation->values[0] && confirm(err) == FARM_OK) {
-        session_set(session, "force", "true");
-        status = session_ask(session, err);
+    if (status == FARM_EBUSY && !query->invocation->values[0] && confirm(err) == FARM_OK) {
+        query_command_set(query, "force", "true");
+        status = query_command_ask(query, err);
     }
     if (status == FARM_OK)
-        session_print(session, view_restarted, NULL);
+        query_command_print(query, view_restarted, NULL);
     return status;
 }
 
 static enum farm_status run(const struct invocation *invocation, struct farm_error *err)
 {
-    return session_run(invocation, 0, invocation->command == &drain_command ? drain : restart, err);
+    return query_command_run(invocation, 0, invocation->command == &drain_command ? drain : restart,
+                             err);
 }
 
 static const struct flag drain_flags[] = {{"--undo", NULL, "grant leases again"}, TIMEOUT_FLAG};

@@ -20,59 +20,58 @@ static bool rest(int ms)
     return !terminal_stop_signal() && !ferror(stdout);
 }
 
-static enum farm_status show_once(struct session *session, view *show, struct farm_error *err)
+static enum farm_status show_once(struct query_command *query, view *show, struct farm_error *err)
 {
-    enum farm_status status = session_ask(session, err);
+    enum farm_status status = query_command_ask(query, err);
 
     if (status != FARM_OK)
         return status;
-    session_print(session, show, stdout);
-    return session_verdict(session, err);
+    query_command_print(query, show, stdout);
+    return query_command_check(query, err);
 }
 
-static enum farm_status show_status(struct session *session, struct farm_error *err)
+static enum farm_status show_status(struct query_command *query, struct farm_error *err)
 {
     enum farm_status status;
 
-    if (!session->invocation->values[0])
-        return show_once(session, view_status, err);
-    for (bool first = true; (status = session_ask(session, err)) == FARM_OK; first = false) {
-        if (!session->invocation->json)
+    if (!query->invocation->values[0])
+        return show_once(query, view_status, err);
+    for (bool first = true; (status = query_command_ask(query, err)) == FARM_OK; first = false) {
+        if (!query->invocation->json)
             (void)fputs(isatty(STDOUT_FILENO) ? CLEAR_SCREEN : &"\n"[first], stdout);
-        session_print(session, view_status, stdout);
+        query_command_print(query, view_status, stdout);
         if (!rest(WATCH_INTERVAL_MS))
             break;
     }
     return status;
 }
 
-static enum farm_status show_leases(struct session *session, struct farm_error *err)
+static enum farm_status show_leases(struct query_command *query, struct farm_error *err)
 {
-    return show_once(session, view_leases, err);
+    return show_once(query, view_leases, err);
 }
 
-static enum farm_status show_check(struct session *session, struct farm_error *err)
+static enum farm_status show_check(struct query_command *query, struct farm_error *err)
 {
-    return show_once(session, view_check, err);
+    return show_once(query, view_check, err);
 }
 
 /* Tells of problems only when they change. */
-static enum farm_status follow(struct session *session, view *show, struct farm_error *err)
+static enum farm_status follow(struct query_command *query, view *show, struct farm_error *err)
 {
     json_t *told = NULL;
     enum farm_status status;
 
-    while ((status = session_ask(session, err)) == FARM_OK) {
-        json_t *problems = json_object_get(session->document, "problems");
+    while ((status = query_command_ask(query, err)) == FARM_OK) {
+        json_t *problems = json_object_get(query->document, "problems");
         bool changed = !json_equal(problems, told);
-        if (changed || json_array_size(json_object_get(session->document, "entries")))
-            session_print(session, show, changed ? stderr : NULL);
+        if (changed || json_array_size(json_object_get(query->document, "entries")))
+            query_command_print(query, show, changed ? stderr : NULL);
         json_decref(told);
         told = json_incref(problems);
-        session_set(session, "after", text_at(session->document, "cursor"));
-        session_set(session, "limit", NULL);
-        if (!rest(json_is_true(json_object_get(session->document, "more")) ? 0
-                                                                           : FOLLOW_INTERVAL_MS))
+        query_command_set(query, "after", text_at(query->document, "cursor"));
+        query_command_set(query, "limit", NULL);
+        if (!rest(json_is_true(json_object_get(query->document, "more")) ? 0 : FOLLOW_INTERVAL_MS))
             break;
     }
     json_decref(told);
@@ -80,18 +79,18 @@ static enum farm_status follow(struct session *session, view *show, struct farm_
 }
 
 /* Problems go to standard error, so that what is piped on is the entries alone. */
-static enum farm_status show_journal(struct session *session, struct farm_error *err)
+static enum farm_status show_entries(struct query_command *query, struct farm_error *err)
 {
-    const struct invocation *invocation = session->invocation;
+    const struct invocation *invocation = query->invocation;
     view *show = invocation->command == &logs_command ? view_logs : view_errors;
 
     if (invocation->values[0])
-        return follow(session, show, err);
-    enum farm_status status = session_ask(session, err);
+        return follow(query, show, err);
+    enum farm_status status = query_command_ask(query, err);
     if (status != FARM_OK)
         return status;
-    session_print(session, show, stderr);
-    return session_verdict(session, err);
+    query_command_print(query, show, stderr);
+    return query_command_check(query, err);
 }
 
 static enum farm_status cannot_write(const char *path, struct farm_error *err)
@@ -120,50 +119,50 @@ static bool save(const char *path, const char *text)
     return fclose(file) == 0 && written;
 }
 
-static enum farm_status save_trace(struct session *session, struct farm_error *err)
+static enum farm_status save_trace(struct query_command *query, struct farm_error *err)
 {
-    const struct invocation *invocation = session->invocation;
+    const struct invocation *invocation = query->invocation;
     const char *path = invocation->values[0];
 
     if (!path)
         return farm_fail(err, FARM_EINVAL, "trace needs -o FILE");
     if (!can_write(path))
         return cannot_write(path, err);
-    session_set(session, "seconds", invocation->values[1] ? invocation->values[1] : "5");
-    enum farm_status status = session_ask(session, err);
+    query_command_set(query, "seconds", invocation->values[1] ? invocation->values[1] : "5");
+    enum farm_status status = query_command_ask(query, err);
     if (status != FARM_OK)
         return status;
-    if (!save(path, session->text))
+    if (!save(path, query->text))
         return cannot_write(path, err);
     if (!invocation->json)
         terminal_print(stdout, "The timeline, for Perfetto, is in ", path);
-    session_print(session, view_trace, stdout);
-    return session_verdict(session, err);
+    query_command_print(query, view_trace, stdout);
+    return query_command_check(query, err);
 }
 
 static enum farm_status run_status(const struct invocation *invocation, struct farm_error *err)
 {
-    return session_run(invocation, 1, show_status, err);
+    return query_command_run(invocation, 1, show_status, err);
 }
 
 static enum farm_status run_leases(const struct invocation *invocation, struct farm_error *err)
 {
-    return session_run(invocation, 0, show_leases, err);
+    return query_command_run(invocation, 0, show_leases, err);
 }
 
 static enum farm_status run_check(const struct invocation *invocation, struct farm_error *err)
 {
-    return session_run(invocation, 0, show_check, err);
+    return query_command_run(invocation, 0, show_check, err);
 }
 
-static enum farm_status run_journal(const struct invocation *invocation, struct farm_error *err)
+static enum farm_status run_entries(const struct invocation *invocation, struct farm_error *err)
 {
-    return session_run(invocation, 1, show_journal, err);
+    return query_command_run(invocation, 1, show_entries, err);
 }
 
 static enum farm_status run_trace(const struct invocation *invocation, struct farm_error *err)
 {
-    return session_run(invocation, 2, save_trace, err);
+    return query_command_run(invocation, 2, save_trace, err);
 }
 
 static const struct flag status_flags[] = {
@@ -171,7 +170,7 @@ static const struct flag status_flags[] = {
 static const struct flag leases_flags[] = {FARM_FLAG, TIMEOUT_FLAG};
 static const struct flag check_flags[] = {
     {"--env", "ENV", "only this env, which every farm must offer"}, FARM_FLAG, TIMEOUT_FLAG};
-static const struct flag journal_flags[] = {
+static const struct flag entry_flags[] = {
     {"--follow", NULL, "go on printing new entries"},
     FARM_FLAG,
     {"--lease", "N", "only this lease, as `farmer leases` numbers it on its farm"},
@@ -211,18 +210,18 @@ const struct command logs_command = {
     .name = "logs",
     .summary = "Show what workers have printed.",
     .example = "farmer logs -f --farm node7 --lease 12",
-    FLAGS(journal_flags),
+    FLAGS(entry_flags),
     .short_flag = "-f",
-    .run = run_journal,
+    .run = run_entries,
 };
 
 const struct command errors_command = {
     .name = "errors",
     .summary = "Show recent crashes, timeouts and exceptions.",
     .example = "farmer errors --limit 5",
-    FLAGS(journal_flags),
+    FLAGS(entry_flags),
     .short_flag = "-f",
-    .run = run_journal,
+    .run = run_entries,
 };
 
 const struct command trace_command = {

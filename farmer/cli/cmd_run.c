@@ -30,9 +30,9 @@ struct settings {
 
 /* Each env owes an equal share of the episodes. Taking those that end first would favour short
  * ones. */
-struct player {
+struct env_progress {
     struct episode episode;
-    uint64_t owed;
+    uint64_t episodes_left;
 };
 
 static enum farm_status read_count(const struct invocation *invocation, size_t flag, uint64_t least,
@@ -103,20 +103,20 @@ static enum farm_status reset_all(struct farmer_batch *batch, uint64_t seed, str
 }
 
 /* True if the step ended an episode that the env owed. */
-static bool count_step(struct player *player, const struct farmer_result *result,
-                       struct report *report)
+static bool count_step(struct env_progress *progress, const struct farmer_result *result,
+                       struct run_report *report)
 {
     if (!result->fault) {
-        player->episode.total += result->reward;
-        player->episode.length++;
+        progress->episode.total += result->reward;
+        progress->episode.length++;
         report->steps++;
     }
-    if (!player->owed || !(result->terminated || result->truncated))
+    if (!progress->episodes_left || !(result->terminated || result->truncated))
         return false;
-    player->owed--;
-    player->episode.faulted = result->fault != NULL;
-    report->episodes[report->episode_count++] = player->episode;
-    player->episode = (struct episode){.env = player->episode.env};
+    progress->episodes_left--;
+    progress->episode.faulted = result->fault != NULL;
+    report->episodes[report->episode_count++] = progress->episode;
+    progress->episode = (struct episode){.env = progress->episode.env};
     return true;
 }
 
@@ -129,16 +129,16 @@ static double seconds_now(void)
 }
 
 static enum farm_status play(struct farmer_batch *batch, const struct settings *settings,
-                             bool list_episodes, struct report *report, struct farm_error *err)
+                             bool list_episodes, struct run_report *report, struct farm_error *err)
 {
     const struct farmer_space *space = farmer_batch_action_space(batch);
     size_t size = farmer_space_size(space);
     size_t count = settings->envs;
     uint8_t *actions = must_allocate(count, size);
-    struct player *players = must_allocate(count, sizeof *players);
+    struct env_progress *progress = must_allocate(count, sizeof *progress);
     for (size_t i = 0; i < count; i++)
-        players[i] = (struct player){.episode = {.env = i},
-                                     .owed = (settings->episodes + count - 1 - i) / count};
+        progress[i] = (struct env_progress){
+            .episode = {.env = i}, .episodes_left = (settings->episodes + count - 1 - i) / count};
 
     uint64_t random_state = settings->seed;
     enum farm_status status = reset_all(batch, settings->seed, err);
@@ -149,12 +149,12 @@ static enum farm_status play(struct farmer_batch *batch, const struct settings *
         status = terminal_stop_signal() ? farm_fail(err, FARM_EINTERRUPTED, "interrupted")
                                         : farmer_batch_step(batch, actions, count * size, err);
         for (size_t i = 0; status == FARM_OK && i < count; i++)
-            if (count_step(&players[i], farmer_batch_result(batch, i), report) && list_episodes)
-                report_print_last_episode(report);
+            if (count_step(&progress[i], farmer_batch_result(batch, i), report) && list_episodes)
+                run_report_print_last_episode(report);
     }
     report->seconds = seconds_now() - start;
     report->interrupted = status == FARM_EINTERRUPTED;
-    free(players);
+    free(progress);
     free(actions);
     return status;
 }
@@ -168,20 +168,21 @@ static enum farm_status play_and_report(struct farmer_batch *batch,
                          "cannot draw random actions for %s: its action space has no fixed layout",
                          invocation->operand);
 
-    struct report report = {.env = invocation->operand,
-                            .seed = settings->seed,
-                            .shares = must_allocate(settings->envs, sizeof *report.shares),
-                            .episodes = must_allocate(settings->episodes, sizeof *report.episodes)};
+    struct run_report report = {.env = invocation->operand,
+                                .seed = settings->seed,
+                                .shares = must_allocate(settings->envs, sizeof *report.shares),
+                                .episodes =
+                                    must_allocate(settings->episodes, sizeof *report.episodes)};
     for (size_t i = 0; i < settings->envs; i++)
-        report_add_env(&report, farmer_batch_farm(batch, i));
+        run_report_add_env(&report, farmer_batch_farm(batch, i));
     if (!invocation->json)
-        report_print_start(&report);
+        run_report_print_start(&report);
 
     bool list_episodes = !invocation->json && settings->episodes <= MAX_EPISODES_LISTED;
     enum farm_status status = play(batch, settings, list_episodes, &report, err);
     if (status == FARM_OK || status == FARM_EINTERRUPTED)
-        (invocation->json ? report_print_json : report_print_summary)(&report);
-    report_free(&report);
+        (invocation->json ? run_report_print_json : run_report_print_summary)(&report);
+    run_report_free(&report);
     return status;
 }
 

@@ -51,11 +51,11 @@ static bool is_for_loopback(struct evhttp_request *request)
             strcmp(address.host, "::1") == 0);
 }
 
-static void send_data(struct evhttp_request *request, struct feed *feed)
+static void send_data(struct evhttp_request *request, struct dashboard_feed *feed)
 {
     struct buffer json = {0};
 
-    feed_append_json(feed, &json);
+    dashboard_feed_append_json(feed, &json);
     http_reply(request, HTTP_OK, "application/json", buffer_span(&json));
     buffer_free(&json);
 }
@@ -73,7 +73,7 @@ static void on_request(struct evhttp_request *request, const char *path, void *c
     if (!is_for_loopback(request))
         http_reply_text(request, 403, "Open this page as 127.0.0.1 or localhost.\n");
     else if (strcmp(path, "/data.json") == 0)
-        send_data(request, *(struct feed **)context);
+        send_data(request, *(struct dashboard_feed **)context);
     else if (i < count)
         http_reply(request, HTTP_OK, files[i].type, span_of_text(files[i].content));
     else
@@ -85,13 +85,13 @@ static enum farm_status serve(const struct invocation *invocation, struct farmer
 {
     const char *timeout = invocation->values[TIMEOUT];
     struct event_base *base = event_base_new();
-    struct feed *feed = NULL;
+    struct dashboard_feed *feed = NULL;
     struct http *http = NULL;
 
     INVARIANT(base);
     enum farm_status status = http_open(base, address, on_request, (void *)&feed, &http, err);
     if (status == FARM_OK)
-        status = feed_start(farmer, timeout ? timeout : "2s", &feed, err);
+        status = dashboard_feed_start(farmer, timeout ? timeout : "2s", &feed, err);
     if (status == FARM_OK) {
         printf(invocation->json ? "{\"url\":\"http://%s:%u/\"}\n"
                                 : "The dashboard is at http://%s:%u/\n",
@@ -103,7 +103,7 @@ static enum farm_status serve(const struct invocation *invocation, struct farmer
         event_base_dispatch(base);
     }
     http_free(http);
-    feed_stop(feed);
+    dashboard_feed_stop(feed);
     event_base_free(base);
     return status;
 }

@@ -12,19 +12,19 @@
 #define HISTORY_LENGTH 300
 #define ERRORS_FROM_EACH "20"
 
-enum { STATUS, ERRORS, SOURCE_COUNT };
+enum { STATUS, ERRORS, POLLER_COUNT };
 
-struct source {
-    struct feed *feed;
+struct poller {
+    struct dashboard_feed *feed;
     const char *topic, *limit;
     pthread_t thread;
     bool running;
 };
 
-struct feed {
+struct dashboard_feed {
     struct farmer *farmer;
     const char *timeout;
-    struct source sources[SOURCE_COUNT];
+    struct poller pollers[POLLER_COUNT];
     atomic_bool stopping;
     pthread_mutex_t lock; /* Guards `data`. */
     json_t *data;
@@ -43,82 +43,82 @@ static void extend_history(json_t *history, const json_t *status)
         json_array_remove(history, 0);
 }
 
-static enum farm_status refresh(const struct source *source, struct farm_error *err)
+static enum farm_status refresh(const struct poller *poller, struct farm_error *err)
 {
-    struct feed *feed = source->feed;
+    struct dashboard_feed *feed = poller->feed;
     const struct farmer_option options[] = {
-        {"timeout", feed->timeout}, {source->limit ? "limit" : NULL, source->limit}, {NULL, NULL}};
+        {"timeout", feed->timeout}, {poller->limit ? "limit" : NULL, poller->limit}, {NULL, NULL}};
     char *text;
-    enum farm_status status = farmer_ask(feed->farmer, source->topic, options, &text, err);
+    enum farm_status status = farmer_ask(feed->farmer, poller->topic, options, &text, err);
     json_t *document = text ? json_loads(text, 0, NULL) : json_null();
 
     free(text);
     pthread_mutex_lock(&feed->lock);
-    if (source == &feed->sources[STATUS]) {
+    if (poller == &feed->pollers[STATUS]) {
         extend_history(json_object_get(feed->data, "history"), document);
         json_object_set_new(feed->data, "failure",
                             status == FARM_OK ? json_null()
                                               : document_text(span_of_text(err->message)));
     }
-    json_object_set_new(feed->data, source->topic, document);
+    json_object_set_new(feed->data, poller->topic, document);
     pthread_mutex_unlock(&feed->lock);
     return status;
 }
 
-static void *keep_fresh(void *context)
+static void *poll_until_stopped(void *context)
 {
-    const struct source *source = context;
-    mono_ms due = source == &source->feed->sources[STATUS] ? clock_now() + INTERVAL_MS : 0;
+    const struct poller *poller = context;
+    mono_ms due = poller == &poller->feed->pollers[STATUS] ? clock_now() + INTERVAL_MS : 0;
     struct farm_error err;
 
-    while (!source->feed->stopping) {
+    while (!poller->feed->stopping) {
         if (clock_now() >= due) {
             due = clock_now() + INTERVAL_MS;
-            refresh(source, &err);
+            refresh(poller, &err);
         }
         poll(NULL, 0, SLICE_MS);
     }
     return NULL;
 }
 
-enum farm_status feed_start(struct farmer *farmer, const char *timeout, struct feed **out,
-                            struct farm_error *err)
+enum farm_status dashboard_feed_start(struct farmer *farmer, const char *timeout,
+                                      struct dashboard_feed **out, struct farm_error *err)
 {
-    struct feed *feed = *out = must_allocate(1, sizeof *feed);
+    struct dashboard_feed *feed = *out = must_allocate(1, sizeof *feed);
 
     feed->farmer = farmer;
     feed->timeout = timeout;
-    feed->sources[STATUS] = (struct source){.feed = feed, .topic = "status"};
-    feed->sources[ERRORS] =
-        (struct source){.feed = feed, .topic = "errors", .limit = ERRORS_FROM_EACH};
+    feed->pollers[STATUS] = (struct poller){.feed = feed, .topic = "status"};
+    feed->pollers[ERRORS] =
+        (struct poller){.feed = feed, .topic = "errors", .limit = ERRORS_FROM_EACH};
     feed->data = json_pack("{sn s[]}", "errors", "history");
     pthread_mutex_init(&feed->lock, NULL);
 
-    enum farm_status status = refresh(&feed->sources[STATUS], err);
-    for (size_t i = 0; status == FARM_OK && i < SOURCE_COUNT; i++) {
-        struct source *source = &feed->sources[i];
-        source->running = pthread_create(&source->thread, NULL, keep_fresh, source) == 0;
-        if (!source->running)
+    enum farm_status status = refresh(&feed->pollers[STATUS], err);
+    for (size_t i = 0; status == FARM_OK && i < POLLER_COUNT; i++) {
+        struct poller *poller = &feed->pollers[i];
+        poller->running = pthread_create(&poller->thread, NULL, poll_until_stopped, poller) == 0;
+        if (!poller->running)
             status = farm_fail(err, FARM_ESYSTEM, "cannot start a thread");
     }
     return status;
 }
 
-void feed_append_json(struct feed *feed, struct buffer *out)
+void dashboard_feed_append_json(struct dashboard_feed *feed, struct buffer *out)
 {
     pthread_mutex_lock(&feed->lock);
     document_append(out, feed->data);
     pthread_mutex_unlock(&feed->lock);
 }
 
-void feed_stop(struct feed *feed)
+void dashboard_feed_stop(struct dashboard_feed *feed)
 {
     if (!feed)
         return;
     feed->stopping = true;
-    for (size_t i = 0; i < SOURCE_COUNT; i++) {
-        if (feed->sources[i].running)
-            pthread_join(feed->sources[i].thread, NULL);
+    for (size_t i = 0; i < POLLER_COUNT; i++) {
+        if (feed->pollers[i].running)
+            pthread_join(feed->pollers[i].thread, NULL);
     }
     pthread_mutex_destroy(&feed->lock);
     json_decref(feed->data);

@@ -6,14 +6,15 @@
 #include "common/base/buffer.h"
 #include "common/base/error.h"
 
-struct feed;
+struct dashboard_feed;
 
 /* Asks once before it returns. `timeout` is the option of that name, and is borrowed. */
-FARM_MUST_CHECK enum farm_status feed_start(struct farmer *farmer, const char *timeout,
-                                            struct feed **out, struct farm_error *err);
+FARM_MUST_CHECK enum farm_status dashboard_feed_start(struct farmer *farmer, const char *timeout,
+                                                      struct dashboard_feed **out,
+                                                      struct farm_error *err);
 /* Appends {status, errors, history, failure}. The history is [time, {farm: steps a second}]s. */
-void feed_append_json(struct feed *feed, struct buffer *out);
+void dashboard_feed_append_json(struct dashboard_feed *feed, struct buffer *out);
 /* Accepts NULL. */
-void feed_stop(struct feed *feed);
+void dashboard_feed_stop(struct dashboard_feed *feed);
 
 #endif

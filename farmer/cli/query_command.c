@@ -2,34 +2,34 @@
 
 #include "farmer/cli/terminal.h"
 
-void session_set(struct session *session, const char *name, const char *value)
+void query_command_set(struct query_command *query, const char *name, const char *value)
 {
     size_t i = 0;
 
-    while (i < session->option_count && strcmp(session->options[i].name, name) != 0)
+    while (i < query->option_count && strcmp(query->options[i].name, name) != 0)
         i++;
-    session->options[i] = (struct farmer_option){name, value};
-    session->option_count += i == session->option_count;
+    query->options[i] = (struct farmer_option){name, value};
+    query->option_count += i == query->option_count;
 }
 
-enum farm_status session_run(const struct invocation *invocation, size_t own_flags,
-                             session_body *body, struct farm_error *err)
+enum farm_status query_command_run(const struct invocation *invocation, size_t own_flags,
+                                   query_command_body *body, struct farm_error *err)
 {
     const struct command *command = invocation->command;
-    struct session session = {.invocation = invocation};
+    struct query_command query = {.invocation = invocation};
 
-    session_set(&session, "farm", invocation->operand);
+    query_command_set(&query, "farm", invocation->operand);
     for (size_t i = own_flags; i < command->flag_count; i++) {
         if (invocation->values[i])
-            session_set(&session, command->flags[i].name + strlen("--"),
-                        command->flags[i].value ? invocation->values[i] : "true");
+            query_command_set(&query, command->flags[i].name + strlen("--"),
+                              command->flags[i].value ? invocation->values[i] : "true");
     }
-    enum farm_status status = terminal_open_farmer(invocation, &session.farmer, err);
+    enum farm_status status = terminal_open_farmer(invocation, &query.farmer, err);
     if (status == FARM_OK)
-        status = body(&session, err);
-    farmer_close(session.farmer);
-    json_decref(session.document);
-    free(session.text);
+        status = body(&query, err);
+    farmer_close(query.farmer);
+    json_decref(query.document);
+    free(query.text);
     return status;
 }
 
@@ -46,43 +46,43 @@ static json_t *parse(char *text)
     return document;
 }
 
-enum farm_status session_ask(struct session *session, struct farm_error *err)
+enum farm_status query_command_ask(struct query_command *query, struct farm_error *err)
 {
     char *text;
-    enum farm_status status = farmer_ask(session->farmer, session->invocation->command->name,
-                                         session->options, &text, err);
+    enum farm_status status =
+        farmer_ask(query->farmer, query->invocation->command->name, query->options, &text, err);
     if (status != FARM_OK)
         return status;
-    json_decref(session->document);
-    free(session->text);
-    session->text = text;
-    session->document = parse(text);
-    return session->document ? FARM_OK : farm_out_of_memory(err);
+    json_decref(query->document);
+    free(query->text);
+    query->text = text;
+    query->document = parse(text);
+    return query->document ? FARM_OK : farm_out_of_memory(err);
 }
 
-void session_print(const struct session *session, view *show, FILE *findings)
+void query_command_print(const struct query_command *query, view *show, FILE *findings)
 {
-    if (session->invocation->json) {
+    if (query->invocation->json) {
         struct buffer line = {0};
-        document_append(&line, session->document);
+        document_append(&line, query->document);
         puts(buffer_text(&line));
         buffer_free(&line);
     } else {
-        show(session->document);
+        show(query->document);
         (void)fflush(stdout);
         if (findings)
-            view_findings(findings, session->document);
+            view_findings(findings, query->document);
     }
     (void)fflush(stdout);
 }
 
-enum farm_status session_verdict(const struct session *session, struct farm_error *err)
+enum farm_status query_command_check(const struct query_command *query, struct farm_error *err)
 {
-    size_t problems = json_array_size(json_object_get(session->document, "problems"));
+    size_t problems = json_array_size(json_object_get(query->document, "problems"));
     size_t count =
-        problems ? problems : json_array_size(json_object_get(session->document, "entries"));
+        problems ? problems : json_array_size(json_object_get(query->document, "entries"));
 
-    if (json_is_true(json_object_get(session->document, "ok")))
+    if (json_is_true(json_object_get(query->document, "ok")))
         return FARM_OK;
     return farm_fail(err, FARM_EFAULT, "found %zu %s%s", count, problems ? "problem" : "error",
                      count == 1 ? "" : "s");

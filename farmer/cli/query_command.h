@@ -14,7 +14,7 @@
         "--timeout", "T", "how long a farm may take to answer (default: 5s)"                       \
     }
 
-struct session {
+struct query_command {
     const struct invocation *invocation;
     struct farmer *farmer;
     struct farmer_option options[MAX_FLAGS + 3];
@@ -23,18 +23,20 @@ struct session {
     json_t *document; /* The same, but for a trace's events. */
 };
 
-typedef enum farm_status session_body(struct session *session, struct farm_error *err);
+typedef enum farm_status query_command_body(struct query_command *query, struct farm_error *err);
 
 /* Opens the farmer, runs `body` and closes it. The first `own_flags` flags are no options. */
-FARM_MUST_CHECK enum farm_status session_run(const struct invocation *invocation, size_t own_flags,
-                                             session_body *body, struct farm_error *err);
+FARM_MUST_CHECK enum farm_status query_command_run(const struct invocation *invocation,
+                                                   size_t own_flags, query_command_body *body,
+                                                   struct farm_error *err);
 /* Sets or replaces an option. `value` is borrowed. */
-void session_set(struct session *session, const char *name, const char *value);
-FARM_MUST_CHECK enum farm_status session_ask(struct session *session, struct farm_error *err);
+void query_command_set(struct query_command *query, const char *name, const char *value);
+FARM_MUST_CHECK enum farm_status query_command_ask(struct query_command *query,
+                                                   struct farm_error *err);
 /* Prints the answer: as JSON, or by `show` and then its findings, which go to `findings`. */
-void session_print(const struct session *session, view *show, FILE *findings);
+void query_command_print(const struct query_command *query, view *show, FILE *findings);
 /* Fails if the answer tells of trouble. */
-FARM_MUST_CHECK enum farm_status session_verdict(const struct session *session,
-                                                 struct farm_error *err);
+FARM_MUST_CHECK enum farm_status query_command_check(const struct query_command *query,
+                                                     struct farm_error *err);
 
 #endif

@@ -12,7 +12,7 @@ struct statistics {
     double mean, deviation, least, most, mean_length;
 };
 
-void report_add_env(struct report *report, const char *farm)
+void run_report_add_env(struct run_report *report, const char *farm)
 {
     size_t i = 0;
     while (i < report->share_count && strcmp(report->shares[i].farm, farm) != 0)
@@ -24,7 +24,7 @@ void report_add_env(struct report *report, const char *farm)
     report->shares[i].envs++;
 }
 
-static struct statistics statistics_of(const struct report *report)
+static struct statistics statistics_of(const struct run_report *report)
 {
     struct statistics statistics = {.least = INFINITY, .most = -INFINITY};
     double squares = 0;
@@ -44,7 +44,7 @@ static struct statistics statistics_of(const struct report *report)
     return statistics;
 }
 
-static double steps_per_second(const struct report *report)
+static double steps_per_second(const struct run_report *report)
 {
     return report->seconds > 0 ? (double)report->steps / report->seconds : 0;
 }
@@ -54,7 +54,7 @@ static const char *plural(uint64_t count)
     return count == 1 ? "" : "s";
 }
 
-void report_print_start(const struct report *report)
+void run_report_print_start(const struct run_report *report)
 {
     struct buffer line = {0};
     buffer_printf(&line, "%s, seed %" PRIu64, report->env, report->seed);
@@ -66,7 +66,7 @@ void report_print_start(const struct report *report)
     (void)fflush(stdout);
 }
 
-void report_print_last_episode(const struct report *report)
+void run_report_print_last_episode(const struct run_report *report)
 {
     const struct episode *episode = &report->episodes[report->episode_count - 1];
     printf("episode %3zu  env %3zu  return %10.2f  length %6" PRIu64 "%s\n", report->episode_count,
@@ -75,7 +75,7 @@ void report_print_last_episode(const struct report *report)
     (void)fflush(stdout);
 }
 
-void report_print_summary(const struct report *report)
+void run_report_print_summary(const struct run_report *report)
 {
     struct statistics statistics = statistics_of(report);
     size_t faulted = report->episode_count - statistics.count;
@@ -91,7 +91,7 @@ void report_print_summary(const struct report *report)
            report->seconds, steps_per_second(report));
 }
 
-void report_print_json(const struct report *report)
+void run_report_print_json(const struct run_report *report)
 {
     struct statistics statistics = statistics_of(report);
     json_t *farms = json_array();
@@ -124,7 +124,7 @@ void report_print_json(const struct report *report)
     json_decref(root);
 }
 
-void report_free(struct report *report)
+void run_report_free(struct run_report *report)
 {
     for (size_t i = 0; i < report->share_count; i++)
         free(report->shares[i].farm);

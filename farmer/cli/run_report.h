@@ -16,7 +16,7 @@ struct farm_share {
     size_t envs;
 };
 
-struct report {
+struct run_report {
     const char *env;
     uint64_t seed;
     struct farm_share *shares; /* Where the envs were at the start. */
@@ -29,11 +29,11 @@ struct report {
 };
 
 /* Counts one more env on `farm`. `shares` has room for it. */
-void report_add_env(struct report *report, const char *farm);
-void report_print_start(const struct report *report);
-void report_print_last_episode(const struct report *report);
-void report_print_summary(const struct report *report);
-void report_print_json(const struct report *report);
-void report_free(struct report *report);
+void run_report_add_env(struct run_report *report, const char *farm);
+void run_report_print_start(const struct run_report *report);
+void run_report_print_last_episode(const struct run_report *report);
+void run_report_print_summary(const struct run_report *report);
+void run_report_print_json(const struct run_report *report);
+void run_report_free(struct run_report *report);
 
 #endif

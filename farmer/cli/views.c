@@ -298,7 +298,7 @@ void view_trace(const json_t *document)
 }
 
 /* The kinds of a farm's problems, each once, or "ok". */
-static void add_verdict(struct table *table, const json_t *document, const json_t *row)
+static void add_result(struct table *table, const json_t *document, const json_t *row)
 {
     struct buffer kinds = {0};
     const json_t *problem;
@@ -324,7 +324,7 @@ void view_check(const json_t *document)
     table_begin(&table, headings);
     document_each (row, json_object_get(document, "farms")) {
         add_text(&table, row, "farm");
-        add_verdict(&table, document, row);
+        add_result(&table, document, row);
         add_time(&table, row, "round_trip");
         add_text(&table, row, "release");
         buffer_clear(&envs);

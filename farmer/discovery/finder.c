@@ -38,16 +38,16 @@ static void note_gap(struct gap *gap, bool is_fault, const char *message, const 
     gap->is_fault = is_fault;
 }
 
-static void note_sighting(struct finder *finder, const struct sighting *sighting)
+static void note_sighting(struct finder *finder, const struct registry_file *sighting)
 {
     const struct registry_entry *entry = &sighting->entry;
     struct report *draft = &finder->draft;
     struct farm_error why;
 
-    if (sighting_is_misfit(sighting))
-        note_gap(&draft->gap, true, finder->view.misfit.message,
+    if (registry_file_is_unreadable(sighting))
+        note_gap(&draft->gap, true, finder->view.unreadable.message,
                  "Remove that file, or see that this user and this release can read it.");
-    if (!sighting_is_live(sighting))
+    if (!registry_file_is_live(sighting))
         return;
     if (!entry->only_on[0] || strcmp(entry->only_on, finder->own_host) == 0) {
         buffer_append(&draft->addresses, &entry->address, sizeof entry->address);
@@ -66,7 +66,7 @@ static void look_in_folder(struct finder *finder)
 
     buffer_clear(&draft->addresses);
     for (size_t i = 0; i < finder->view.count; i++)
-        note_sighting(finder, &finder->view.sightings[i]);
+        note_sighting(finder, &finder->view.files[i]);
     if (status == FARM_ESTALE) {
         note_gap(&draft->gap, false, err.message, invitation);
     } else if (status != FARM_OK) {

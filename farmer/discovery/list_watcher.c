@@ -28,7 +28,7 @@ struct list_watcher {
 
 static uint64_t stamp_of(const char *path)
 {
-    return stamp_files(span_of_text(path)).hash;
+    return file_stamp_paths(span_of_text(path)).hash;
 }
 
 static enum farm_status load(struct list_watcher *list_watcher, const char *path,

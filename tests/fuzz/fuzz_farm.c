@@ -28,11 +28,11 @@ struct actor {
 };
 
 static struct server server;
-static struct source sources[2];
+static struct env_source sources[2];
 static int farm_end, template_end;
 static struct actor peers[PLAYERS], workers[PLAYERS];
 static mono_ms now;
-static unsigned ids, connections;
+static unsigned ids, connection_count;
 
 /* The linker puts these in the place of the clocks and the ids, so that an input can name its
  * leases, and does the same each time. */
@@ -57,27 +57,27 @@ void __wrap_random_id(struct id *id)
 }
 
 /* Every template is running at once, and is no process. */
-enum farm_status __wrap_edition_launch(struct edition *edition, struct farm_error *err)
+enum farm_status __wrap_template_launch(struct env_template *tmpl, struct farm_error *err)
 {
     (void)err;
-    edition->pid = -1;
-    edition->ready = true;
-    edition->channel = dup(farm_end);
+    tmpl->pid = -1;
+    tmpl->ready = true;
+    tmpl->channel = dup(farm_end);
     return FARM_OK;
 }
 
 __typeof__(pool_restart) __real_pool_restart;
 
 /* Thousands of workers would only make an input slow. */
-void __wrap_pool_restart(struct pool *pool, size_t capacity, const char *fate, mono_ms at)
+void __wrap_pool_restart(struct pool *pool, size_t capacity, const char *exit_reason, mono_ms at)
 {
-    __real_pool_restart(pool, size_min(capacity, 40), fate, at);
+    __real_pool_restart(pool, size_min(capacity, 40), exit_reason, at);
 }
 
 static void forget_holder(void *context, struct holder *holder, bool expired)
 {
     (void)context, (void)expired;
-    peers_forget_holder(server.peers, holder);
+    connections_forget_holder(server.connections, holder);
 }
 
 int LLVMFuzzerInitialize(int *argc, char ***argv)
@@ -185,9 +185,9 @@ static void request(struct stream *peer, struct span bytes)
     int ends[2];
 
     read_replies(peer);
-    if (peer->fd < 0 && connections++ < MOST_CONNECTIONS) {
+    if (peer->fd < 0 && connection_count++ < MOST_CONNECTIONS) {
         INVARIANT(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) == 0);
-        peers_admit(server.peers, ends[0], "peer", false);
+        connections_add(server.connections, ends[0], "peer", false);
         stream_init(peer, ends[1], DEFAULT_MAX_MESSAGE);
     }
     say(peer, bytes);
@@ -228,9 +228,9 @@ static void work(struct actor *actor)
 static void pass_time(mono_ms length)
 {
     now += length;
-    peers_sweep(server.peers, now);
+    connections_sweep(server.connections, now);
     for (size_t i = 0; i < 2; i++)
-        source_sweep(&sources[i], now);
+        env_source_sweep(&sources[i], now);
     pool_tick(server.pool, now);
     reservations_serve(&server, now);
     server_settle(&server);
@@ -270,18 +270,18 @@ static void begin(void)
     struct pool_settings settings = {4, server.config->lease_ttl, server.config->max_starts,
                                      server.config->max_message};
     struct pool_effects effects = {
-        .context = &server, .deliver = call_deliver, .holder_ended = forget_holder};
+        .context = &server, .deliver = run_deliver, .holder_ended = forget_holder};
 
     now = 1000;
-    ids = connections = 0;
+    ids = connection_count = 0;
     supervisor_provide(&effects);
     server.pool = pool_new(&settings, &effects);
     server.supervisor = supervisor_new(&server);
-    server.peers = peers_new(&server);
-    admin_init(&server.admin);
+    server.connections = connections_new(&server);
+    telemetry_init(&server.telemetry);
     for (size_t i = 0; i < 2; i++) {
-        source_init(&sources[i], &server, &server.config->sources[i]);
-        INVARIANT(__wrap_edition_launch(sources[i].newest, NULL) == FARM_OK);
+        env_source_init(&sources[i], &server, &server.config->sources[i]);
+        INVARIANT(__wrap_template_launch(sources[i].newest, NULL) == FARM_OK);
     }
 }
 
@@ -300,12 +300,12 @@ static void end(void)
     let_the_farm_run();
 
     INVARIANT(list_is_empty(&server.reservations));
-    peers_free(server.peers);
+    connections_free(server.connections);
     supervisor_free(server.supervisor);
     pool_free(server.pool);
     for (size_t i = 0; i < 2; i++)
-        source_free(&sources[i]);
-    admin_free(&server.admin);
+        env_source_free(&sources[i]);
+    telemetry_free(&server.telemetry);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -313,7 +313,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct reader script = reader_of((struct span){data, size});
 
     begin();
-    for (int i = 0; i < MOST_MOVES && reader_left(&script) && connections <= MOST_CONNECTIONS; i++)
+    for (int i = 0; i < MOST_MOVES && reader_left(&script) && connection_count <= MOST_CONNECTIONS;
+         i++)
         play(&script);
     end();
     return 0;

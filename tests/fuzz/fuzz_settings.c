@@ -49,7 +49,7 @@ static void read_json(struct span input, const char *text)
         INVARIANT(!strict || json_equal(ours, strict));
         json_decref(ours);
     }
-    if (accepted(json_value_pack_object(text, "options", &packed, &err), &err))
+    if (accepted(json_to_msgpack(text, "options", &packed, &err), &err))
         INVARIANT(is_one_value(buffer_span(&packed)));
     json_decref(strict);
     buffer_free(&packed);

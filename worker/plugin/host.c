@@ -97,15 +97,15 @@ static void describe(const struct instance *instance, struct buffer *out)
     pack_field_bool(out, "saves_mid_episode", instance->type->flags & FARM_ENV_SAVES_MID_EPISODE);
 }
 
-static enum farm_status make_env(void *context, const struct host_request *order, void **env,
+static enum farm_status make_env(void *context, const struct host_request *request, void **env,
                                  struct buffer *out, struct host_failure *failure)
 {
     const struct farm_env_type *type = context;
-    struct span kwargs = order->kwargs;
-    struct generator generator;
+    struct span kwargs = request->kwargs;
+    struct pcg64 generator;
     enum farm_status status = check_arguments(&kwargs, "env_kwargs", &failure->error);
     if (status == FARM_OK)
-        status = generator_seed_from_system(&generator, &failure->error);
+        status = pcg64_seed_from_system(&generator, &failure->error);
     if (status != FARM_OK)
         return status;
 
@@ -113,7 +113,7 @@ static enum farm_status make_env(void *context, const struct host_request *order
     *instance = (struct instance){.env = {&plugin_services},
                                   .type = type,
                                   .state = allocate(type->state_size),
-                                  .slot = order->slot,
+                                  .slot = request->slot,
                                   .generator = generator};
     if (!instance->state) {
         instance_free(instance);
@@ -149,7 +149,7 @@ static enum farm_status reset_env(void *env, struct span seed, struct span optio
     if (status != FARM_OK)
         return status;
     if (wire_type_of(seed) == WIRE_UINT)
-        generator_seed(&instance->generator, wire_uint(seed, 0));
+        pcg64_seed(&instance->generator, wire_uint(seed, 0));
     else if (!wire_is_nil(seed))
         return farm_fail(&failure->error, FARM_EINVAL,
                          "a seed must be a whole number from 0 to 2^64 - 1");
@@ -231,7 +231,7 @@ static enum farm_status call_env(void *env, struct span request, struct buffer *
 static enum farm_status save_env(void *env, struct buffer *out, struct host_failure *failure)
 {
     struct instance *instance = env;
-    struct generator generator = instance->generator;
+    struct pcg64 generator = instance->generator;
     struct farm_env *handle = callback_begin(instance, (struct span){0}, failure);
     if (instance->type->save)
         instance->type->save(handle, instance->state);
@@ -269,7 +269,7 @@ static enum farm_status restore_env(void *env, struct span state, bool diverge,
         return status;
     memcpy(&instance->generator, token.bytes.data, head);
     if (diverge)
-        generator_diverge(&instance->generator);
+        pcg64_diverge(&instance->generator);
     return FARM_OK;
 }
 

@@ -23,7 +23,7 @@ struct instance {
     void *state;
     size_t slot;
     bool in_episode;
-    struct generator generator;
+    struct pcg64 generator;
 
     struct farmer_space *spaces[ROLE_COUNT];
     void *observation;

@@ -18,7 +18,7 @@ static void split(wide number, uint64_t halves[2])
     halves[1] = (uint64_t)number;
 }
 
-uint64_t generator_next(struct generator *generator)
+uint64_t pcg64_next(struct pcg64 *generator)
 {
     wide multiplier = join(0x2360ed051fc65da4, 0x4385df649fccf645);
     wide increment = join(generator->stream[0], generator->stream[1]) | 1;
@@ -64,24 +64,24 @@ static void spread_seed(uint64_t seed, uint64_t words[4])
     }
 }
 
-void generator_seed(struct generator *generator, uint64_t seed)
+void pcg64_seed(struct pcg64 *generator, uint64_t seed)
 {
     uint64_t words[4];
     spread_seed(seed, words);
     wide increment = join(words[2], words[3]) << 1 | 1;
     split(increment, generator->stream);
     split(increment + join(words[0], words[1]), generator->state);
-    generator_next(generator);
+    pcg64_next(generator);
 }
 
-enum farm_status generator_seed_from_system(struct generator *generator, struct farm_error *err)
+enum farm_status pcg64_seed_from_system(struct pcg64 *generator, struct farm_error *err)
 {
     if (getrandom(generator, sizeof *generator, 0) != (ssize_t)sizeof *generator)
         return farm_fail(err, FARM_ESYSTEM, "cannot get a random seed: %s", error_text(errno));
     return FARM_OK;
 }
 
-void generator_diverge(struct generator *generator)
+void pcg64_diverge(struct pcg64 *generator)
 {
-    generator_seed(generator, generator_next(generator));
+    pcg64_seed(generator, pcg64_next(generator));
 }

@@ -6,16 +6,16 @@
 #include "common/base/error.h"
 
 /* Plain data, and any bytes are a valid one. The high half of each number comes first. */
-struct generator {
+struct pcg64 {
     uint64_t state[2];
     uint64_t stream[2];
 };
 
-void generator_seed(struct generator *generator, uint64_t seed);
-FARM_MUST_CHECK enum farm_status generator_seed_from_system(struct generator *generator,
-                                                            struct farm_error *err);
-uint64_t generator_next(struct generator *generator);
+void pcg64_seed(struct pcg64 *generator, uint64_t seed);
+FARM_MUST_CHECK enum farm_status pcg64_seed_from_system(struct pcg64 *generator,
+                                                        struct farm_error *err);
+uint64_t pcg64_next(struct pcg64 *generator);
 /* Moves to another stream, which depends on the present state alone. */
-void generator_diverge(struct generator *generator);
+void pcg64_diverge(struct pcg64 *generator);
 
 #endif

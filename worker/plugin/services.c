@@ -53,7 +53,7 @@ static void info_text(struct farm_env *env, const char *key, const char *text)
 
 static uint64_t random_bits(struct farm_env *env)
 {
-    return generator_next(&instance_of(env)->generator);
+    return pcg64_next(&instance_of(env)->generator);
 }
 
 static void write_saved(struct farm_env *env, const void *data, size_t size)

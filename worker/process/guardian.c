@@ -15,7 +15,7 @@
 /* The guardian's own descriptors. */
 enum { GUARD_FD = 3, HELD_LIFELINE_FD };
 
-struct ward {
+struct guarded_worker {
     pid_t pid;
     bool ended;
     int status;
@@ -27,15 +27,15 @@ static void report(int number)
 }
 
 /* False when there is no child left. */
-static bool reap(struct ward *ward, int flags)
+static bool reap(struct guarded_worker *guarded, int flags)
 {
     int status;
     pid_t pid;
 
     while ((pid = waitpid(-1, &status, flags | __WALL)) > 0) {
-        if (pid == ward->pid && !ward->ended) {
-            ward->ended = true;
-            ward->status = status;
+        if (pid == guarded->pid && !guarded->ended) {
+            guarded->ended = true;
+            guarded->status = status;
         }
         flags = WNOHANG;
     }
@@ -43,13 +43,13 @@ static bool reap(struct ward *ward, int flags)
 }
 
 /* Until the worker ends, the farm lets go, or someone asks the guardian to stop. */
-static void watch(struct ward *ward, const sigset_t *signals)
+static void watch(struct guarded_worker *guarded, const sigset_t *signals)
 {
     struct pollfd events[] = {{.fd = GUARD_FD, .events = POLLIN},
                               {.fd = signalfd(-1, signals, SFD_NONBLOCK), .events = POLLIN}};
     struct signalfd_siginfo caught;
 
-    while (events[1].fd >= 0 && reap(ward, WNOHANG) && !ward->ended) {
+    while (events[1].fd >= 0 && reap(guarded, WNOHANG) && !guarded->ended) {
         if (poll(events, 2, -1) > 0 && events[0].revents)
             return;
         if (read(events[1].fd, &caught, sizeof caught) > 0 && caught.ssi_signo != SIGCHLD)
@@ -65,29 +65,29 @@ static void kill_child(pid_t pid, void *context)
 
 /* Only children are killed by pid, since no other process can have taken an unreaped child's. The
  * death of each makes its own children ours. */
-static void sweep(struct ward *ward)
+static void sweep(struct guarded_worker *guarded)
 {
-    if (!ward->ended)
-        kill(-ward->pid, SIGKILL);
-    while (reap(ward, WNOHANG)) {
+    if (!guarded->ended)
+        kill(-guarded->pid, SIGKILL);
+    while (reap(guarded, WNOHANG)) {
         process_each_child(getpid(), kill_child, NULL);
-        reap(ward, 0);
+        reap(guarded, 0);
     }
 }
 
 static _Noreturn void guard(pid_t worker, int guard_fd, int lifeline, const sigset_t *signals)
 {
     const int kept[] = {-1, -1, -1, [GUARD_FD] = guard_fd, [HELD_LIFELINE_FD] = lifeline};
-    struct ward ward = {.pid = worker};
+    struct guarded_worker guarded = {.pid = worker};
 
     setpgid(worker, worker);
     prctl(PR_SET_NAME, GUARDIAN_NAME);
     if (process_keep_descriptors(kept, sizeof kept / sizeof *kept)) {
         report(worker);
-        watch(&ward, signals);
+        watch(&guarded, signals);
     }
-    sweep(&ward);
-    report(ward.status);
+    sweep(&guarded);
+    report(guarded.status);
     _exit(0);
 }
 

@@ -124,7 +124,7 @@ void worker_become(const struct fork_hooks *hooks, char *const *argv)
     /* No env code runs here from now on, so the farm's end need only wake it, to clean up. */
     fcntl(LIFELINE_FD, F_SETSIG, SIGCONT);
     prctl(PR_SET_CHILD_SUBREAPER, 0); /* What a killed guardian leaves is for the farm. */
-    code_report();
+    fingerprint_report();
     while (receive_request(&request, fds)) {
         if (fork_worker(hooks ? hooks : &no_hooks, argv, &request, fds))
             return;

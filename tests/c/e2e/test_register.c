@@ -26,7 +26,7 @@ static const char *announced(void)
 
     (void)!registry_view_update(&view, 1, &err);
     for (size_t i = 0; i < view.count; i++) {
-        const struct registry_entry *entry = &view.sightings[i].entry;
+        const struct registry_entry *entry = &view.files[i].entry;
         char address[ADDRESS_TEXT_SIZE];
 
         address_format(&entry->address, address);

@@ -54,33 +54,33 @@ START_TEST(a_payload_that_is_cut_short_or_expands_past_the_limit_is_refused)
 END_TEST
 
 /* It has measured the link at time 0, and has tried one reply, which took 0.1 ms. */
-static struct thrift after_trial(double link_rate, size_t saved)
+static struct compression_policy after_trial(double link_rate, size_t saved)
 {
-    struct thrift thrift = {0};
+    struct compression_policy policy = {0};
 
-    ck_assert(!thrift_advises(&thrift, 0));
-    thrift_note_plain(&thrift, FRAME_SIZE);
-    ck_assert(!thrift_wants_link_rate(&thrift));
-    thrift_note_plain(&thrift, 7 * FRAME_SIZE);
-    ck_assert(thrift_wants_link_rate(&thrift));
-    thrift_note_link_rate(&thrift, link_rate, 0);
-    ck_assert(thrift_advises(&thrift, 0));
-    thrift_note_compressed(&thrift, saved, 1e-4, 0);
-    return thrift;
+    ck_assert(!compression_policy_pays(&policy, 0));
+    compression_policy_note_plain(&policy, FRAME_SIZE);
+    ck_assert(!compression_policy_wants_link_rate(&policy));
+    compression_policy_note_plain(&policy, 7 * FRAME_SIZE);
+    ck_assert(compression_policy_wants_link_rate(&policy));
+    compression_policy_note_link_rate(&policy, link_rate, 0);
+    ck_assert(compression_policy_pays(&policy, 0));
+    compression_policy_note_compressed(&policy, saved, 1e-4, 0);
+    return policy;
 }
 
 START_TEST(compression_stays_on_only_where_it_saves_bytes_faster_than_the_link_carries_them)
 {
-    struct thrift slow = after_trial(SLOW_LINK, FRAME_SIZE);
-    struct thrift fast = after_trial(FAST_LINK, FRAME_SIZE);
-    struct thrift noisy = after_trial(SLOW_LINK, 0);
+    struct compression_policy slow = after_trial(SLOW_LINK, FRAME_SIZE);
+    struct compression_policy fast = after_trial(FAST_LINK, FRAME_SIZE);
+    struct compression_policy noisy = after_trial(SLOW_LINK, 0);
 
-    ck_assert(thrift_advises(&slow, 1));
-    ck_assert(!thrift_advises(&fast, 1));
-    ck_assert(!thrift_advises(&noisy, 1));
+    ck_assert(compression_policy_pays(&slow, 1));
+    ck_assert(!compression_policy_pays(&fast, 1));
+    ck_assert(!compression_policy_pays(&noisy, 1));
     /* Both rates are measured again in time. */
-    ck_assert(thrift_advises(&noisy, 2000));
-    ck_assert(!thrift_advises(&slow, 30000));
+    ck_assert(compression_policy_pays(&noisy, 2000));
+    ck_assert(!compression_policy_pays(&slow, 30000));
 }
 END_TEST
 

@@ -101,8 +101,8 @@ START_TEST(an_object_is_packed_with_its_types_and_order)
                                    "1\x80";
     struct buffer out = {0};
 
-    EXPECT_OK(json_value_pack_object("{\"Z\": -1, \"g\": 1.0, \"l\": [true, null, \"1\", {}],}",
-                                     "env_kwargs", &out, &err),
+    EXPECT_OK(json_to_msgpack("{\"Z\": -1, \"g\": 1.0, \"l\": [true, null, \"1\", {}],}",
+                              "env_kwargs", &out, &err),
               err);
     ck_assert_uint_eq(out.size, sizeof expected - 1);
     ck_assert_mem_eq(out.data, expected, out.size);
@@ -117,15 +117,14 @@ START_TEST(a_refused_object_appends_nothing)
 
     for (int i = 0; i < VALUE_MAX_DEPTH; i++)
         nested = test_format("{\"a\": %s}", nested);
-    EXPECT_OK(json_value_pack_object(nested, "options", &out, &err), err);
+    EXPECT_OK(json_to_msgpack(nested, "options", &out, &err), err);
 
     size_t size = out.size;
-    EXPECT_REFUSAL(
-        json_value_pack_object(test_format("{\"a\": %s}", nested), "options", &out, &err), err,
-        FARM_EINVAL, "options: it is nested more than");
-    EXPECT_REFUSAL(json_value_pack_object("[1]", "options", &out, &err), err, FARM_EINVAL,
+    EXPECT_REFUSAL(json_to_msgpack(test_format("{\"a\": %s}", nested), "options", &out, &err), err,
+                   FARM_EINVAL, "options: it is nested more than");
+    EXPECT_REFUSAL(json_to_msgpack("[1]", "options", &out, &err), err, FARM_EINVAL,
                    "options: expected a JSON object");
-    EXPECT_REFUSAL(json_value_pack_object("{", "options", &out, &err), err, FARM_EINVAL,
+    EXPECT_REFUSAL(json_to_msgpack("{", "options", &out, &err), err, FARM_EINVAL,
                    "options: line 1");
     ck_assert_uint_eq(out.size, size);
     buffer_free(&out);

@@ -36,7 +36,7 @@ static void load(const char *source)
 static struct span packed(const char *json)
 {
     buffer_clear(&input);
-    ck_assert_int_eq(json_value_pack_object(json, "the test's input", &input, NULL), FARM_OK);
+    ck_assert_int_eq(json_to_msgpack(json, "the test's input", &input, NULL), FARM_OK);
     return buffer_span(&input);
 }
 

@@ -39,8 +39,8 @@ static const char *look_after(mono_ms pause)
     now += pause;
     EXPECT_OK(registry_view_update(&view, now, &err), err);
     for (size_t i = 0; i < view.count; i++) {
-        const struct sighting *seen = &view.sightings[i];
-        if (sighting_is_live(seen))
+        const struct registry_file *seen = &view.files[i];
+        if (registry_file_is_live(seen))
             text = test_format("%s%s@%u ", text, seen->name, seen->entry.address.port);
     }
     return text;
@@ -167,9 +167,9 @@ START_TEST(a_file_that_is_not_understood_is_named_and_left_alone)
     temp_file("odd.farm", misfits[_i][0]);
     announce("sound.farm", 1);
     ck_assert_str_eq(look_after(0), "sound.farm@1 ");
-    ck_assert(sighting_is_misfit(&view.sightings[0]));
-    EXPECT_REFUSAL(view.misfit.status, view.misfit, FARM_ECONFIG, misfits[_i][1]);
-    ck_assert_ptr_nonnull(strstr(view.misfit.message, "\"odd.farm\""));
+    ck_assert(registry_file_is_unreadable(&view.files[0]));
+    EXPECT_REFUSAL(view.unreadable.status, view.unreadable, FARM_ECONFIG, misfits[_i][1]);
+    ck_assert_ptr_nonnull(strstr(view.unreadable.message, "\"odd.farm\""));
     look_throughout(2 * LIFE);
     ck_assert(exists("odd.farm"));
 }

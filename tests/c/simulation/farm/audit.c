@@ -15,7 +15,7 @@ static void accept_starvation(struct tenure *tenure)
     PROMISE(world.ticking && world.now > tenure->queued_at + patience,
             "a lease that waits for its env is not given up early");
     tenure_fail(tenure, FARM_EFAULT);
-    sightings[SAW_starved]++;
+    event_counts[SAW_starved]++;
 }
 
 static void accept_forgetting(struct tenure *tenure)
@@ -23,7 +23,7 @@ static void accept_forgetting(struct tenure *tenure)
     PROMISE(tenant_count(tenure->tenant, true) > world.settings.capacity,
             "a holder can learn why its lease failed");
     tenure_end(tenure);
-    sightings[SAW_forgotten]++;
+    event_counts[SAW_forgotten]++;
 }
 
 static void audit_lease(const struct tenure *tenure, bool *slots_leased)
@@ -35,8 +35,9 @@ static void audit_lease(const struct tenure *tenure, bool *slots_leased)
     if (!lease->worker)
         return;
     PROMISE(lease->worker->process == tenure->home, "a lease stays with its env");
-    size_t slot = lease->worker->seats[lease->seat].slot;
-    PROMISE(!tenure->home || tenure->home->envs[lease->seat].slot == slot, "an env keeps its slot");
+    size_t slot = lease->worker->envs[lease->env_index].slot;
+    PROMISE(!tenure->home || tenure->home->envs[lease->env_index].slot == slot,
+            "an env keeps its slot");
     if (slot == NO_SLOT)
         return;
     PROMISE(!slots_leased[slot], "a slot has at most one live lease");
@@ -64,7 +65,7 @@ static void audit_outcome(const struct caller *caller)
     if (caller->status == FARM_OK) {
         PROMISE(wire_uint(payload, 0) == caller->tag && caller->got.ended == caller->tag % 2,
                 "a waiter gets its own item's result");
-        sightings[SAW_result]++;
+        event_counts[SAW_result]++;
     } else {
         PROMISE(payload.data, "a failure says why");
         PROMISE(!caller->begun || !memmem(payload.data, payload.size, denial, sizeof denial - 1),
@@ -140,7 +141,7 @@ static void audit_wish(const struct wish *wish, size_t ungranted, size_t kept)
     PROMISE(!claim->granted || used <= account->quota, "a key stays within its quota");
     if (claim->granted == claim->want)
         return;
-    sightings[used < account->quota ? SAW_outbid : SAW_quota]++;
+    event_counts[used < account->quota ? SAW_outbid : SAW_quota]++;
     if (used >= account->quota)
         return;
     PROMISE(ungranted <= kept, "no slot lies idle while someone waits for it");
@@ -164,7 +165,7 @@ static void audit_wishes(size_t unleased)
     }
     PROMISE(granted <= unleased, "no slot is granted twice");
     PROMISE(kept > unleased || spoken_for <= unleased, "a crashed slot is kept for its holder");
-    sightings[SAW_kept] += kept && granted;
+    event_counts[SAW_kept] += kept && granted;
     EACH (wish, wish, world.wishes) {
         if (wish->tenant)
             audit_wish(wish, unleased - granted, kept);

@@ -10,7 +10,7 @@ static void deliver(void *context, struct waiter *waiter, const struct outcome *
 
     PROMISE(caller->waiting && !caller->deliveries++, "a waiter is answered once");
     caller->got = *outcome;
-    blob_share(outcome->payload);
+    blob_ref(outcome->payload);
 }
 
 static void holder_ended(void *context, struct holder *holder, bool expired)
@@ -88,7 +88,7 @@ void tenants_expire(void)
         if (world.now > tenant->kept_until)
             tenant->kept = 0;
         if (tenant->holder && world.settings.ttl < NEVER && (silent || gone)) {
-            sightings[SAW_expiry]++;
+            event_counts[SAW_expiry]++;
             tenant_end(tenant);
         }
     }
@@ -129,7 +129,7 @@ static void take_over_warm_env(struct tenure *tenure, struct process *process, b
             "an env that is used again is idle and has no other lease");
     env->tenure = tenure->serial;
     tenure->home = process;
-    sightings[SAW_reuse]++;
+    event_counts[SAW_reuse]++;
 }
 
 static void begin_tenure(const struct wish *wish, const struct lease *lease, unsigned kind,
@@ -152,20 +152,20 @@ static void begin_tenure(const struct wish *wish, const struct lease *lease, uns
 void wish_commit(struct wish *wish, size_t count)
 {
     unsigned kind = roll(4) == 0;
-    struct terms terms = {.identity = span_of_text(kind ? "b" : "a"), .reuse = roll(3) == 0};
+    struct lease_spec spec = {.reuse_key = span_of_text(kind ? "b" : "a"), .reuse = roll(3) == 0};
     struct lease *leases[MOST_SLOTS];
     bool granted = count <= wish->claim.granted;
 
-    terms.workers = terms.reuse ? count : 1 + roll(count);
+    spec.workers = spec.reuse ? count : 1 + roll(count);
     for (int op = 0; op < OP_COUNT; op++)
-        terms.limits[op] = limit_of(kind, (enum op)op);
-    PROMISE(claim_commit(world.pool, &wish->claim, count, &terms, NULL, leases, world.now) ==
+        spec.limits[op] = limit_of(kind, (enum op)op);
+    PROMISE(claim_commit(world.pool, &wish->claim, count, &spec, NULL, leases, world.now) ==
                 granted,
             "a commit takes what was granted, and no more");
     if (!granted)
         return;
     for (size_t i = 0; i < count; i++)
-        begin_tenure(wish, leases[i], kind, terms.reuse);
+        begin_tenure(wish, leases[i], kind, spec.reuse);
     wish->tenant->kept -= size_min(wish->tenant->kept, count);
     wish->tenant = NULL;
 }
@@ -185,7 +185,7 @@ static void expect_outcome(struct caller *caller, struct tenure *tenure, uint64_
     bool repeated = sequence == tenure->sequence;
 
     if (repeated) {
-        sightings[tenure->running ? SAW_joined : SAW_repeated]++;
+        event_counts[tenure->running ? SAW_joined : SAW_repeated]++;
     } else if (!tenure->failure) {
         tenure->sequence = sequence;
         tenure->op = op;
@@ -212,7 +212,7 @@ void tenure_submit(struct tenure *tenure, uint64_t sequence, enum op op)
     caller_hang_up(caller);
     if (refusal == FARM_OK)
         expect_outcome(caller, tenure, number, op, tag);
-    sightings[SAW_refused] += refusal != FARM_OK;
+    event_counts[SAW_refused] += refusal != FARM_OK;
     pack_uint(&argument, tag);
     PROMISE(lease_submit(world.pool, lease_of(tenure), sequence, op, buffer_span(&argument),
                          &caller->waiter, world.now, NULL) == refusal,
@@ -242,7 +242,7 @@ void tenure_release_acquired(const struct tenure *tenure)
 void caller_hang_up(struct caller *caller)
 {
     list_remove(&caller->waiter.link);
-    blob_drop(caller->got.payload);
+    blob_unref(caller->got.payload);
     *caller = (struct caller){0};
     list_init(&caller->waiter.link);
 }
@@ -261,5 +261,5 @@ void try_a_foreign_id(void)
         PROMISE(!tenant->holder || tenant == owner || !lease_find(world.pool, tenant->holder, id),
                 "an old id, or another holder's, is refused");
     }
-    sightings[SAW_old_id] += id.size && !owner;
+    event_counts[SAW_old_id] += id.size && !owner;
 }

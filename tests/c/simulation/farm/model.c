@@ -2,7 +2,7 @@
 #include "tests/c/simulation/farm/world.h"
 
 struct world world;
-uint64_t sightings[SIGHT_COUNT];
+uint64_t event_counts[SIGHT_COUNT];
 
 size_t roll(size_t count)
 {

@@ -22,8 +22,8 @@ mutant farm/core/schedule.c 'now >= holder_next_start(worker->holder)' 'true' \
 mutant farm/core/schedule.c 'limits[activity.op]' 'limits[OP_STEP]' 'after its deadline'
 mutant farm/core/schedule.c 'activity.idle || began' 'began' 'its deadline'
 mutant farm/core/schedule.c 'make_room(pool, promised, now);' '' 'after healing'
-mutant farm/core/worker.c 'seats[seat].closing = true;' \
-    'seats[seat].closing = true; slot_give_back(pool, &worker->seats[seat].slot);' \
+mutant farm/core/worker.c 'envs[env_index].closing = true;' \
+    'envs[env_index].closing = true; slot_release(pool, &worker->envs[env_index].slot);' \
     'at most one live env'
 mutant farm/core/fault.c 'lease->running && lease->dispatched' 'false' 'not said not to have'
 

@@ -287,8 +287,8 @@ START_TEST(the_core_keeps_its_promises_through_random_events_and_then_heals)
 
     printf("%" PRIu64 " events:", played);
     for (int i = 0; i < SIGHT_COUNT; i++) {
-        printf(" %s=%" PRIu64, sights[i], sightings[i]);
-        ck_assert_msg(sightings[i] || events < DEFAULT_EVENTS, "no world had: %s", sights[i]);
+        printf(" %s=%" PRIu64, sights[i], event_counts[i]);
+        ck_assert_msg(event_counts[i] || events < DEFAULT_EVENTS, "no world had: %s", sights[i]);
     }
     printf("\n");
 }

@@ -11,20 +11,21 @@ static bool is_leaving(const struct process *process)
     return process->finished || process->killed;
 }
 
-static bool owes(const struct process *process, size_t seat, bool only_construction)
+static bool owes(const struct process *process, size_t env_index, bool only_construction)
 {
     for (size_t i = 0; i < process->queued; i++) {
         const struct task *task = &process->queue[i];
-        if ((seat == SIZE_MAX || task->seat == seat) && (!only_construction || task->op == OP_MAKE))
+        if ((env_index == SIZE_MAX || task->env_index == env_index) &&
+            (!only_construction || task->op == OP_MAKE))
             return true;
     }
     return false;
 }
 
 /* The live lease whose env sits there, or NULL. */
-static struct tenure *occupant(const struct process *process, size_t seat)
+static struct tenure *occupant(const struct process *process, size_t env_index)
 {
-    struct tenure *tenure = tenure_by_serial(process->envs[seat].tenure);
+    struct tenure *tenure = tenure_by_serial(process->envs[env_index].tenure);
     return tenure && tenure->home == process ? tenure : NULL;
 }
 
@@ -35,7 +36,7 @@ static void check_pace(const struct tenant *tenant)
     mono_ms delay = (mono_ms)FIRST_START_DELAY_MS << size_min(tenant->start_failures - 1, 20);
     PROMISE(world.now >= tenant->start_failed_at + clock_min(delay, LONGEST_START_DELAY_MS),
             "starts that fail are tried again at a slowing pace");
-    sightings[SAW_paced]++;
+    event_counts[SAW_paced]++;
 }
 
 static void start(void *context, struct worker *worker)
@@ -50,7 +51,7 @@ static void start(void *context, struct worker *worker)
         else if (!is_leaving(process))
             building += owes(process, SIZE_MAX, true);
         else
-            PROMISE(process->worker->crew != worker->crew,
+            PROMISE(process->worker->group != worker->group,
                     "a successor starts when the worker before it is gone");
     }
     PROMISE(!world.settings.max_starts || building < world.settings.max_starts,
@@ -61,9 +62,9 @@ static void start(void *context, struct worker *worker)
     worker->process = fresh;
 }
 
-static void place_env(struct process *process, size_t seat, size_t slot)
+static void place_env(struct process *process, size_t env_index, size_t slot)
 {
-    const struct lease *lease = process->worker->seats[seat].lease;
+    const struct lease *lease = process->worker->envs[env_index].lease;
 
     PROMISE(slot < world.settings.capacity, "an env has a slot");
     EACH (process, other, world.processes) {
@@ -74,28 +75,28 @@ static void place_env(struct process *process, size_t seat, size_t slot)
     EACH (tenure, tenure, world.tenures) {
         if (!tenure->tenant || strcmp(tenure->id.text, lease->id.text) != 0)
             continue;
-        PROMISE(!tenure->home && !process->envs[seat].live, "a lease has one env");
+        PROMISE(!tenure->home && !process->envs[env_index].live, "a lease has one env");
         tenure->home = process;
         process->kind = tenure->kind;
-        process->envs[seat] = (struct env){true, slot, tenure->serial, tenure->tenant->serial};
+        process->envs[env_index] = (struct env){true, slot, tenure->serial, tenure->tenant->serial};
     }
-    PROMISE(process->envs[seat].live, "an env is built only for a lease");
+    PROMISE(process->envs[env_index].live, "an env is built only for a lease");
 }
 
-static void mark(struct process *process, enum op op, size_t seat, bool idle)
+static void mark(struct process *process, enum op op, size_t env_index, bool idle)
 {
     process->began_at = process->marked_at = world.now;
     process->activity =
-        (struct activity){world.now - (mono_ms)roll(CLOCK_COARSE_LAG + 1), op, seat, idle};
+        (struct activity){world.now - (mono_ms)roll(CLOCK_COARSE_LAG + 1), op, env_index, idle};
 }
 
 static void begin_task(struct process *process)
 {
     const struct task *task = process->queue;
-    struct tenure *tenure = occupant(process, task->seat);
+    struct tenure *tenure = occupant(process, task->env_index);
 
     process->begun = true;
-    mark(process, task->op, task->seat, false);
+    mark(process, task->op, task->env_index, false);
     if (!tenure || task->op == OP_MAKE || task->op == OP_CLOSE)
         return;
     PROMISE(!tenure->begun || tenure->handed_over, "an item runs at most once");
@@ -105,7 +106,7 @@ static void begin_task(struct process *process)
     tenure->handed_over = false;
 }
 
-static void send_task(void *context, struct worker *worker, size_t seat, enum op op,
+static void send_task(void *context, struct worker *worker, size_t env_index, enum op op,
                       struct span argument)
 {
     struct process *process = worker->process;
@@ -114,9 +115,10 @@ static void send_task(void *context, struct worker *worker, size_t seat, enum op
     PROMISE(!is_leaving(process), "a worker that is leaving is given nothing");
     PROMISE(process->queued < QUEUE_SIZE, "a lease has one item in flight");
     if (op == OP_MAKE)
-        place_env(process, seat, wire_uint(wire_at(argument, MAKE_SLOT), NO_SLOT));
-    PROMISE((op == OP_CLOSE) == !occupant(process, seat), "only an env without a lease is closed");
-    process->queue[process->queued++] = (struct task){seat, op, wire_uint(argument, 0)};
+        place_env(process, env_index, wire_uint(wire_at(argument, MAKE_SLOT), NO_SLOT));
+    PROMISE((op == OP_CLOSE) == !occupant(process, env_index),
+            "only an env without a lease is closed");
+    process->queue[process->queued++] = (struct task){env_index, op, wire_uint(argument, 0)};
     if (process->queued > 1)
         return;
     process->began_at = world.now;
@@ -156,7 +158,7 @@ static void kill_process(void *context, struct worker *worker)
 
     PROMISE(process->guilty || (world.ticking && is_overdue(process, 0)),
             "a worker is killed only for a fault, or after its deadline");
-    sightings[SAW_deadline] += !process->guilty;
+    event_counts[SAW_deadline] += !process->guilty;
     process->killed = true;
     process->killed_at = world.now;
     process->hung = roll(8) == 0; /* Stuck in the kernel. */
@@ -179,9 +181,9 @@ void workers_provide(struct pool_effects *effects)
 
 static void fail_occupants(const struct process *process)
 {
-    for (size_t seat = 0; seat < MOST_SLOTS; seat++) {
-        struct tenure *tenure = occupant(process, seat);
-        if (tenure && owes(process, seat, true))
+    for (size_t env_index = 0; env_index < MOST_SLOTS; env_index++) {
+        struct tenure *tenure = occupant(process, env_index);
+        if (tenure && owes(process, env_index, true))
             tenant_note_start_failure(tenure->tenant, process);
         if (tenure)
             tenure_fail(tenure, FARM_EFAULT);
@@ -190,14 +192,14 @@ static void fail_occupants(const struct process *process)
 
 void process_end(struct process *process)
 {
-    sightings[SAW_crash] += !is_leaving(process);
+    event_counts[SAW_crash] += !is_leaving(process);
     process->guilty = true;
     fail_occupants(process);
     worker_gone(world.pool, process->worker, "ended", NOTHING, world.now);
     *process = (struct process){0};
 }
 
-static void answer(const struct process *process, size_t seat, uint64_t status, uint64_t tag)
+static void answer(const struct process *process, size_t env_index, uint64_t status, uint64_t tag)
 {
     struct buffer payload = {0};
 
@@ -205,25 +207,26 @@ static void answer(const struct process *process, size_t seat, uint64_t status, 
         pack_uint(&payload, tag);
     else
         rpc_pack_error(&payload, FARM_EENV, "on purpose", NOTHING);
-    worker_answered(world.pool, process->worker, seat, status, tag % 2, buffer_span(&payload),
+    worker_answered(world.pool, process->worker, env_index, status, tag % 2, buffer_span(&payload),
                     world.now);
     buffer_free(&payload);
 }
 
 static void talk_nonsense(struct process *process)
 {
-    size_t seat = roll(MOST_SLOTS + 1);
+    size_t env_index = roll(MOST_SLOTS + 1);
     size_t choice = roll(3);
 
-    if (!owes(process, seat, false))
-        answer(process, seat, FARM_OK, 0);
-    else if (choice == 0 && owes(process, seat, true))
-        answer(process, seat, STATUS_HANDOVER, 0);
+    if (!owes(process, env_index, false))
+        answer(process, env_index, FARM_OK, 0);
+    else if (choice == 0 && owes(process, env_index, true))
+        answer(process, env_index, STATUS_HANDOVER, 0);
     else if (choice == 1)
-        answer(process, seat, STATUS_COUNT + roll(50), 0);
+        answer(process, env_index, STATUS_COUNT + roll(50), 0);
     else
-        worker_answered(world.pool, process->worker, seat, FARM_EENV, false, NOTHING, world.now);
-    sightings[SAW_nonsense]++;
+        worker_answered(world.pool, process->worker, env_index, FARM_EENV, false, NOTHING,
+                        world.now);
+    event_counts[SAW_nonsense]++;
 }
 
 static void misbehave(struct process *process)
@@ -239,8 +242,8 @@ static void misbehave(struct process *process)
     } else {
         process->guilty = true;
         if (choice == 4 && process->queued) {
-            answer(process, process->queue->seat, FARM_EFAULT, 0);
-            sightings[SAW_fault]++;
+            answer(process, process->queue->env_index, FARM_EFAULT, 0);
+            event_counts[SAW_fault]++;
         } else {
             talk_nonsense(process);
         }
@@ -248,28 +251,28 @@ static void misbehave(struct process *process)
     }
 }
 
-static uint64_t construct(struct process *process, size_t seat)
+static uint64_t construct(struct process *process, size_t env_index)
 {
-    struct tenure *tenure = occupant(process, seat);
+    struct tenure *tenure = occupant(process, env_index);
 
     if (roll(1000) >= 2 * world.trouble) {
         if (!is_leaving(process))
             tenant_of(process->worker->holder)->start_failures = 0;
         return FARM_OK;
     }
-    process->envs[seat].live = false;
+    process->envs[env_index].live = false;
     if (tenure) {
         tenant_note_start_failure(tenure->tenant, process);
         tenure_fail(tenure, FARM_EBUILD);
-        sightings[SAW_build_failure]++;
+        event_counts[SAW_build_failure]++;
     }
     return FARM_EBUILD;
 }
 
 static uint64_t run_item(struct process *process, const struct task *task)
 {
-    struct tenure *tenure = occupant(process, task->seat);
-    struct env *env = &process->envs[task->seat];
+    struct tenure *tenure = occupant(process, task->env_index);
+    struct env *env = &process->envs[task->env_index];
 
     if (!env->live)
         return FARM_EINVAL;
@@ -279,7 +282,7 @@ static uint64_t run_item(struct process *process, const struct task *task)
         if (tenure) {
             tenure->home = NULL;
             tenure->handed_over = true;
-            sightings[process->worker->crew->size > 1 ? SAW_packed_handover : SAW_handover]++;
+            event_counts[process->worker->group->size > 1 ? SAW_packed_handover : SAW_handover]++;
         }
         return STATUS_HANDOVER;
     }
@@ -295,9 +298,9 @@ static void finish_task(struct process *process)
     uint64_t status = FARM_OK;
 
     if (task.op == OP_MAKE)
-        status = construct(process, task.seat);
+        status = construct(process, task.env_index);
     else if (task.op == OP_CLOSE)
-        process->envs[task.seat].live = false;
+        process->envs[task.env_index].live = false;
     else
         status = run_item(process, &task);
     memmove(process->queue, process->queue + 1, --process->queued * sizeof task);
@@ -305,8 +308,8 @@ static void finish_task(struct process *process)
     if (process->queued)
         begin_task(process);
     else
-        mark(process, task.op, task.seat, true);
-    answer(process, task.seat, status, task.tag);
+        mark(process, task.op, task.env_index, true);
+    answer(process, task.env_index, status, task.tag);
 }
 
 void process_work(struct process *process)
@@ -327,7 +330,7 @@ void processes_before_tick(void)
 {
     EACH (process, process, world.processes) {
         if (process->killed && world.now > process->killed_at + DYING_PATIENCE_MS) {
-            sightings[SAW_stuck]++;
+            event_counts[SAW_stuck]++;
             fail_occupants(process);
         }
     }

@@ -33,7 +33,7 @@ _Noreturn void promise_broken(const char *text, const char *file, int line);
 // clang-format on
 #define AS_SIGHT(name) SAW_##name,
 enum sight { SIGHTS(AS_SIGHT) SIGHT_COUNT };
-extern uint64_t sightings[SIGHT_COUNT];
+extern uint64_t event_counts[SIGHT_COUNT];
 
 /* The model of a holder. */
 struct tenant {
@@ -90,7 +90,7 @@ struct env {
 };
 
 struct task {
-    size_t seat;
+    size_t env_index;
     enum op op;
     uint64_t tag;
 };

@@ -1,7 +1,7 @@
 """The kinds of harm, and a seeded schedule of them.
 
-Each kind is a generator that does the harm, yields, and mends it. One that finds no victim returns
-without yielding, and is not counted.
+Each kind is a generator that does the harm, yields, and repairs it. One that finds no victim
+returns without yielding, and is not counted.
 """
 
 import random
@@ -14,8 +14,8 @@ from hosts import LEASE_TTL, STEP_TIMEOUT, Host, run, send
 MEAN_GAP = 0.45
 # Lengths lie on both sides of each deadline, so that some faults are outlived and some are not.
 BRIEF = 0.1, 0.3
-ROUND_STEP_TIMEOUT = 0.1, 2 * STEP_TIMEOUT
-ROUND_LEASE_TTL = 0.1, 2 * LEASE_TTL
+AROUND_STEP_TIMEOUT = 0.1, 2 * STEP_TIMEOUT
+AROUND_LEASE_TTL = 0.1, 2 * LEASE_TTL
 
 
 @dataclass
@@ -24,7 +24,7 @@ class Fault:
     host: Host
     start: float
     length: float
-    dice: random.Random
+    rng: random.Random
     trainer: int
 
 
@@ -42,7 +42,7 @@ class Kind:
 
 def killing(fault, pids):
     if pids:
-        send(fault.dice.choice(pids), signal.SIGKILL)
+        send(fault.rng.choice(pids), signal.SIGKILL)
         yield
 
 
@@ -75,7 +75,7 @@ def kill_a_template(fault):
 
 def freeze_a_worker(fault):
     if workers := fault.host.workers():
-        yield from freezing(fault.dice.choice(workers))
+        yield from freezing(fault.rng.choice(workers))
 
 
 def kill_a_farm(fault):
@@ -96,24 +96,24 @@ def freeze_the_trainer(fault):
 
 
 def drop_some_packets(fault):
-    rule = f"meta l4proto tcp numgen random mod 100 < {fault.dice.randint(5, 40)} drop"
+    rule = f"meta l4proto tcp numgen random mod 100 < {fault.rng.randint(5, 40)} drop"
     return filtering(fault.host, "loss", ["input", "output"], rule)
 
 
 def drop_all_packets_one_way(fault):
-    return filtering(fault.host, "hole", [fault.dice.choice(["input", "output"])], "drop")
+    return filtering(fault.host, "hole", [fault.rng.choice(["input", "output"])], "drop")
 
 
 def reset_connections(fault):
     """New connections are let through: to refuse them would say that the farm is gone."""
     rule = "tcp flags & (psh | syn) == psh reject with tcp reset"
-    return filtering(fault.host, "resets", [fault.dice.choice(["input", "output"])], rule)
+    return filtering(fault.host, "resets", [fault.rng.choice(["input", "output"])], rule)
 
 
 def cut_a_link(fault):
     switch = (
         (lambda state: run("ip", "link", "set", fault.host.name, state))
-        if fault.dice.random() < 0.5
+        if fault.rng.random() < 0.5
         else (lambda state: fault.host.run("ip", "link", "set", "eth0", state))
     )
     switch("down")
@@ -123,33 +123,33 @@ def cut_a_link(fault):
 
 KINDS = [
     Kind(kill_a_worker, 28),
-    Kind(freeze_a_worker, 15, ROUND_STEP_TIMEOUT),
+    Kind(freeze_a_worker, 15, AROUND_STEP_TIMEOUT),
     Kind(kill_a_template, 3),
-    Kind(kill_a_farm, 5, ROUND_LEASE_TTL, "farm"),
+    Kind(kill_a_farm, 5, AROUND_LEASE_TTL, "farm"),
     Kind(stop_a_farm, 2, BRIEF, "farm"),
-    Kind(freeze_a_farm, 6, ROUND_LEASE_TTL, "farm"),
-    Kind(freeze_the_trainer, 2, ROUND_LEASE_TTL),
-    Kind(drop_some_packets, 10, ROUND_LEASE_TTL, "loss"),
-    Kind(drop_all_packets_one_way, 5, ROUND_LEASE_TTL, "hole"),
+    Kind(freeze_a_farm, 6, AROUND_LEASE_TTL, "farm"),
+    Kind(freeze_the_trainer, 2, AROUND_LEASE_TTL),
+    Kind(drop_some_packets, 10, AROUND_LEASE_TTL, "loss"),
+    Kind(drop_all_packets_one_way, 5, AROUND_LEASE_TTL, "hole"),
     Kind(reset_connections, 18, BRIEF, "resets"),
-    Kind(cut_a_link, 6, ROUND_LEASE_TTL, "link"),
+    Kind(cut_a_link, 6, AROUND_LEASE_TTL, "link"),
 ]
 
 
 def schedule(seed, hosts, trainer):
     """Faults without end, in order of their start. It opens with one of each kind."""
-    dice = random.Random(seed)
-    opening = dice.sample(KINDS, len(KINDS))
+    rng = random.Random(seed)
+    opening = rng.sample(KINDS, len(KINDS))
     busy_until = {}
     start = 0.0
     while True:
-        start += dice.expovariate(1 / MEAN_GAP)
-        kind = opening[-1] if opening else dice.choices(KINDS, [k.weight for k in KINDS])[0]
+        start += rng.expovariate(1 / MEAN_GAP)
+        kind = opening[-1] if opening else rng.choices(KINDS, [k.weight for k in KINDS])[0]
         free = [host for host in hosts if busy_until.get((host, kind.uses), 0) < start]
         if not free:
             continue
         del opening[-1:]
-        host, length = dice.choice(free), dice.uniform(*kind.lengths)
+        host, length = rng.choice(free), rng.uniform(*kind.lengths)
         if kind.uses:
             busy_until[host, kind.uses] = start + length
-        yield Fault(kind, host, start, length, random.Random(dice.random()), trainer)
+        yield Fault(kind, host, start, length, random.Random(rng.random()), trainer)

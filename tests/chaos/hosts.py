@@ -11,7 +11,7 @@ LEASE_TTL = 1.5
 STEP_TIMEOUT = 1.0
 CAPACITY = 16
 PORT = 20099
-PATIENCE = 60
+TIMEOUT = 60
 
 
 class Failure(Exception):
@@ -22,11 +22,11 @@ def run(*command, text=None):
     subprocess.run([str(word) for word in command], input=text, text=True, check=True)
 
 
-def wait_until(condition, complaint):
-    deadline = time.monotonic() + PATIENCE
+def wait_until(condition, message):
+    deadline = time.monotonic() + TIMEOUT
     while not condition():
         if time.monotonic() > deadline:
-            raise Failure(complaint())
+            raise Failure(message())
         time.sleep(0.02)
 
 
@@ -67,13 +67,13 @@ class Host:
                 [build / "bin/farm", "keygen", self.key_file], check=True, capture_output=True
             )
 
-        self.anchor = subprocess.Popen(["unshare", "--net", "sleep", "infinity"])
+        self.namespace_holder = subprocess.Popen(["unshare", "--net", "sleep", "infinity"])
         wait_until(
-            lambda: network_of(self.anchor.pid) not in (None, network_of("self")),
+            lambda: network_of(self.namespace_holder.pid) not in (None, network_of("self")),
             lambda: "cannot make a network namespace",
         )
-        self.enter = ["nsenter", f"--net=/proc/{self.anchor.pid}/ns/net"]
-        far_end = f"peer name eth0 netns {self.anchor.pid}"
+        self.enter = ["nsenter", f"--net=/proc/{self.namespace_holder.pid}/ns/net"]
+        far_end = f"peer name eth0 netns {self.namespace_holder.pid}"
         run("ip", *f"link add name {self.name} type veth {far_end}".split())
         run("ip", "address", "add", f"192.0.2.{4 * number + 1}/30", "dev", self.name)
         self.run("ip", "address", "add", f"{self.address}/30", "dev", "eth0")
@@ -118,7 +118,7 @@ class Host:
         self.check_farm()
         farm, self.farm = self.farm, None
         farm.send_signal(number)
-        status = farm.wait(PATIENCE)
+        status = farm.wait(TIMEOUT)
         if number != signal.SIGKILL and status != 0:
             raise Failure(f"{self.name} stopped with status {status}")
 
@@ -126,35 +126,35 @@ class Host:
         if self.farm and self.farm.poll() is not None:
             raise Failure(f"{self.name} ended by itself, with status {self.farm.returncode}")
 
-    def residents(self):
+    def own_processes(self):
         """As processes(), for those on this host, orphans included."""
-        network = network_of(self.anchor.pid)
+        network = network_of(self.namespace_holder.pid)
         return {
             pid: facts
             for pid, facts in processes().items()
-            if pid != self.anchor.pid and network_of(pid) == network
+            if pid != self.namespace_holder.pid and network_of(pid) == network
         }
 
     def workers(self):
-        residents = self.residents()
-        guardians = {pid for pid, (name, _) in residents.items() if name == "farm-guardian"}
-        return [pid for pid, (_, parent) in residents.items() if parent in guardians]
+        own_processes = self.own_processes()
+        guardians = {pid for pid, (name, _) in own_processes.items() if name == "farm-guardian"}
+        return [pid for pid, (_, parent) in own_processes.items() if parent in guardians]
 
     def templates(self):
         return [
             pid
-            for pid, (name, parent) in self.residents().items()
+            for pid, (name, parent) in self.own_processes().items()
             if self.farm and parent == self.farm.pid and name != "farm-guardian"
         ]
 
-    def footprint(self):
+    def resources(self):
         """The name of each process, with the number of descriptors that it has open."""
         found = []
-        for pid, (name, _) in self.residents().items():
+        for pid, (name, _) in self.own_processes().items():
             with contextlib.suppress(OSError):
                 found.append((name, len(os.listdir(f"/proc/{pid}/fd"))))
         return sorted(found)
 
     def close(self):
-        self.anchor.kill()
-        self.anchor.wait()
+        self.namespace_holder.kill()
+        self.namespace_holder.wait()

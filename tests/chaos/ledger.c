@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define REQUIRE(condition) ((condition) ? (void)0 : object(ledger, seen, #condition))
+#define REQUIRE(condition) ((condition) ? (void)0 : reject(ledger, seen, #condition))
 
 static void show(const char *title, const struct probe_observation *shown)
 {
@@ -12,7 +12,7 @@ static void show(const char *title, const struct probe_observation *shown)
             shown->pid, shown->slot);
 }
 
-static void object(const struct ledger *ledger, const struct probe_observation *seen,
+static void reject(const struct ledger *ledger, const struct probe_observation *seen,
                    const char *condition)
 {
     fprintf(stderr, "env %u, sent %f, breaks %s\n", ledger->id, ledger->action.value, condition);

@@ -13,7 +13,7 @@ from collections import Counter
 from pathlib import Path
 
 from faults import KINDS, schedule
-from hosts import CAPACITY, PATIENCE, Failure, Host, processes, run, wait_until
+from hosts import CAPACITY, TIMEOUT, Failure, Host, processes, run, wait_until
 
 
 def enter_namespaces():
@@ -35,7 +35,7 @@ class Chaos:
         self.folder = folder
         self.hosts = [Host(number, build, folder, keyed=number == 2) for number in range(3)]
         self.counts = Counter()
-        self.mendings = []
+        self.repairs = []
         self.began = 0.0
 
     def start_trainer(self):
@@ -64,10 +64,10 @@ class Chaos:
         if self.trainer.poll() is not None:
             raise Failure(f"the trainer ended with status {self.trainer.returncode}")
 
-    def mend_until(self, moment):
-        self.mendings.sort(key=lambda mending: mending[0])
-        while self.mendings and self.mendings[0][0] <= moment:
-            end, harm = self.mendings.pop(0)
+    def repair_until(self, moment):
+        self.repairs.sort(key=lambda repair: repair[0])
+        while self.repairs and self.repairs[0][0] <= moment:
+            end, harm = self.repairs.pop(0)
             self.pause_until(end)
             next(harm, None)
 
@@ -75,21 +75,21 @@ class Chaos:
         for fault in schedule(seed, self.hosts, self.trainer.pid):
             if self.counts.total() == count:
                 break
-            self.mend_until(fault.start)
+            self.repair_until(fault.start)
             self.pause_until(fault.start)
             harm = fault.kind.harm(fault)
             if next(harm, "no victim") is None:
                 self.note(f"{fault.host.name}: {fault.kind.name}, for {fault.length:.2f} s")
                 self.counts[fault.kind] += 1
-                self.mendings.append((fault.start + fault.length, harm))
+                self.repairs.append((fault.start + fault.length, harm))
                 if self.counts.total() % 100 == 0:
                     print(f"{self.counts.total()} faults", flush=True)
-        self.mend_until(float("inf"))
+        self.repair_until(float("inf"))
 
     def finish_training(self):
         """Return a row for each style: name, steps, episodes, faults reported, errors raised."""
         try:
-            output, _ = self.trainer.communicate(timeout=2 * PATIENCE)
+            output, _ = self.trainer.communicate(timeout=2 * TIMEOUT)
         except subprocess.TimeoutExpired:
             raise Failure("the trainer did not recover") from None
         if self.trainer.returncode:
@@ -97,13 +97,13 @@ class Chaos:
         rows = (line.split("\t") for line in output.splitlines())
         return [(name, *map(int, figures)) for name, *figures in rows]
 
-    def check_leftovers(self, footprints):
-        for host, before in zip(self.hosts, footprints, strict=True):
+    def check_leftovers(self, baselines):
+        for host, before in zip(self.hosts, baselines, strict=True):
             wait_until(
-                lambda host=host, before=before: host.footprint() == before,
+                lambda host=host, before=before: host.resources() == before,
                 lambda host=host, before=before: (
                     f"{host.name} began with these processes and descriptors, {before}, "
-                    f"and is left with {host.footprint()}"
+                    f"and is left with {host.resources()}"
                 ),
             )
             host.end_farm(signal.SIGTERM)
@@ -113,11 +113,11 @@ class Chaos:
     def play(self, seed, count):
         for host in self.hosts:
             host.start_farm()
-        footprints = [host.footprint() for host in self.hosts]
+        baselines = [host.resources() for host in self.hosts]
         self.start_trainer()
         self.do_harm(seed, count)
         rows = self.finish_training()
-        self.check_leftovers(footprints)
+        self.check_leftovers(baselines)
         if count >= len(KINDS) and not any(faults or raised for *_, faults, raised in rows):
             raise Failure("no fault reached the trainer, so the run shows nothing")
         return rows

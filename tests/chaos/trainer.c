@@ -13,8 +13,8 @@
 #include "tests/chaos/ledger.h"
 
 #define ENVS 4
-#define CALM_STEPS 50
-#define PATIENCE 60.0
+#define FINAL_STEPS 50
+#define TIMEOUT 60.0
 
 struct style {
     const char *name;
@@ -31,7 +31,7 @@ struct style {
 
 static struct farmer *farmer;
 static pthread_barrier_t begun;
-static atomic_bool calm;
+static atomic_bool faults_over;
 
 static void must(enum farm_status status, const char *who, const struct farm_error *err)
 {
@@ -48,12 +48,12 @@ static bool is_fault(enum farm_status status)
 
 static bool is_finished(struct style *style)
 {
-    bool finished = calm;
+    bool finished = faults_over;
 
     for (size_t i = 0; i < style->count; i++) {
-        if (!calm)
+        if (!faults_over)
             style->ledgers[i].steps_since_fault = 0;
-        finished &= style->ledgers[i].steps_since_fault >= CALM_STEPS;
+        finished &= style->ledgers[i].steps_since_fault >= FINAL_STEPS;
     }
     return finished;
 }
@@ -125,7 +125,7 @@ static void play_first_ready(struct style *style)
             actions[i] = ledger_next_action(&style->ledgers[ready[i]]);
         must(farmer_batch_send(style->batch, ready, count, actions, count * sizeof *actions, &err),
              style->name, &err);
-        enum farm_status status = farmer_batch_recv(style->batch, ready, ENVS / 2, PATIENCE, &err);
+        enum farm_status status = farmer_batch_recv(style->batch, ready, ENVS / 2, TIMEOUT, &err);
         if (status != FARM_OK)
             take_raised_fault(style, status, &err);
         count = status == FARM_OK ? ENVS / 2 : 0;
@@ -138,7 +138,7 @@ static enum farm_status play_episode(struct ledger *ledger, struct farm_error *e
 {
     const struct farmer_result *result;
     struct farmer_lease *lease;
-    enum farm_status status = farmer_acquire(farmer, "probe", PATIENCE,
+    enum farm_status status = farmer_acquire(farmer, "probe", TIMEOUT,
                                              OPTIONS({"env_kwargs", LEDGER_KWARGS}), &lease, err);
 
     ledger->replaced = true;
@@ -183,7 +183,7 @@ static void *train(void *context)
 
     if (style->packing) {
         style->count = ENVS;
-        must(farmer_batch_acquire(farmer, "probe", ENVS, PATIENCE,
+        must(farmer_batch_acquire(farmer, "probe", ENVS, TIMEOUT,
                                   OPTIONS({"env_kwargs", LEDGER_KWARGS},
                                           {"envs_per_worker", style->packing},
                                           {"autoreset", style->autoreset}, style->extra),
@@ -215,7 +215,7 @@ static void lease_everything(size_t capacity)
     struct farmer_batch *batch;
     struct farm_error err;
 
-    must(farmer_batch_acquire(farmer, "probe", capacity, PATIENCE, NULL, &batch, &err),
+    must(farmer_batch_acquire(farmer, "probe", capacity, TIMEOUT, NULL, &batch, &err),
          "full capacity", &err);
     must(farmer_batch_reset(batch, NULL, NULL, NULL, &err), "full capacity", &err);
     farmer_batch_release(batch);
@@ -266,7 +266,7 @@ int main(int argc, char **argv)
 
     while (getchar() != EOF)
         continue;
-    calm = true;
+    faults_over = true;
     for (size_t i = 0; i < STYLE_COUNT; i++) {
         pthread_join(styles[i].thread, NULL);
         report(&styles[i]);

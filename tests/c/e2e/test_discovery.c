@@ -5,7 +5,7 @@
 #include "common/config/registry.h"
 #include "common/net/key.h"
 #include "tests/c/support/fleet.h"
-#include "tests/c/support/island.h"
+#include "tests/c/support/netns.h"
 #include "tests/c/support/rig.h"
 
 #define BY_NAME "{\"dns\": \"farms.test\", \"port\": 7000}"
@@ -166,7 +166,7 @@ START_TEST(an_address_that_refused_is_asked_again)
 {
     struct fleet_waiter waiter;
 
-    island_enter();
+    netns_enter();
     struct test_farm *stranger = test_farm_start(ARGS("--env=cartpole", "--listen=127.0.0.1:7000"));
     forge_entry("a.farm", 7000, "");
     rig_open_list(folder());
@@ -237,11 +237,11 @@ START_TEST(a_name_stands_for_every_address)
 {
     const char *hosts[21] = {0};
 
-    island_enter();
+    netns_enter();
     for (int i = 0; i < 20; i++)
         hosts[i] = test_format("127.0.0.%d", i + 2);
     struct test_farm *first = farm_at(hosts[0]), *last = farm_at(hosts[19]);
-    island_answer(hosts);
+    netns_answer(hosts);
     rig_open_list(BY_NAME);
     rig_begin(4, NULL);
     ck_assert_uint_eq(fleet_envs_on(rig.batch, first->address), 2);
@@ -251,16 +251,16 @@ END_TEST
 
 START_TEST(a_name_is_looked_up_again_as_time_passes)
 {
-    island_enter();
+    netns_enter();
     struct test_farm *first = farm_at("127.0.0.2"), *second = farm_at("127.0.0.3");
     rig_open_list(BY_NAME);
     ASSERT_FAILS(rig_acquire(2, 0, NULL), FARM_EUNREACHABLE,
                  "farms.test:7000: the name has no address");
 
-    island_answer(ARGS("127.0.0.2"));
+    netns_answer(ARGS("127.0.0.2"));
     rig_begin(2, NULL);
     test_farm_kill(first);
-    island_answer(ARGS("127.0.0.3"));
+    netns_answer(ARGS("127.0.0.3"));
     step_until_all_are_on(second);
     ck_assert(!is_listed(first->address));
 }
@@ -278,10 +278,10 @@ static const char *status_of(const char *farm)
 
 START_TEST(a_found_farm_can_be_asked_after_by_its_hosts_name_and_once_it_has_left)
 {
-    island_enter();
+    netns_enter();
     struct test_farm *farm = rig_farm(1, ARGS("--listen=127.0.0.2:0", "--register", folder()));
     register_farm(1);
-    island_answer(ARGS("127.0.0.2"));
+    netns_answer(ARGS("127.0.0.2"));
     rig_open_list(folder());
     ASSERT_SAYS(status_of("node7"), farm->address);
 
@@ -297,12 +297,12 @@ END_TEST
 
 START_TEST(a_resolver_that_fails_leaves_the_farms_in_use)
 {
-    island_enter();
+    netns_enter();
     farm_at("127.0.0.2");
-    island_answer(ARGS("127.0.0.2"));
+    netns_answer(ARGS("127.0.0.2"));
     rig_open_list(BY_NAME);
     rig_begin(1, NULL);
-    island_answer_with_failure();
+    netns_answer_with_failure();
     ASSERT_OK(farmer_reload(rig.farmer, &client_error));
     ASSERT_SAYS(status_within("10s"), "cannot look it up");
     rig_begin(2, NULL);
@@ -312,12 +312,12 @@ END_TEST
 /* The resolver would wait for as long as the whole test may take. */
 START_TEST(a_resolver_that_hangs_holds_up_nothing)
 {
-    island_enter();
+    netns_enter();
     struct test_farm *first = farm_at("127.0.0.2");
-    island_stall();
+    netns_stall();
     rig_open_list(
         test_format("[" BY_NAME ", {\"dir\": \"%s\"}, \"%s\"]", folder(), first->address));
-    WAIT_UNTIL(island_questions() > 0);
+    WAIT_UNTIL(netns_questions() > 0);
     for (int i = 0; i < 3; i++)
         ASSERT_OK(farmer_reload(rig.farmer, &client_error));
 
@@ -328,7 +328,7 @@ START_TEST(a_resolver_that_hangs_holds_up_nothing)
     rig_release();
     farmer_close(rig.farmer);
     rig.farmer = NULL;
-    ck_assert_uint_le(island_questions(), 2); /* One look-up, for IPv4 and IPv6. */
+    ck_assert_uint_le(netns_questions(), 2); /* One look-up, for IPv4 and IPv6. */
 }
 END_TEST
 

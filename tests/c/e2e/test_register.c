@@ -7,7 +7,7 @@
 #include "common/config/registry_view.h"
 #include "farm/config/config.h"
 #include "tests/c/support/expect.h"
-#include "tests/c/support/island.h"
+#include "tests/c/support/netns.h"
 
 #define SERVE(...) test_farm_start(ARGS("--env=cartpole", "--register", folder(), __VA_ARGS__))
 
@@ -138,15 +138,15 @@ static const struct {
     {TWO_LINKS, "10.1.0.1", "10.2.0.1:7", "10.2.0.1:7;"},
     {LINK("net1", "169.254.0.7/16") LINK("net2", "10.2.0.1/24"), NULL, "0.0.0.0:7", "10.2.0.1:7;"},
     {LINK("net1", "fd00::7/64 nodad"), NULL, "[::]:7", "[fd00::7]:7;"},
-    {LINK("net1", "fd00::7/64 nodad"), NULL, "0.0.0.0:7", "127.0.0.1:7 on " ISLAND_HOST_NAME ";"},
-    {TWO_LINKS, NULL, "127.0.0.1:7", "127.0.0.1:7 on " ISLAND_HOST_NAME ";"},
+    {LINK("net1", "fd00::7/64 nodad"), NULL, "0.0.0.0:7", "127.0.0.1:7 on " NETNS_HOST_NAME ";"},
+    {TWO_LINKS, NULL, "127.0.0.1:7", "127.0.0.1:7 on " NETNS_HOST_NAME ";"},
 };
 
 START_TEST(the_address_is_one_that_others_can_reach)
 {
-    island_enter();
-    island_ip(hosts[_i].network);
-    island_answer(ARGS(hosts[_i].own_name_means));
+    netns_enter();
+    netns_ip(hosts[_i].network);
+    netns_answer(ARGS(hosts[_i].own_name_means));
     struct test_farm *farm = SERVE("--insecure", "--listen", hosts[_i].listen);
 
     ck_assert_str_eq(announced(), hosts[_i].announced);

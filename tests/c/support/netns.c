@@ -1,4 +1,4 @@
-#include "tests/c/support/island.h"
+#include "tests/c/support/netns.h"
 
 #include <arpa/inet.h>
 #include <errno.h>
@@ -83,7 +83,7 @@ static void cover(const char *name, const char *text)
                   strerror(errno));
 }
 
-void island_enter(void)
+void netns_enter(void)
 {
     const char *users = test_format("0 %u 1", geteuid()),
                *groups = test_format("0 %u 1", getegid());
@@ -93,17 +93,17 @@ void island_enter(void)
     tell_kernel("/proc/self/setgroups", "deny");
     tell_kernel("/proc/self/uid_map", users);
     tell_kernel("/proc/self/gid_map", groups);
-    ck_assert_int_eq(sethostname(ISLAND_HOST_NAME, strlen(ISLAND_HOST_NAME)), 0);
+    ck_assert_int_eq(sethostname(NETNS_HOST_NAME, strlen(NETNS_HOST_NAME)), 0);
     cover("resolv.conf", "nameserver 127.0.0.1\noptions timeout:30 attempts:1\n");
     cover("nsswitch.conf", "hosts: dns\n");
     /* The host's caching daemon would answer in place of our server. */
     if (access("/run/nscd", F_OK) == 0)
         ck_assert_int_eq(mount("none", "/run/nscd", "tmpfs", 0, NULL), 0);
-    island_ip("link set lo up");
+    netns_ip("link set lo up");
     start_name_server();
 }
 
-void island_ip(const char *arguments)
+void netns_ip(const char *arguments)
 {
     const char *script = "echo \"$0\" | tr ';' '\\n' | PATH=$PATH:/usr/sbin:/sbin ip -batch -";
     struct run_result result = run_program(ARGS("/bin/sh", "-c", script, arguments));
@@ -120,22 +120,22 @@ static void set_verdict(enum verdict verdict, const char *const *addresses)
     pthread_mutex_unlock(&server.lock);
 }
 
-void island_answer(const char *const *addresses)
+void netns_answer(const char *const *addresses)
 {
     set_verdict(*addresses ? FOUND : NO_SUCH_NAME, addresses);
 }
 
-void island_answer_with_failure(void)
+void netns_answer_with_failure(void)
 {
     set_verdict(SERVER_FAILURE, ARGS(NULL));
 }
 
-void island_stall(void)
+void netns_stall(void)
 {
     set_verdict(STALLED, ARGS(NULL));
 }
 
-size_t island_questions(void)
+size_t netns_questions(void)
 {
     pthread_mutex_lock(&server.lock);
     size_t count = server.questions;

@@ -1,10 +1,11 @@
-# make chaos [FAULTS=50] [SEED=N]: train on three farms in network namespaces, and do them harm.
+# make chaos [FAULTS=50] [SEED=N]: train on three listed farms and a private one, and harm them.
 
 FAULTS ?= 50
 CHAOS_TRAINER := $(BUILD)/tests/chaos/trainer
 
 $(BUILD)/obj/tests/chaos/%.o: INCLUDES += $(CHECK_CFLAGS)
-$(CHAOS_TRAINER): $(call objects,tests/chaos/*.c) $(STATIC_LIBRARY)
+# The public library does not export the call that starts a private farm.
+$(CHAOS_TRAINER): $(call objects,tests/chaos/*.c) $(FARMER_A) $(COMMON_A)
 	$(call announce,LD)
 	$(Q)$(LINK) $^ $(LIBS) -o $@
 

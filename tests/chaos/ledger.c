@@ -40,36 +40,88 @@ static void check_whole(const struct ledger *ledger, const struct probe_observat
         REQUIRE(elements[i] == (double)i + seen->steps);
 }
 
-static void begin_episode(struct ledger *ledger, const struct probe_observation *seen)
+/* A replayable probe names its instance in the info, which a replay does not compare. */
+static struct ledger_instance instance_of(const struct ledger *ledger,
+                                          const struct farmer_result *result)
 {
-    bool same_env = seen->pid == ledger->last.pid && seen->all_steps == ledger->last.all_steps;
+    const struct probe_observation *seen = result->observation;
+    struct ledger_instance instance = {seen->pid, seen->all_steps};
+
+    if (ledger->rules.replayable) {
+        REQUIRE(farmer_info_number(result, "pid", &instance.pid));
+        REQUIRE(farmer_info_number(result, "all_steps", &instance.steps));
+    }
+    return instance;
+}
+
+/* Without replay, an episode begins on the last one's env, or on an env that has never stepped. */
+static void check_unused_or_same(const struct ledger *ledger, const struct probe_observation *seen)
+{
+    bool same_env = ledger->missed_results ||
+                    (seen->pid == ledger->last.pid && seen->all_steps == ledger->last.all_steps);
+
+    REQUIRE(seen->all_steps == 0 || (same_env && !ledger->replaced));
+}
+
+void ledger_begin_episode(struct ledger *ledger, const struct farmer_result *result)
+{
+    const struct probe_observation *seen = result->observation;
 
     check_whole(ledger, seen);
     REQUIRE(seen->steps == 0 && seen->sum == 0);
-    REQUIRE(seen->all_steps == 0 || (same_env && !ledger->replaced));
+    if (!ledger->rules.replay)
+        check_unused_or_same(ledger, seen);
+    else if (!ledger->replaced && !ledger->missed_results)
+        ledger->counts.restarted += seen->episode != ledger->last.episode + 1;
     ledger->last = *seen;
-    ledger->over = ledger->replaced = false;
-    ledger->episodes++;
-}
-
-void ledger_take_reset(struct ledger *ledger, const struct farmer_result *result)
-{
-    begin_episode(ledger, result->observation);
+    ledger->instance = instance_of(ledger, result);
+    ledger->over = ledger->replaced = ledger->missed_results = false;
+    ledger->counts.episodes++;
 }
 
 void ledger_take_failure(struct ledger *ledger)
 {
     ledger->over = ledger->replaced = true;
     ledger->steps_since_fault = 0;
-    ledger->faults++;
+}
+
+/* The reasons are those of docs/replay.md that this env and its options can give rise to. */
+static bool explains_fallback(const struct ledger_rules *rules, const char *fault)
+{
+    if (!strstr(fault, "not replayed"))
+        return false;
+    return strstr(fault, "ended its worker") || strstr(fault, "too many replays") ||
+           (rules->small_record && strstr(fault, "replay_limit")) ||
+           (!rules->replayable && strstr(fault, "other results"));
 }
 
 static void take_fault(struct ledger *ledger, const struct farmer_result *result,
                        const struct probe_observation *seen)
 {
+    fprintf(stderr, "env %u is cut short: %s\n", ledger->id, result->fault);
     REQUIRE(result->fault[0] && result->truncated && !result->terminated && result->reward == 0);
     REQUIRE(seen->draw == ledger->last.draw && seen->sum == ledger->last.sum);
+    REQUIRE(!ledger->rules.replay || explains_fallback(&ledger->rules, result->fault));
     ledger_take_failure(ledger);
+    ledger->counts.cut_short++;
+}
+
+/* An instance that takes over has run each step of the episode once, or those since a checkpoint.
+ */
+static void follow_instance(struct ledger *ledger, const struct farmer_result *result)
+{
+    const struct probe_observation *seen = result->observation;
+    struct ledger_instance instance = instance_of(ledger, result);
+
+    if (instance.pid == ledger->instance.pid) {
+        REQUIRE(instance.steps == ledger->instance.steps + 1);
+    } else {
+        bool skipped_steps = instance.steps < seen->steps;
+        REQUIRE(instance.steps == seen->steps || (ledger->rules.checkpoints && skipped_steps));
+        ledger->counts.continued++;
+        ledger->counts.from_checkpoint += skipped_steps;
+    }
+    ledger->instance = instance;
 }
 
 static void take_plain_step(struct ledger *ledger, const struct farmer_result *result,
@@ -79,24 +131,28 @@ static void take_plain_step(struct ledger *ledger, const struct farmer_result *r
     double value = ledger->action.value;
 
     REQUIRE(seen->pid == last->pid && seen->slot == last->slot && seen->episode == last->episode);
-    REQUIRE(seen->steps == last->steps + 1 && seen->all_steps == last->all_steps + 1);
+    REQUIRE(seen->steps == last->steps + 1);
+    if (!ledger->rules.replayable)
+        REQUIRE(seen->all_steps == last->all_steps + 1);
+    else if (!result->final_observation) /* With one, the info is that of the next episode. */
+        follow_instance(ledger, result);
     REQUIRE(seen->last == value && seen->sum == last->sum + value && result->reward == value);
     REQUIRE(result->terminated == (ledger->action.command == PROBE_END));
     REQUIRE(result->truncated == (seen->steps == LEDGER_EPISODE_LENGTH));
     ledger->last = *seen;
     ledger->over = result->terminated || result->truncated;
-    ledger->steps++;
+    ledger->counts.steps++;
     ledger->steps_since_fault++;
 }
 
-void ledger_take_step(struct ledger *ledger, const struct farmer_result *result, bool same_step)
+void ledger_take_step(struct ledger *ledger, const struct farmer_result *result)
 {
     const struct probe_observation *seen =
         result->final_observation ? result->final_observation : result->observation;
 
     if (ledger->over) {
         REQUIRE(!result->fault && !result->terminated && !result->truncated && result->reward == 0);
-        begin_episode(ledger, seen);
+        ledger_begin_episode(ledger, result);
         return;
     }
     check_whole(ledger, seen);
@@ -104,7 +160,7 @@ void ledger_take_step(struct ledger *ledger, const struct farmer_result *result,
         take_fault(ledger, result, seen);
     else
         take_plain_step(ledger, result, seen);
-    REQUIRE((result->final_observation != NULL) == (same_step && ledger->over));
+    REQUIRE((result->final_observation != NULL) == (ledger->rules.same_step && ledger->over));
     if (result->final_observation)
-        begin_episode(ledger, result->observation);
+        ledger_begin_episode(ledger, result);
 }

@@ -1,4 +1,4 @@
-"""Train on three farms while doing them harm, then see that nothing was lost or is left over."""
+"""Train on four farms while doing them harm, then see that nothing was lost or is left over."""
 
 import argparse
 import json
@@ -13,7 +13,21 @@ from collections import Counter
 from pathlib import Path
 
 from faults import KINDS, schedule
-from hosts import CAPACITY, TIMEOUT, Failure, Host, processes, run, wait_until
+from hosts import (
+    CAPACITY,
+    PRIVATE_CAPACITY,
+    TIMEOUT,
+    Failure,
+    Host,
+    PrivateFarm,
+    farm_flags,
+    processes,
+    run,
+    wait_until,
+)
+
+# A run of this many faults is long enough for the rarer recoveries to be certain.
+LONG_RUN = 200
 
 
 def enter_namespaces():
@@ -33,23 +47,38 @@ class Chaos:
     def __init__(self, build, folder):
         self.build = build
         self.folder = folder
+        self.output = folder / "trainer.out"
         self.hosts = [Host(number, build, folder, keyed=number == 2) for number in range(3)]
         self.counts = Counter()
         self.repairs = []
         self.began = 0.0
 
     def start_trainer(self):
-        farms = json.dumps([host.entry() for host in self.hosts])
-        with (self.folder / "trainer.log").open("w") as log:
+        command = [self.build / "tests/chaos/trainer"]
+        command += [json.dumps([host.entry() for host in self.hosts])]
+        command += [str(CAPACITY * len(self.hosts)), str(PRIVATE_CAPACITY)]
+        command += [self.build / "bin/farm", *farm_flags(self.build, PRIVATE_CAPACITY)]
+        with self.output.open("w") as output, (self.folder / "trainer.log").open("w") as log:
             self.trainer = subprocess.Popen(
-                [self.build / "tests/chaos/trainer", farms, str(CAPACITY * len(self.hosts))],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=log,
-                text=True,
+                command, stdin=subprocess.PIPE, stdout=output, stderr=log, bufsize=0
             )
-        if self.trainer.stdout.readline() != "training\n":
-            raise Failure("the trainer did not begin")
+        self.wait_for_trainer("training", "the trainer did not begin")
+        self.private_farm = PrivateFarm(self.trainer.pid)
+        wait_until(
+            self.private_farm.uses_shared_memory,
+            lambda: "the private farm's observations do not go through shared memory",
+        )
+
+    def check_trainer(self):
+        if self.trainer.poll() is not None:
+            raise Failure(f"the trainer ended with status {self.trainer.returncode}")
+
+    def wait_for_trainer(self, line, message):
+        def has_printed():
+            self.check_trainer()
+            return line in self.output.read_text().splitlines()
+
+        wait_until(has_printed, lambda: message, 2 * TIMEOUT)
 
     def note(self, text):
         with (self.folder / "faults.log").open("a") as log:
@@ -61,8 +90,7 @@ class Chaos:
         time.sleep(max(0, self.began + moment - time.monotonic()))
         for host in self.hosts:
             host.check_farm()
-        if self.trainer.poll() is not None:
-            raise Failure(f"the trainer ended with status {self.trainer.returncode}")
+        self.check_trainer()
 
     def repair_until(self, moment):
         self.repairs.sort(key=lambda repair: repair[0])
@@ -72,14 +100,14 @@ class Chaos:
             next(harm, None)
 
     def do_harm(self, seed, count):
-        for fault in schedule(seed, self.hosts, self.trainer.pid):
+        for fault in schedule(seed, self.hosts, self.private_farm, self.trainer.pid):
             if self.counts.total() == count:
                 break
             self.repair_until(fault.start)
             self.pause_until(fault.start)
             harm = fault.kind.harm(fault)
             if next(harm, "no victim") is None:
-                self.note(f"{fault.host.name}: {fault.kind.name}, for {fault.length:.2f} s")
+                self.note(f"{fault.target.name}: {fault.kind.name}, for {fault.length:.2f} s")
                 self.counts[fault.kind] += 1
                 self.repairs.append((fault.start + fault.length, harm))
                 if self.counts.total() % 100 == 0:
@@ -87,15 +115,23 @@ class Chaos:
         self.repair_until(float("inf"))
 
     def finish_training(self):
-        """Return a row for each style: name, steps, episodes, faults reported, errors raised."""
-        try:
-            output, _ = self.trainer.communicate(timeout=2 * TIMEOUT)
-        except subprocess.TimeoutExpired:
-            raise Failure("the trainer did not recover") from None
+        """Return each style's figures, as {style: {column: figure}}."""
+        self.trainer.stdin.write(b"\n")
+        self.wait_for_trainer("released", "the trainer did not recover")
+        lines = self.output.read_text().splitlines()[1:-1]
+        (_, *columns), *rows = (line.split("\t") for line in lines)
+        return {name: dict(zip(columns, map(int, row), strict=True)) for name, *row in rows}
+
+    def close_trainer(self):
+        """The private farm ends with its trainer, so its leftovers are looked for first."""
+        wait_until(
+            self.private_farm.is_idle,
+            lambda: f"the private farm is left with {self.private_farm.own_processes()}",
+        )
+        self.trainer.stdin.close()
+        wait_until(lambda: self.trainer.poll() is not None, lambda: "the trainer did not end")
         if self.trainer.returncode:
             raise Failure(f"the trainer ended with status {self.trainer.returncode}")
-        rows = (line.split("\t") for line in output.splitlines())
-        return [(name, *map(int, figures)) for name, *figures in rows]
 
     def check_leftovers(self, baselines):
         for host, before in zip(self.hosts, baselines, strict=True):
@@ -116,19 +152,39 @@ class Chaos:
         baselines = [host.resources() for host in self.hosts]
         self.start_trainer()
         self.do_harm(seed, count)
-        rows = self.finish_training()
+        styles = self.finish_training()
+        self.close_trainer()
         self.check_leftovers(baselines)
-        if count >= len(KINDS) and not any(faults or raised for *_, faults, raised in rows):
-            raise Failure("no fault reached the trainer, so the run shows nothing")
-        return rows
+        check_coverage(styles, count)
+        return styles
 
 
-def report(counts, rows):
+def check_coverage(styles, count):
+    """Fail a run in which a kind of recovery never took place, since it shows nothing of it."""
+    required = []
+    if count >= len(KINDS):
+        required += [
+            (private, column)
+            for private in (False, True)
+            for column in ("cut short", "replays", "continued")
+        ]
+    if count >= LONG_RUN:
+        required += [(False, column) for column in ("raised", "fallbacks", "moves", "checkpoint")]
+    for private, column in required:
+        rows = (row for name, row in styles.items() if name.startswith("private") == private)
+        if not any(row[column] for row in rows):
+            where = "the private farm" if private else "the listed farms"
+            raise Failure(f'"{column}" is 0 on {where}, so the run shows nothing of that')
+
+
+def report(counts, styles):
     for kind in KINDS:
-        print(f"{kind.name:26}{counts[kind]:9}")
-    print(f"\n{'':26}{'steps':>9}{'episodes':>9}{'faults':>9}{'raised':>9}")
-    for name, *figures in [*rows, ("all", *(sum(row[i] for row in rows) for i in range(1, 5)))]:
-        print(f"{name:26}" + "".join(f"{figure:9}" for figure in figures))
+        print(f"{kind.name:44}{counts[kind]:11,}")
+    columns = list(next(iter(styles.values())))
+    total = {column: sum(row[column] for row in styles.values()) for column in columns}
+    print(f"\n{'':44}" + "".join(f"{column:>11}" for column in columns))
+    for name, row in {**styles, "all": total}.items():
+        print(f"{name:44}" + "".join(f"{figure:11,}" for figure in row.values()))
 
 
 def main():
@@ -151,12 +207,12 @@ def main():
     run("ip", "link", "set", "lo", "up")
     try:
         chaos = Chaos(build, folder)
-        rows = chaos.play(arguments.seed, arguments.faults)
+        styles = chaos.play(arguments.seed, arguments.faults)
     except Failure as failure:
         for log in sorted(folder.glob("*.log")):
             print(f"--- {log}", *log.read_text().splitlines()[-15:], sep="\n", file=sys.stderr)
         sys.exit(f"\n{failure}\nFor the same schedule: {again}")
-    report(chaos.counts, rows)
+    report(chaos.counts, styles)
     print(
         f"\n{arguments.faults} faults in {time.monotonic() - began:.0f} s. Every step is accounted"
         " for, every slot is back, and no process or descriptor is left."

@@ -7,9 +7,10 @@
  *   3  the last action value; 0 after a reset
  *   4  the worker's pid
  *   5  the slot
- *   6  the episode's number, from 1; carried by save and restore
+ *   6  the episode's number, from 1
  *   7  a draw in [0, 1) from the host's generator, new at each reset and step
  *   8+ extra_bytes / 8 more, rounded up: element i holds i + steps in this episode
+ * Save and restore carry elements 0, 2, 3 and 6, so the env can take checkpoints.
  *
  * Action: two float64, [value, command]. The reward is the value. Commands:
  *   0  none
@@ -31,7 +32,8 @@
  * Kwargs:
  *   episode_length   truncate after this many steps; 0, the default, is never
  *   extra_bytes      up to 1 GiB
- *   replayable       elements 1, 4 and 5 are 0, so that a replay gives the same observations
+ *   replayable       elements 1, 4 and 5 are 0, so that a replay gives the same observations. The
+ *                    info, which a replay does not compare, has "all_steps" and "pid" instead
  *   on_create, on_reset, on_destroy
  *                    a command by name: "crash", "exit", "hang", "sleep", "error", "fault", "print"
  *                    or "leak". In destroy, "error" and "fault" cannot be reported, and are printed
@@ -63,6 +65,11 @@ static const char *const command_names[COMMAND_COUNT] = {"none",  "crash", "exit
                                                          "sleep", "error", "fault", "end",
                                                          "print", "leak",  "child", "report"};
 
+struct progress {
+    int64_t episode, steps;
+    double sum, last;
+};
+
 struct probe {
     int64_t episode_length, from_episode;
     size_t elements;
@@ -71,8 +78,8 @@ struct probe {
     double value;
     char only_if[4096];
 
-    int64_t episode, episode_steps, all_steps;
-    double sum, last;
+    struct progress progress;
+    int64_t all_steps;
 };
 
 static enum command read_command(struct farm_env *env, const char *argument)
@@ -194,16 +201,19 @@ static void obey_kwarg(struct farm_env *env, const struct probe *probe, enum com
 
 static void observe(struct farm_env *env, const struct probe *probe, double *observation)
 {
-    observation[0] = (double)probe->episode_steps;
+    observation[0] = (double)probe->progress.steps;
     observation[1] = (double)probe->all_steps;
-    observation[2] = probe->sum;
-    observation[3] = probe->last;
+    observation[2] = probe->progress.sum;
+    observation[3] = probe->progress.last;
     observation[4] = getpid();
     observation[5] = (double)farm_env_slot(env);
-    observation[6] = (double)probe->episode;
+    observation[6] = (double)probe->progress.episode;
     observation[7] = farm_env_uniform(env, 0, 1);
-    if (probe->replayable)
+    if (probe->replayable) {
         observation[1] = observation[4] = observation[5] = 0;
+        farm_env_info_integer(env, "all_steps", probe->all_steps);
+        farm_env_info_integer(env, "pid", getpid());
+    }
     for (size_t i = FIELDS; i < probe->elements; i++)
         observation[i] = (double)i + observation[0];
 }
@@ -232,15 +242,15 @@ static void create(struct farm_env *env, void *state)
 static void reset(struct farm_env *env, void *state, void *observation)
 {
     struct probe *probe = state;
-    if (probe->episode + 1 >= probe->from_episode)
+    if (probe->progress.episode + 1 >= probe->from_episode)
         obey_kwarg(env, probe, probe->on_reset, "reset");
     obey(env, read_command(env, "command"), farm_env_number(env, "value", 0), "reset");
     if (farm_env_failed(env))
         return;
 
-    probe->episode++;
-    probe->episode_steps = 0;
-    probe->sum = probe->last = 0;
+    probe->progress.episode++;
+    probe->progress.steps = 0;
+    probe->progress.sum = probe->progress.last = 0;
     observe(env, probe, observation);
 }
 
@@ -257,14 +267,14 @@ static void step(struct farm_env *env, void *state, const void *action,
     if (farm_env_failed(env))
         return;
 
-    probe->episode_steps++;
+    probe->progress.steps++;
     probe->all_steps++;
-    probe->sum += value;
-    probe->last = value;
+    probe->progress.sum += value;
+    probe->progress.last = value;
     observe(env, probe, result->observation);
     result->reward = value;
     result->terminated = command == END;
-    result->truncated = probe->episode_length && probe->episode_steps >= probe->episode_length;
+    result->truncated = probe->episode_length && probe->progress.steps >= probe->episode_length;
 }
 
 static void destroy(void *state)
@@ -276,21 +286,26 @@ static void destroy(void *state)
 static void save(struct farm_env *env, const void *state)
 {
     const struct probe *probe = state;
-    farm_env_write(env, &probe->episode, sizeof probe->episode);
+    farm_env_write(env, &probe->progress, sizeof probe->progress);
 }
 
 static void restore(struct farm_env *env, void *state, const void *saved, size_t size)
 {
     struct probe *probe = state;
-    if (size == sizeof probe->episode)
-        memcpy(&probe->episode, saved, size);
+    if (size == sizeof probe->progress)
+        memcpy(&probe->progress, saved, size);
     else
         farm_env_error(env, "a probe's state is not %zu bytes long", size);
 }
 
 const struct farm_env_type farm_env_plugin = {
-    FARM_ENV_HEAD,    .state_size = sizeof(struct probe),
-    .create = create, .reset = reset,
-    .step = step,     .destroy = destroy,
-    .save = save,     .restore = restore,
+    FARM_ENV_HEAD,
+    .flags = FARM_ENV_SAVES_MID_EPISODE,
+    .state_size = sizeof(struct probe),
+    .create = create,
+    .reset = reset,
+    .step = step,
+    .destroy = destroy,
+    .save = save,
+    .restore = restore,
 };

@@ -22,7 +22,9 @@ struct listener {
     struct address address;
     struct event *events[MAX_SOCKETS];
     size_t count;
-    int spare; /* Given up to accept one more peer, and tell it that descriptors have run out. */
+    /* A descriptor that is closed when they run out, so that one more peer can be accepted and told
+     * so. */
+    int spare;
     bool paused;
     struct periodic_thread *registrar;
 };

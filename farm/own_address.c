@@ -12,7 +12,7 @@
 /* The kernel's IFF_LOWER_UP. IFF_RUNNING follows it up to a second later. */
 #define HAS_CARRIER 0x10000
 
-/* What speaks for an address. Each outweighs all those before it together. */
+/* Points in an address's favour. Each outweighs all those before it together. */
 enum score { USABLE = 1, IPV4 = 2, ON_DEFAULT_ROUTE = 4, HAS_HOST_NAME = 8 };
 
 union ip_address {

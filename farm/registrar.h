@@ -1,5 +1,5 @@
-/* Keeps the farm's entry in the folder of --register, and clears those of dead farms. While the
- * farm serves, all of that is a chore, so a file system that hangs costs no step. */
+/* Keeps the farm's entry in the folder of --register, and removes those of dead farms. While the
+ * farm serves, that runs on a thread of its own, so a file system that hangs delays no step. */
 #ifndef FARM_REGISTRAR_H
 #define FARM_REGISTRAR_H
 

@@ -21,8 +21,9 @@
 #include "farm/rpc/run.h"
 
 #define TICK_MS 25
-#define SWEEP_MS 250 /* For deadlines that can be later. */
-/* After the farm itself has stood still this long, it reads its sockets before it judges anyone. */
+#define SWEEP_MS 250 /* How often the less urgent deadlines are checked. */
+/* If the farm itself was stalled for this long, it reads its sockets before it enforces any
+ * deadline, so that nobody is blamed for its own delay. */
 #define STALL_MS 500
 /* What envs get to close in when the trainer of a private farm has died. */
 #define ORPHAN_GRACE_MS 500

@@ -1,4 +1,4 @@
-/* The worker loop: reads the farm's items, runs them on their seats, and answers. */
+/* The worker loop: reads the farm's items, runs each on its env, and answers. */
 #include <malloc.h>
 #include <pthread.h>
 #include <sched.h>
@@ -14,21 +14,19 @@
 #include "worker/spin.h"
 #include "worker/worker.h"
 
-/* Room in a reply for all that is not payload. */
-
 struct loop {
     struct stream channel;
     struct worker_context worker;
     struct arena arena;
     struct outbox outbox;
     struct spin spin;
-    bool has_built; /* Since it last waited. */
+    bool has_built; /* An env has been built since the loop last waited. */
     struct hosted_env *envs;
     size_t env_count;
     pid_t pid;
 };
 
-/* For the env's own code, which can ask at any time. */
+/* These are global because an env's own code can ask for its slot or ports at any time. */
 static struct hosted_env *running_env;
 static struct loop *running_loop;
 
@@ -143,7 +141,7 @@ static void run_item(struct loop *loop, struct reader *items)
 
 static bool send_results(struct loop *loop)
 {
-    /* A child that the env forked, and that has fallen out of its code, must not answer. */
+    /* A child that the env forked may return into this loop. It must not answer. */
     if (getpid() != loop->pid)
         _exit(0);
     outbox_close(&loop->outbox, &loop->channel.out);
@@ -210,7 +208,8 @@ static void make_private(void *shared, size_t size)
                 MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 }
 
-/* A child that the env forks can fall out of its code, and write results of its own. */
+/* A child that the env forks may return into this loop and write results of its own, so it gets
+ * private pages in place of the shared ones. */
 static void detach_fork(void)
 {
     if (!running_loop)
@@ -228,7 +227,8 @@ int worker_serve(const struct host *host)
 
     loop.worker.progress =
         mmap(NULL, PROGRESS_FILE_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, PROGRESS_FD, 0);
-    /* Address space only: seats that are never used cost nothing, and none ever moves. */
+    /* This reserves only address space, so entries that are never used cost nothing, and none ever
+     * moves. */
     loop.envs = mmap(NULL, MAX_ENVS_PER_WORKER * sizeof *loop.envs, PROT_READ | PROT_WRITE,
                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (loop.worker.progress == MAP_FAILED || loop.envs == MAP_FAILED)
@@ -238,7 +238,8 @@ int worker_serve(const struct host *host)
     running_loop = &loop;
     pthread_atfork(NULL, NULL, detach_fork);
     seed_c_library();
-    /* Or the first worker to be woken would push the farm off its core before it wakes the rest. */
+    /* Without SCHED_BATCH, the first worker to be woken would push the farm off its core before the
+     * farm has woken the rest. */
     if (sched_getscheduler(0) == SCHED_OTHER)
         sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
     stream_init(&loop.channel, CHANNEL_FD, SIZE_MAX / 8);

@@ -7,7 +7,7 @@
 #include "common/base/buffer.h"
 
 struct file_stamp {
-    uint64_t hash;       /* Of each file's identity, size and times. */
+    uint64_t hash;       /* A hash of each file's inode, size and times. */
     uint64_t changed_us; /* The latest change to any, since 1970. */
 };
 

@@ -10,7 +10,8 @@ struct periodic_thread_plan {
     const char *name; /* Of the thread. */
     /* Does the work once. Returns the pause before the next time. */
     mono_ms (*round)(void *context);
-    /* The thread's last act. It owns the context, which may outlive the caller. */
+    /* Runs on the thread just before it ends. It must free the context, since the thread may
+     * outlive periodic_thread_stop(). */
     void (*finish)(void *context);
 };
 

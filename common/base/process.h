@@ -22,8 +22,8 @@ bool process_is_named(pid_t pid, const char *name);
 /* When it was forked, up to a clock tick early. Long ago if that cannot be read. */
 mono_ms process_birth(pid_t pid);
 
-/* For a subreaper: kills all below it, but for those in session `spared`, and waits a second at
- * most. */
+/* Kills every descendant of this process, which must be a subreaper, except those in session
+ * `spared`. It waits a second at most. */
 void process_kill_descendants(pid_t spared);
 void process_close_from(int first);
 /* Puts `from[i]` at descriptor `i`, in a child that has just been forked. -1 is /dev/null. */

@@ -15,7 +15,7 @@ struct path {
     char text[PATH_MAX];
 };
 
-/* One that is too long is left empty, and so names no file. */
+/* A path that is too long is left empty, and so names no file. */
 static struct path path_of(const char *folder, const char *name, const char *suffix)
 {
     struct path path;

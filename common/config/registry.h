@@ -15,7 +15,7 @@
 #define REGISTRY_SUFFIX ".farm"
 #define REGISTRY_SHORTEST_LIFE 1000
 #define REGISTRY_LONGEST_LIFE 600000
-/* In an entry's life. */
+/* How many times a farm touches its entry within the entry's life. */
 #define REGISTRY_TOUCHES 6
 
 struct registry_entry {
@@ -26,7 +26,7 @@ struct registry_entry {
 
 /* Makes the folder, and those above it, if need be. Fails unless files can be made there. */
 FARM_MUST_CHECK enum farm_status registry_prepare(const char *folder, struct farm_error *err);
-/* No reader ever sees a part of it. */
+/* Writes the entry atomically, so that no reader sees a part of it. */
 FARM_MUST_CHECK enum farm_status registry_write(const char *folder, const char *name,
                                                 const struct registry_entry *entry,
                                                 struct farm_error *err);

@@ -27,7 +27,7 @@ struct registry_view {
     size_t count;
     bool overflows;
     struct farm_error
-        unreadable; /* Why some file is not understood, if registry_file_is_unreadable() for any. */
+        unreadable; /* Why a file was not understood. It is set if any of `files` is unreadable. */
 };
 
 /* Lists the folder, looks at the entries that are due, and removes dead ones where it may. A
@@ -39,7 +39,7 @@ FARM_MUST_CHECK enum farm_status registry_view_update(struct registry_view *view
 void registry_view_free(struct registry_view *view);
 
 bool registry_file_is_live(const struct registry_file *file);
-/* Such a file is never removed. */
+/* True if the file has never been understood. Such a file is never removed. */
 bool registry_file_is_unreadable(const struct registry_file *file);
 
 #endif

@@ -2,7 +2,8 @@
 
 #include <endian.h>
 
-/* Out of line, a token would pass through memory at each of several levels. */
+/* These functions are always inlined. Otherwise a token would pass through memory at each of
+ * several levels of calls. */
 #define IN_LINE __attribute__((always_inline)) static inline
 
 /* What follows a first byte from 0xc0 to 0xdf. */

@@ -20,7 +20,7 @@ struct client {
 
 struct http {
     struct evhttp *server;
-    struct evconnlistener *listener; /* The server's. */
+    struct evconnlistener *listener; /* `server` owns it. */
     struct event *timer;
     http_handler *handler;
     void *context;

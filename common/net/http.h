@@ -1,5 +1,5 @@
 /* A small read-only HTTP server: evhttp, with the limits that it lacks by default. Only the
- * programs take this folder, so the library and the extensions do not link libevent. */
+ * programs link this module, so the library and the extensions do not need libevent. */
 #ifndef COMMON_NET_HTTP_H
 #define COMMON_NET_HTTP_H
 

@@ -34,17 +34,18 @@ FARM_MUST_CHECK enum farm_status stream_next(struct stream *stream, struct span 
                                              struct farm_error *err);
 /* Writes as much as the socket takes. */
 FARM_MUST_CHECK enum farm_status stream_flush(struct stream *stream, struct farm_error *err);
-/* Bytes that belong in `out` before offset `at`, but lie elsewhere. */
+/* Bytes that are to be sent as if they were in `out` at offset `at`, without being copied there. */
 struct stream_segment {
     size_t at;
     struct span bytes;
 };
 #define STREAM_MAX_SEGMENTS 64
-/* Writes `out` with the loans in their places, as far as the socket takes it now, and keeps a copy
- * of the rest. The loans are in order. Not for TLS. A failure shows at the next flush. */
+/* Writes `out` with the segments in their places, as far as the socket takes it now, and copies the
+ * rest into `out`. The segments must be in order, and the stream must not use TLS. A failure shows
+ * at the next flush. */
 void stream_send_segments(struct stream *stream, const struct stream_segment *segments,
                           size_t count);
-/* Flush again when the socket is writable. */
+/* True if stream_flush() must be called again when the socket is writable. */
 bool stream_wants_write(const struct stream *stream);
 /* Call it now and then. Gives back large buffers that were hardly used since the last call. */
 void stream_trim(struct stream *stream);

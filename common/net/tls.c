@@ -109,7 +109,8 @@ static void check_server_opening(struct tls *tls)
              NULL);
 }
 
-/* OpenSSL would set aside as much as 128 KiB on a stranger's word. */
+/* Checks the greeting's declared size, since OpenSSL would allocate up to 128 KiB for a peer that
+ * has proven nothing. */
 static void check_client_opening(struct tls *tls)
 {
     const uint8_t *bytes = tls->opening;
@@ -229,8 +230,8 @@ static void shake_hands(struct tls *tls)
         fail_handshake(tls, 0, NULL);
     } else {
         tls->established = true;
-        /* Not sooner: a write that ends the handshake must leave the peer's data in the socket,
-         * where the caller's poll can see it. */
+        /* Read-ahead starts only now. A write that ends the handshake must leave the peer's data in
+         * the socket, where the caller's poll can see it. */
         SSL_set_read_ahead(tls->ssl, 1);
     }
     flush(tls); /* After a failure, that is the alert which tells the peer why. */

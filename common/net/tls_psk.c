@@ -82,8 +82,8 @@ static const uint8_t *offered_identity(SSL *ssl)
     return extension + 4;
 }
 
-/* Choosing this early turns a stranger away before any costly work, and with an alert that names
- * the cause: OpenSSL's own would be about signature algorithms. */
+/* Choosing the key this early turns an unknown peer away before any costly work, and with an alert
+ * that names the cause. OpenSSL's own alert would be about signature algorithms. */
 static int server_choose_key(SSL *ssl, int *alert, void *unused)
 {
     struct tls_psk *psk = SSL_get_app_data(ssl);
@@ -136,7 +136,7 @@ static SSL_CTX *context_new(const SSL_METHOD *method)
 
 static void make_contexts(void)
 {
-    /* The keeper thread may still be sending while the process exits. */
+    /* OpenSSL must not clean up at exit, since a background thread may still be sending. */
     if (!OPENSSL_init_ssl(OPENSSL_INIT_NO_ATEXIT, NULL))
         return;
     client_context = context_new(TLS_client_method());

@@ -37,7 +37,7 @@ enum op {
 #define OP_COUNT (OP_DEPART + 1)
 
 const char *op_name(enum op op);
-/* Only those that a holder may name. */
+/* False for an unknown name, and for the operations that only the farm may ask for. */
 bool op_from_name(struct span name, enum op *op);
 
 enum autoreset { AUTORESET_DISABLED, AUTORESET_NEXT_STEP, AUTORESET_SAME_STEP };

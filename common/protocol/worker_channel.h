@@ -12,9 +12,9 @@
  * socket is shut, it kills all of its descendants and exits. So end of file there means that all
  * are gone.
  *
- * On the channel the farm sends arrays of [seat, op, argument]. The worker answers the items in
- * order, with arrays of [seat, status, ended, payload]: one array for each that it got, unless that
- * would pass CHANNEL_SPLIT_SIZE. A seat is an env's place in its worker. A failure's payload is as
+ * On the channel the farm sends arrays of [env, op, argument]. The worker answers the items in
+ * order, with arrays of [env, status, ended, payload]: one array for each that it got, unless that
+ * would pass CHANNEL_SPLIT_SIZE. `env` is the env's index in its worker. A failure's payload is as
  * rpc_pack_error() makes it.
  *
  * A worker may write an array of answers in its outbox instead, and send [size] alone, which spares
@@ -36,8 +36,8 @@
 #define CHANNEL_FD 3
 #define LIFELINE_FD 4 /* Of a template. */
 #define PROGRESS_FD 4 /* Of a worker. */
-#define ARENA_FD                                                                                   \
-    5 /* Of both: see common/protocol/arena_ref.h. /dev/null unless the farm is private. */
+/* Both have it. It is /dev/null unless the farm is private. See common/protocol/arena_ref.h. */
+#define ARENA_FD 5
 
 #define GUARDIAN_NAME "farm-guardian"
 

@@ -16,10 +16,11 @@ struct summary {
     size_t waiting, workers;
     uint64_t memory;
     struct reading reading;
-    struct env_summary envs[]; /* As the sources. */
+    struct env_summary envs[]; /* One for each source, in their order. */
 };
 
-/* The caller frees it. Sources whose files have changed begin to load again. */
+/* The caller frees the summary. As a side effect, sources whose files have changed begin to load
+ * again. */
 struct summary *summary_take(struct server *server);
 const char *summary_state(const struct server *server);
 

@@ -68,9 +68,9 @@ struct config {
     enum farmer_log_level log_level;
     bool log_json;
 
-    bool private_farm; /* --private, which only libfarmer passes: see
-                          common/protocol/private_farm.h. */
-    bool help;         /* --help was given. Nothing else has been checked. */
+    /* Set by --private, which only libfarmer passes. See common/protocol/private_farm.h. */
+    bool private_farm;
+    bool help; /* --help was given. Nothing else has been checked. */
 };
 
 /* `argv` holds the words after "serve". It can be read again later, to see the file anew. */

@@ -59,7 +59,8 @@ static size_t quota_in(const char *folder, bool v2)
     return (size_t)((times[QUOTA] - 1) / times[PERIOD] + 1);
 }
 
-/* Going up also finds a container's own group, which is mounted at the top whatever its name. */
+/* The tightest quota of the group and its ancestors. Walking up also finds a container's own group,
+ * which is mounted at the top whatever its name. */
 static size_t quota_upwards(const char *mounts, bool v2, char *group)
 {
     size_t quota = SIZE_MAX;

@@ -1,5 +1,4 @@
-/* Bytes with several owners: a result is held by its lease and by each reply that is still to carry
- * it. */
+/* Reference-counted bytes, such as an item's result or the options that several workers share. */
 #ifndef FARM_CORE_BLOB_H
 #define FARM_CORE_BLOB_H
 
@@ -12,8 +11,8 @@ struct blob {
     uint8_t data[];
 };
 
-/* Makes `*blob`, which may be NULL, a copy of `content`. It keeps its memory if it has no other
- * owner, so a lease that steps allocates nothing. */
+/* Makes `*blob`, which may be NULL, a copy of `content`. Its memory is reused if nothing else
+ * refers to it, so a lease that steps allocates nothing. */
 void blob_set(struct blob **blob, struct span content);
 /* These three accept NULL. */
 struct blob *blob_ref(struct blob *blob);

@@ -62,8 +62,8 @@ void claims_share_out(struct pool *pool)
     }
 }
 
-/* A warm worker that has this very env, for this very holder. The last to be released comes first.
- */
+/* Finds this holder's warm worker with an equal spec and code. It prefers the one that was released
+ * last. */
 static struct worker *find_warm(struct pool *pool, const struct holder *holder,
                                 const struct lease_spec *spec, struct span code)
 {
@@ -88,7 +88,7 @@ bool claim_commit(struct pool *pool, struct claim *claim, size_t count,
 
     if (pool->claims_stale) {
         claims_share_out(pool);
-        pool->claims_stale = true; /* The shell has yet to hear of it. */
+        pool->claims_stale = true; /* The server has yet to be told that grants changed. */
     }
     if (count > claim->granted)
         return false;

@@ -29,7 +29,8 @@ static void describe_fault(struct buffer *text, const struct worker *worker, siz
     }
 }
 
-/* An error with two more elements: the details, and whether this lease's own item was running. */
+/* Packs an error with two more elements than usual: the details, and whether this lease's own item
+ * was running. */
 static void pack_fault(struct buffer *error, const struct worker *worker, size_t index,
                        const char *message)
 {

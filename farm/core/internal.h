@@ -10,7 +10,7 @@ void slot_release(struct pool *pool, size_t *slot);
 
 void holders_tick(struct pool *pool, mono_ms now);
 void holder_note_start_failure(struct holder *holder, const struct worker *worker, mono_ms now);
-/* When its next worker may start. */
+/* The earliest time at which the holder's next worker may start, after failures to build. */
 mono_ms holder_next_start(const struct holder *holder);
 
 void claims_share_out(struct pool *pool);
@@ -21,7 +21,7 @@ void worker_group_unref(struct worker_group *group);
 
 /* Sizes the table in which leases are found. */
 void leases_make_room(struct pool *pool, size_t capacity);
-/* The lease has no worker yet. */
+/* Makes a lease that is not attached to a worker yet. */
 struct lease *lease_new(struct pool *pool, struct holder *holder, const struct id *token);
 void lease_complete(struct pool *pool, struct lease *lease, enum farm_status status, bool ended,
                     struct span payload);

@@ -12,48 +12,54 @@
 #include "farm/core/blob.h"
 
 #define NO_SLOT SIZE_MAX
-/* A holder's life once its last connection has closed, if that is less than the lease life. */
+/* A holder expires this many ms after its last connection closes, or sooner if the lease TTL runs
+ * out. */
 #define DISCONNECTED_TTL 10000
 /* How long the slot of a failed env is kept for its holder's replacement. */
 #define KEPT_SLOT_TTL 2000
 
-/* All holders that came with one key. The shell owns it, and sets all but `leased`. */
+/* The rights and usage of all holders that use one key. The server owns it, and sets the name, the
+ * quota and `admin`. */
 struct account {
     char name[256]; /* Room for the longest that the settings accept. */
     size_t quota;
     bool admin;
     size_t leased;
-    size_t reserved; /* Scratch, while slots are being shared out. */
+    size_t reserved; /* Used only within claims_share_out(). */
 };
 
+/* A client that holds leases, over any number of connections. It expires if it goes silent. */
 struct holder {
     struct list link;
     struct id token;
     struct account *account;
-    char label[160];          /* The shell's: who it says it is. */
-    struct blob *description; /* The same, as a packed map. The core frees it. */
+    char label[160];          /* Who the holder says it is, for the log. The server sets it. */
+    struct blob *description; /* The same as a packed map. The core frees it. */
     mono_ms last_heard;
     size_t connections;
     mono_ms disconnected_at;
 
     struct list leases;
     size_t leased;
-    struct list failed; /* Leases that are over, kept to tell why. Oldest first. */
+    /* Failed leases, oldest first, kept so that their holder can learn the cause. */
+    struct list failed;
     size_t failed_count;
 
     size_t kept;      /* Slots that only this holder may take, until `kept_until`. */
-    size_t kept_left; /* Scratch, as `reserved` is. */
+    size_t kept_left; /* Used only within claims_share_out(). */
     mono_ms kept_until;
 
-    unsigned start_failures; /* In a row. */
+    unsigned start_failures; /* Consecutive failures to build an env. */
     mono_ms last_start_failure;
 };
 
-/* A wish for slots. The shell owns it. It blocks younger claims, but is no lease yet. */
+/* A request for slots, which the server owns. It is no lease yet, but it keeps its granted slots
+ * from younger claims. */
 struct claim {
     struct list link;
     struct holder *holder;
-    uint64_t ticket; /* The lower is served first, and takes what a higher was granted. */
+    /* A lower ticket is served first, and takes slots that a higher one was granted. */
+    uint64_t ticket;
     struct id token;
     size_t want;
     size_t granted;
@@ -62,40 +68,43 @@ struct claim {
 /* What a holder asked to be built, and how it is to be run. */
 struct lease_spec {
     size_t source;
-    uint64_t version;        /* Of the source's code. */
-    struct span options;     /* For the worker. */
-    struct span reuse_key;   /* Equal for envs that `reuse` may exchange. */
-    bool has_default_spaces; /* Nothing in it changes the env's spaces. */
+    uint64_t version;        /* Which load of the source's code the envs come from. */
+    struct span options;     /* The holder's packed options, which go on to the worker. */
+    struct span reuse_key;   /* A warm env is reused only for a spec with an equal key. */
+    bool has_default_spaces; /* It has no kwargs or code that could change the env's spaces. */
     bool reuse;
-    size_t workers; /* To spread the envs over. */
+    size_t workers; /* How many workers the envs are spread over. */
     mono_ms limits[OP_COUNT];
     uint64_t recycle_episodes, recycle_steps, recycle_memory;
 };
 
-/* Leases that share a worker. While that retires, they move one by one to its successor. */
+/* Leases that share a worker. When that worker is recycled, they move one by one to its successor,
+ * so a group can have several workers for a time. */
 struct worker_group {
     size_t refs;
     struct lease_spec spec; /* Its spans point into the two blobs. */
     struct blob *options;
     struct blob *reuse_key;
-    struct worker *newest; /* Where a lease that leaves a retiring worker goes. Or NULL. */
-    size_t leaving;        /* Workers that are on their way out. */
+    /* The worker that a lease moves to when its own retires. NULL if there is none. */
+    struct worker *newest;
+    size_t leaving; /* How many of its workers are CLOSING or DYING. */
     size_t size;
-    struct blob *codes[]; /* By seat. */
+    struct blob *codes[]; /* The pickled factory of each env, or NULL. */
 };
 
 struct outcome {
     enum farm_status status;
     bool ended;
-    struct blob *payload; /* A failure's is as rpc_pack_error() makes it. */
+    struct blob *payload; /* For a failure, this is what rpc_pack_error() makes. */
 };
 
-/* Someone who wants a running item's outcome. The shell owns it, and may unlink it at any time. */
+/* A request that waits for a running item's outcome. The server owns it, and may unlink it at any
+ * time. */
 struct waiter {
     struct list link;
 };
 
-/* What a lease has done. The shell's. */
+/* What a lease has done, for telemetry. The server writes it. */
 struct usage {
     uint64_t serial;
     mono_ms born, last;
@@ -107,7 +116,7 @@ struct lease {
     struct lease *next_in_bucket;
     struct list link;
     struct holder *holder;
-    struct id token;       /* Of the acquire that made it. */
+    struct id token;       /* The token of the acquire or commit that made it. */
     struct worker *worker; /* NULL once it has failed. */
     size_t env_index;
 
@@ -115,22 +124,25 @@ struct lease {
     enum op op;
     bool running;
     bool dispatched;       /* Some worker has been given the running item. */
-    struct blob *deferred; /* Its argument, while the worker has yet to start. */
+    struct blob *deferred; /* The running item's argument, kept until the worker starts. */
     enum op deferred_op;
-    struct outcome outcome; /* Of the item numbered `sequence`, unless that is running. */
-    struct outcome failure; /* Why it is over. */
+    /* The outcome of the item numbered `sequence`, unless that is still running. */
+    struct outcome outcome;
+    struct outcome failure; /* Why the lease failed, once `worker` is NULL. */
     struct list waiters;
     struct usage usage;
 };
 
+/* One env of a worker. It has a slot for as long as it exists, even after its lease has ended. */
 struct env_entry {
     struct lease *lease;
     size_t slot;
-    bool making, running, closing; /* The answers that the worker owes, in the order they come. */
+    /* Which answers the worker has yet to send for this env, in the order that they come. */
+    bool making, running, closing;
 };
 
-/* QUEUED -> ACTIVE <-> WARM.  The last lease ends -> CLOSING.  A fault -> DYING.  Then it is gone.
- */
+/* A worker goes QUEUED -> ACTIVE <-> WARM. It enters CLOSING when its last lease ends, and DYING at
+ * a fault. worker_gone() frees it. */
 enum worker_state { WORKER_QUEUED, WORKER_ACTIVE, WORKER_WARM, WORKER_CLOSING, WORKER_DYING };
 #define WORKER_STATE_COUNT (WORKER_DYING + 1)
 
@@ -141,22 +153,22 @@ struct worker {
     mono_ms started_at;
     struct worker_group *group;
     struct holder *holder; /* NULL once it is CLOSING or DYING. */
-    void *process;         /* The shell's. */
+    void *process;         /* The supervisor's struct worker_process. */
     size_t leases;
     size_t making;
-    size_t pending_answers; /* Answers. */
+    size_t pending_answers; /* Items that it was sent and has not answered. */
     mono_ms busy_since;
-    enum op first_op; /* Since it was last idle. */
+    enum op first_op; /* The first operation that it was sent since it was last idle. */
     bool retiring;
-    mono_ms starved_since;  /* QUEUED for want of slots. */
+    mono_ms starved_since;  /* Since when it has been QUEUED for lack of slots, or NEVER. */
     char kill_reason[1024]; /* Why the farm is killing it. Empty if it went by itself. */
-    bool overdue;           /* The verdict is an overrun deadline. */
-    struct blob *details;   /* From the env that reported a fault. */
-    size_t blamed_env;      /* The seat that was running, or SIZE_MAX. */
+    bool overdue;           /* It was killed for overrunning a deadline. */
+    struct blob *details;   /* The packed details of a fault that an env reported. */
+    size_t blamed_env;      /* The index of the env that was running then, or SIZE_MAX. */
     struct env_entry envs[];
 };
 
-/* What a worker last began. */
+/* The item that a worker last began, as its progress page shows. */
 struct activity {
     mono_ms since;
     enum op op;
@@ -164,7 +176,8 @@ struct activity {
     bool idle; /* It ended an item at `since`, and has begun no other. */
 };
 
-/* None of these may call the core. A worker that was started ends with worker_gone(). */
+/* What the core asks the server to do. None of these may call back into the core. The server must
+ * call worker_gone() for every worker that it was asked to start. */
 struct pool_effects {
     void *context;
     void (*start)(void *context, struct worker *worker);
@@ -189,10 +202,10 @@ struct pool {
     struct pool_settings settings;
     struct pool_effects effects;
     struct list holders;
-    struct list claims; /* By ticket. */
+    struct list claims; /* In order of ticket, oldest first. */
     struct list workers[WORKER_STATE_COUNT];
     size_t leased;
-    size_t building; /* ACTIVE workers that owe a construction. */
+    size_t building; /* How many ACTIVE workers are building an env. */
     bool draining;   /* No claim is granted anything. */
     bool claims_stale;
     bool queue_stale;
@@ -205,8 +218,8 @@ struct pool {
     size_t bucket_mask;
 };
 
-/* They add up to the capacity. A recovering slot can be leased; its env is built when it is clean.
- */
+/* These counts add up to the capacity. A recovering slot can be leased, but its new env is built
+ * only once the old one is gone. */
 struct pool_counts {
     size_t free, leased, recovering;
 };
@@ -219,7 +232,7 @@ bool pool_settle(struct pool *pool, mono_ms now);
 /* Enforces every deadline. Each is late by at most the time between calls, and never early. */
 void pool_tick(struct pool *pool, mono_ms now);
 struct pool_counts pool_count(const struct pool *pool);
-/* Claims that have less than they want. */
+/* Counts the claims that are granted less than they want. */
 size_t pool_count_waiting(const struct pool *pool);
 /* Fails every lease, ends every worker and sets the capacity. `exit_reason` completes "its worker
  * ...". */
@@ -253,13 +266,14 @@ static inline void holder_renew(struct holder *holder, mono_ms now)
 
 /* ---- Claims ---- */
 
-/* Enters a claim whose link is initialised, or takes note that its ticket or want has changed. */
+/* Queues a claim whose link is initialised. Call it again whenever the claim's ticket or want
+ * changes. */
 void claim_place(struct pool *pool, struct claim *claim);
-/* Harmless if it is not placed. */
+/* Takes a claim out of the queue, if it is there. */
 void claim_drop(struct pool *pool, struct claim *claim);
 /* Turns `count` granted slots into leases, and drops the claim. `codes` is NULL or holds one for
- * each. False, with nothing changed, if fewer are granted by now. Leases of a worker are adjacent.
- */
+ * each lease. Leases that share a worker are adjacent in `leases`. Returns false, with nothing
+ * changed, if fewer slots are granted by now. */
 bool claim_commit(struct pool *pool, struct claim *claim, size_t count,
                   const struct lease_spec *spec, const struct span *codes, struct lease **leases,
                   mono_ms now);
@@ -283,16 +297,17 @@ void lease_release_acquired(struct pool *pool, struct holder *holder, struct spa
 
 /* ---- Workers ---- */
 
-/* One answer from a worker, for the seat at `index`. One that it does not owe gets it killed. */
+/* Takes a worker's answer for the env at `index`. A worker that sends an answer which is not
+ * expected is killed. */
 void worker_answered(struct pool *pool, struct worker *worker, size_t index, uint64_t status,
                      bool ended, struct span payload, mono_ms now);
-/* Kills it. `kill_reason` completes "its worker ...", or is empty if it seems to be dying anyway.
- */
+/* Kills the worker. `kill_reason` completes "its worker ...", or is empty if the worker seems to be
+ * dying anyway. */
 void worker_kill(struct pool *pool, struct worker *worker, const char *kill_reason, mono_ms now);
-/* Nobody will want this WARM worker again. */
+/* Closes a WARM worker whose env can no longer be reused. */
 void worker_close_warm(struct pool *pool, struct worker *worker, mono_ms now);
-/* It and all its descendants have ended. `exit_reason` completes "its worker ...", and `output` is
- * the last that it printed. Fails its leases and frees it. */
+/* Call this when the worker and all its descendants have ended. It fails the worker's leases and
+ * frees it. `exit_reason` completes "its worker ...", and `output` is the last that it printed. */
 void worker_gone(struct pool *pool, struct worker *worker, const char *exit_reason,
                  struct span output, mono_ms now);
 

@@ -9,7 +9,8 @@ static void end_worker(struct pool *pool, struct worker *worker, const char *exi
     worker_fail_leases(pool, worker, exit_reason, (struct span){NULL, 0}, now);
     if (worker->state == WORKER_QUEUED)
         worker_free(pool, worker);
-    else if (worker->pending_answers || worker->state == WORKER_CLOSING) /* It may be what hangs. */
+    /* A busy worker may be hung, so it is killed. */
+    else if (worker->pending_answers || worker->state == WORKER_CLOSING)
         worker_kill(pool, worker, "", now);
     else if (worker->state != WORKER_DYING)
         worker_enter(pool, worker, WORKER_CLOSING, now);
@@ -30,7 +31,8 @@ static void make_room_for(struct pool *pool, size_t capacity)
 
 void pool_restart(struct pool *pool, size_t capacity, const char *exit_reason, mono_ms now)
 {
-    /* Backwards, since a worker only moves on to a later state. */
+    /* The states are walked backwards so that no worker is met twice: end_worker() only moves one
+     * to a later state. */
     for (int state = WORKER_STATE_COUNT - 1; state >= 0; state--) {
         list_each (node, &pool->workers[state])
             end_worker(pool, list_item(node, struct worker, link), exit_reason, now);

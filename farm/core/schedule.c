@@ -4,7 +4,7 @@
 /* A killed process can be stuck in the kernel. Its holder is not made to wait for it. */
 #define DYING_TIMEOUT 2000
 
-/* After a restart, more can be taken than the new capacity. */
+/* After a restart, more slots can be taken than the new capacity has. */
 static size_t slots_open(const struct pool *pool)
 {
     return pool->settings.capacity - size_min(pool->slots_taken, pool->settings.capacity);
@@ -32,7 +32,7 @@ static size_t slots_coming_back(const struct pool *pool, mono_ms now)
     return count;
 }
 
-/* Warm envs give way, the longest unused first. */
+/* Closes warm workers, the longest unused first, until `wanted` slots are free or about to be. */
 static void make_room(struct pool *pool, size_t wanted, mono_ms now)
 {
     struct list *warm = &pool->workers[WORKER_WARM];
@@ -44,7 +44,8 @@ static void make_room(struct pool *pool, size_t wanted, mono_ms now)
         worker_enter(pool, list_item(warm->next, struct worker, link), WORKER_CLOSING, now);
 }
 
-/* A successor waits for the worker before it to be gone, with every server that it started. */
+/* A recycled worker's successor waits until the old worker is gone, since servers that the old env
+ * started may still hold its ports. */
 static bool has_room(const struct pool *pool, const struct worker *worker, size_t promised)
 {
     size_t wanted = slots_wanted(worker);
@@ -82,8 +83,8 @@ static void kill_overdue(struct pool *pool, struct worker *worker, enum op op, m
     buffer_free(&kill_reason);
 }
 
-/* The clock runs from when the worker began its present item, or else from when it was given one.
- */
+/* The deadline counts from when the worker began its present item. If it has not begun one yet, it
+ * counts from when the item was sent. */
 static void check_active(struct pool *pool, struct worker *worker, mono_ms now)
 {
     struct activity activity = pool->effects.activity(pool->effects.context, worker);
@@ -97,8 +98,8 @@ static void check_active(struct pool *pool, struct worker *worker, mono_ms now)
         kill_overdue(pool, worker, activity.op, now);
 }
 
-/* Nobody wants what it was doing, so that gets no longer than a close. Each env's close has its
- * own. */
+/* The worker's leases were released, so a step that is still running gets only the close deadline.
+ * Each env's close then gets that deadline afresh. */
 static void check_closing(struct pool *pool, struct worker *worker, mono_ms now)
 {
     struct activity activity = pool->effects.activity(pool->effects.context, worker);

@@ -1,4 +1,4 @@
-/* A worker's record: its state, its seats, and the answers that it owes. */
+/* The core's record of a worker: its state, its envs, and the answers that it has yet to send. */
 #include "common/msgpack/writer.h"
 #include "common/protocol/worker_channel.h"
 #include "farm/core/internal.h"
@@ -189,7 +189,8 @@ void worker_start(struct pool *pool, struct worker *worker, mono_ms now)
     }
 }
 
-/* The seat's env no longer exists. The last slots are clean only when the worker is gone. */
+/* Frees the slot of an env that no longer exists. If that was the worker's last lease, its slots
+ * stay taken until the worker itself is gone. */
 static void env_is_gone(struct pool *pool, struct worker *worker, size_t index, mono_ms now)
 {
     if (worker->leases)

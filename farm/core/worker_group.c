@@ -1,6 +1,7 @@
 #include "farm/core/internal.h"
 
-/* Crews that are made together share the bytes of their terms with `sibling`. */
+/* Groups of one commit share their options and reuse key with `sibling`, which is NULL for the
+ * first. */
 struct worker_group *worker_group_new(const struct lease_spec *spec, size_t size,
                                       const struct span *codes, const struct worker_group *sibling)
 {

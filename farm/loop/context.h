@@ -20,7 +20,7 @@ struct server {
     struct event_base *base;
     struct event *tick;
     struct event *signals[SERVER_SIGNAL_COUNT];
-    struct event *lifeline; /* Of a private farm. */
+    struct event *lifeline; /* Only a private farm has one. */
 
     /* What the lower layers need from those above them. server_init() sets these. */
     void (*settle)(struct server *server);
@@ -33,7 +33,7 @@ struct server {
     struct listener *listener;
     struct connections *connections;
     struct supervisor *supervisor;
-    struct env_source *sources; /* As in `config`. */
+    struct env_source *sources; /* One for each source in `config`, in its order. */
     struct list reservations;
     struct telemetry telemetry;
     struct http *metrics;
@@ -55,9 +55,9 @@ static inline void server_settle(struct server *server)
 /* A persistent event that has not been added yet. */
 struct event *loop_event_new(struct server *server, int fd, short what, event_callback_fn callback,
                              void *context);
-/* Adds or deletes the event, if it is not so already. */
+/* Adds the event to the loop or deletes it, unless it is in that state already. Accepts NULL. */
 void loop_event_watch(struct event *event, bool wanted);
-/* Frees an event, which may be NULL, and forgets it. */
+/* Frees `*event`, which may be NULL, and sets it to NULL. */
 void loop_event_free(struct event **event);
 /* The same, and closes its descriptor. */
 void loop_event_close(struct event **event);

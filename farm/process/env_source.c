@@ -65,8 +65,9 @@ void env_source_loaded(struct env_template *tmpl, struct span fingerprint)
     buffer_free(&source->problem);
     buffer_swap(&source->files, &tmpl->files);
 
-    /* The template may have read such a file before the change. It gets one more load and no more,
-     * as a module can write itself, and a file server's clock can be ahead. */
+    /* The template may have read a file just before it changed, so the source is loaded once more.
+     * Only once, since a module can write to its own file, and a file server's clock can be
+     * ahead. */
     struct file_stamp stamp = file_stamp_paths(buffer_span(&source->files));
     source->changed_while_loading =
         stamp.changed_us >= tmpl->launched_us && !source->changed_while_loading;

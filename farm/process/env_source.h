@@ -1,5 +1,5 @@
-/* An env that the farm offers. When its files change it gets a new edition, for new leases. An old
- * one stays for as long as any worker comes from it. */
+/* An env that the farm offers. When its files change, a new template loads the new code for new
+ * leases. An old template stays for as long as any worker comes from it. */
 #ifndef FARM_PROCESS_ENV_SOURCE_H
 #define FARM_PROCESS_ENV_SOURCE_H
 
@@ -11,33 +11,35 @@ struct env_source {
     const struct source_config *config;
     struct list templates;
     struct env_template *newest;
-    struct blob *description; /* Of an env made without arguments, once one has been. */
+    /* The packed description of an env made without kwargs. NULL until one has been made. */
+    struct blob *description;
     char fingerprint[FINGERPRINT_SIZE];
-    struct buffer problem; /* Why the newest edition does not load. Or empty. */
+    struct buffer problem; /* Why the newest template does not load. Empty if it does. */
     struct meter meter;
 
-    struct buffer files; /* As for file_stamp_paths(). */
+    struct buffer files; /* The paths of its code, each ending in a NUL. */
     uint64_t stamp;
-    bool changed_while_loading; /* A file changed while the newest edition was loading. */
+    bool changed_while_loading; /* The newest template may have read old code. */
     uint64_t quiet_us;          /* The files are not looked at again before this. */
 };
 
 void env_source_init(struct env_source *source, struct server *server,
                      const struct source_config *config);
 void env_source_free(struct env_source *source);
-/* Reloads it if its files have changed. A private farm keeps the code that its trainer began with.
- */
+/* Reloads the source if its files have changed. A private farm never does, so that it keeps the
+ * code that its trainer began with. */
 void env_source_refresh(struct env_source *source);
-/* Starts a new edition. */
+/* Starts a new template, from which new leases' workers will come. */
 void env_source_reload(struct env_source *source);
-/* Enforces templates' deadlines, closes warm envs of old editions, and retires those unused. */
+/* Enforces the templates' deadlines, closes warm envs that run old code, and frees old templates
+ * that no worker uses. */
 void env_source_sweep(struct env_source *source, mono_ms now);
 
-/* The edition's template has loaded, and told its files. */
+/* Call this when a template has loaded the source and reported its files. */
 void env_source_loaded(struct env_template *tmpl, struct span fingerprint);
 void env_source_failed(struct env_template *tmpl, const struct farm_error *cause);
 
-/* The edition that a worker on these terms comes from. */
+/* The template that a worker with this spec is forked from. */
 struct env_template *env_sources_template_for(const struct server *server,
                                               const struct lease_spec *spec);
 /* NULL unless that process is a template. */

@@ -4,7 +4,7 @@
 
 #include "farm/loop/context.h"
 
-/* All zeroes expects none. */
+/* When orphans may turn up. All zeroes means that none is expected. */
 struct orphans {
     mono_ms born_after;
     mono_ms expected_until;
@@ -12,7 +12,8 @@ struct orphans {
 
 /* A worker that started at `started_at` has lost its guardian. */
 void orphans_expect(struct orphans *orphans, mono_ms started_at, mono_ms now);
-/* Kills those that the farm has adopted by now. The death of each can bring it more. */
+/* Kills the orphans that the farm has adopted so far. Call it repeatedly, since killing one orphans
+ * its children in turn. */
 void orphans_sweep(const struct orphans *orphans, const struct server *server, mono_ms now);
 
 #endif

@@ -5,7 +5,7 @@
 
 #include "farm/loop/context.h"
 
-/* Gets all that is printed, and no bytes at the end. */
+/* Receives everything that is printed, and then an empty span when the output is closed. */
 typedef void output_sink(void *context, struct span bytes);
 
 /* All zeroes is an output that is not open. */
@@ -17,7 +17,7 @@ struct output_tail {
     bool forwarded; /* Also copied to standard error, at a bounded rate. */
 };
 
-/* Returns the end to print to, or -1 with errno. */
+/* Opens a pipe and returns its write end for the process, or -1 with errno. */
 int output_tail_open(struct output_tail *output, struct server *server, output_sink *sink,
                      void *context);
 /* Reads what is waiting, and gives the last lines. */

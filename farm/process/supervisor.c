@@ -16,7 +16,7 @@ struct supervisor {
     struct list processes;
     size_t process_count;
     struct list dirty;
-    size_t *gpu_loads; /* Envs on each. */
+    size_t *gpu_loads; /* How many envs each GPU has. */
     struct orphans orphans;
 };
 
@@ -134,7 +134,8 @@ static void on_guard(evutil_socket_t fd, short what, void *context)
     bool first = !process->reported;
     (void)what;
 
-    /* Once both numbers are in, nothing is left but the guardian itself. */
+    /* The guardian sends the worker's pid and then its wait status. Once both are in, every process
+     * but the guardian has ended. */
     ssize_t got = recv(fd, (char *)process->reports + process->reported,
                        sizeof process->reports - process->reported, 0);
     if (got < 0 && errno == EAGAIN)
@@ -245,7 +246,8 @@ static void kill_worker(void *context, struct worker *worker)
         count_as_gone(process);
 }
 
-/* The worker can write anything there, so nothing of it is trusted to be in range. */
+/* The worker can write anything to its progress page, so no value there is trusted to be in
+ * range. */
 static struct activity read_activity(void *context, const struct worker *worker)
 {
     const struct progress *progress = ((const struct worker_process *)worker->process)->progress;

@@ -14,7 +14,7 @@
 #include "farm/process/supervisor.h"
 #include "farm/process/template_exec.h"
 
-/* Descriptors in flight count against a limit of their own. */
+/* Each request carries descriptors, and the kernel limits how many may be in flight. */
 #define MAX_REQUESTS 16
 #define FORK_TIMEOUT_MS 10000
 #define CAUSE_LINES 40
@@ -161,7 +161,7 @@ static void explain_exit(struct env_template *tmpl, int status, struct farm_erro
     buffer_free(&cause);
 }
 
-/* The last line of what it printed sums the cause up. */
+/* Logs why the template ended. The last line that it printed serves as the summary. */
 static void report_exit(struct env_template *tmpl, const struct farm_error *err)
 {
     struct span whole = span_of_text(err->message);

@@ -1,4 +1,5 @@
-/* A source's code as it was at one time, and the template from which its workers are forked. */
+/* The farm's side of a template: the process that has loaded one version of a source's code, and
+ * forks its workers. */
 #ifndef FARM_PROCESS_TEMPLATE_H
 #define FARM_PROCESS_TEMPLATE_H
 
@@ -9,9 +10,9 @@ struct env_template {
     struct list link;
     struct env_source *source;
     uint64_t version;
-    bool used; /* Scratch, while old ones are being retired. */
+    bool used; /* Used only within env_source_sweep(). */
 
-    pid_t pid; /* Of the template. 0 while there is none. */
+    pid_t pid; /* 0 while the process is not running. */
     bool ready;
     int channel;
     int lifeline;
@@ -20,23 +21,25 @@ struct env_template {
     struct log_origin *origin;
     uint64_t launched_us; /* Since 1970. */
     struct buffer files;  /* The paths that the template has told so far. */
-    size_t requests;      /* For workers that have not been heard of yet. */
+    size_t requests;      /* Requests for workers whose guardians have not reported yet. */
     mono_ms deadline;
     bool overdue;
-    struct list waiting; /* The supervisor's: workers that are still to be requested. */
+    /* Workers that are still to be requested. The supervisor keeps this list. */
+    struct list waiting;
 };
 
-/* It has no template yet. */
+/* Makes the record alone. template_launch() starts the process. */
 struct env_template *template_new(struct env_source *source, uint64_t version);
 void template_free(struct env_template *tmpl);
-/* Starts its template. When that has loaded or failed, the server and the supervisor are told. */
+/* Starts the process. The server and the supervisor are told when it has loaded or failed. */
 FARM_MUST_CHECK enum farm_status template_launch(struct env_template *tmpl, struct farm_error *err);
 void template_exited(struct env_template *tmpl, int status);
 /* Kills a template that takes too long to load or to fork. */
 void template_sweep(struct env_template *tmpl, mono_ms now);
 
 bool template_takes_request(const struct env_template *tmpl);
-/* False with errno. Otherwise call template_request_done() when the guard socket has spoken. */
+/* Asks the template to fork a worker. Returns false with errno if it cannot be asked. Otherwise
+ * call template_request_done() once the guard socket is readable. */
 bool template_request(struct env_template *tmpl, const struct spawn_request *request,
                       const int fds[SPAWN_FD_COUNT]);
 void template_request_done(struct env_template *tmpl);

@@ -49,7 +49,8 @@ static char *find_python(const struct config *config)
     char *given = config->python ? config->python : getenv("ENVFARM_PYTHON");
     if (given && *given)
         return given;
-    /* As `make test` sets it up. The way through obj/ exists only in a build folder. */
+    /* This is the virtual environment that `make test` sets up. The path goes through obj/ so that
+     * it resolves only in a build folder. */
     char *built_here = beside_farm("../obj/../venv/bin/python");
     return access(built_here, X_OK) == 0 ? built_here : fallback;
 }
@@ -130,7 +131,8 @@ pid_t template_exec(const struct config *config, const struct source_config *sou
     sigset_t all;
     sigset_t before;
 
-    /* Until it has reset them, the child has handlers that would speak to the farm's own loop. */
+    /* Signals stay blocked until the child has reset its handlers, which would otherwise wake the
+     * farm's own event loop. */
     sigfillset(&all);
     sigprocmask(SIG_SETMASK, &all, &before);
     pid_t pid = fork();

@@ -7,7 +7,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-/* Returns the far end, which blocks, or -1. */
+/* Makes a socket pair and watches the farm's end. Returns the worker's end, which is blocking, or
+ * -1. */
 static int open_pair(struct worker_process *process, struct event **readable,
                      event_callback_fn callback)
 {
@@ -23,7 +24,7 @@ static int open_pair(struct worker_process *process, struct event **readable,
     return ends[1];
 }
 
-/* Sealed, since a worker that shrank it would make the farm's next look a SIGBUS. */
+/* The file is sealed, since the farm would get SIGBUS if a worker shrank it. */
 static int open_progress(struct worker_process *process)
 {
     int fd = memfd_create("envfarm-progress", MFD_CLOEXEC | MFD_ALLOW_SEALING);

@@ -9,8 +9,8 @@
 #define NO_GPU SIZE_MAX
 
 struct worker_process {
-    struct list link;         /* Among all of them. */
-    struct list waiting_link; /* Among its edition's, until it is requested. */
+    struct list link;         /* In the supervisor's list of all processes. */
+    struct list waiting_link; /* In its template's list, until it is requested. */
     struct list dirty_link;
     struct server *server;
     struct env_template *tmpl;
@@ -19,12 +19,13 @@ struct worker_process {
 
     struct stream channel; /* Items can be queued before it has a descriptor. */
     struct event *readable, *writable;
-    size_t mark, open_items; /* The array that items are being added to. */
+    /* The unfinished array of items in `channel.out`: its place and its length. */
+    size_t mark, open_items;
     bool finishing;
 
     struct event *guard;
     int reports[2];  /* The worker's pid, then its wait status. */
-    size_t reported; /* Bytes. */
+    size_t reported; /* How many bytes of `reports` have come. */
     struct output_tail output;
     struct progress *progress;
     struct worker_stats stats;
@@ -33,8 +34,8 @@ struct worker_process {
     struct buffer exit_reason; /* Completes "its worker ...". Empty if the wait status says it. */
 };
 
-/* Makes the descriptors and asks the template for the worker. The callbacks get the child.
- * False with errno. */
+/* Makes the descriptors and asks the template for the worker. The callbacks get `process` as their
+ * context. Returns false with errno on failure. */
 bool worker_process_spawn(struct worker_process *process, event_callback_fn on_channel,
                           event_callback_fn on_guard);
 void worker_process_close(struct worker_process *process);

@@ -4,11 +4,13 @@
 #include <netinet/in.h>
 #include <sys/socket.h>
 
-/* Less than this can pass in one burst, at the speed of memory. */
+/* Fewer bytes than this can leave in one burst at the speed of memory, and so say nothing of the
+ * link. */
 #define LINK_SAMPLE_BYTES ((size_t)512 << 10)
 #define LINK_INTERVAL_MS 30000
 #define SAVING_INTERVAL_MS 2000
-/* The farmer has to expand it again, and the farm has other work. */
+/* Compression must beat the link by this factor, since the client has to expand the payload again
+ * and the farm has other work. */
 #define MARGIN 2
 
 bool compression_policy_pays(const struct compression_policy *policy, mono_ms now)
@@ -28,7 +30,8 @@ void compression_policy_note_compressed(struct compression_policy *policy, size_
 {
     double rate = (double)saved / (seconds + 1e-6);
 
-    /* One reply during which the farm was not running must not end it. */
+    /* The rate falls only gradually, so that one reply during which the farm was descheduled does
+     * not turn compression off. */
     policy->saving_rate = rate > policy->saving_rate ? rate : (3 * policy->saving_rate + rate) / 4;
     policy->measure_saving_at = now + SAVING_INTERVAL_MS;
     policy->plain_bytes = 0;

@@ -12,7 +12,7 @@
 #include "farm/rpc/run.h"
 
 #define HIGH_WATER ((size_t)1 << 20)
-/* A peer's requests are served for this long, and then the loop goes round. */
+/* One connection's requests are served for this long before the others get a turn. */
 #define TURN_MS 10
 
 void connection_mark_dirty(struct connection *connection)
@@ -119,7 +119,7 @@ static void look_at_first_byte(struct connection *connection)
         stream->tls = tls_server(stream->fd, keyring_key_at, keyring);
 }
 
-/* Closing with input unread would reset the connection, and could take our last words with it. */
+/* Closing with input unread would reset the connection, and the peer could lose our last reply. */
 static void discard_input(struct connection *connection)
 {
     char ignored[16384];

@@ -6,8 +6,8 @@
 #include "farm/loop/context.h"
 #include "farm/rpc/compression_policy.h"
 
-/* NEW -first byte-> STRANGER -hello-> KNOWN.  Any -> PARTING, which sends what is queued, -> DEAD.
- */
+/* A connection is NEW until its first byte, HANDSHAKING until its hello, and then ESTABLISHED. From
+ * any state it can go to CLOSING, which sends what is queued, and to DEAD. */
 enum connection_state {
     CONNECTION_NEW,
     CONNECTION_HANDSHAKING,
@@ -17,14 +17,14 @@ enum connection_state {
 };
 
 struct connection {
-    struct list link;       /* Among the strangers, or the known. */
+    struct list link;       /* In the list of handshaking or of established connections. */
     struct list dirty_link; /* It has something to do in server_settle(). */
     struct server *server;
     enum connection_state state;
     mono_ms state_since;
     char peer[64];
     bool no_room; /* It took the farm's last descriptor. */
-    bool shut;    /* PARTING has sent everything. */
+    bool shut;    /* It is CLOSING, and has sent everything. */
     bool stalled; /* It has requests that wait for its replies to be read, or for its turn. */
     mono_ms turn_ends;
 
@@ -34,14 +34,14 @@ struct connection {
     bool takes_notices;
     bool may_compress;
     struct compression_policy compression;
-    size_t backlog;        /* Bytes buffered, as last added to the total of all peers. */
+    size_t backlog;        /* Bytes buffered, as last added to the total of all connections. */
     mono_ms backlog_since; /* When it last finished a request, or had no backlog. */
-    uint64_t moved;        /* As at `moved_at`. */
+    uint64_t moved;        /* The stream's count of bytes moved, as it was at `moved_at`. */
     mono_ms moved_at;
 
-    struct holder *holder; /* Set while it is KNOWN. */
+    struct holder *holder; /* Set while it is ESTABLISHED. */
     bool anonymous;        /* It named no holder, so it has no other connection for heartbeats. */
-    struct list running;   /* Calls. */
+    struct list running;   /* Calls with items that are still running. */
     struct list finished;  /* Calls whose replies wait for room. */
     size_t calls, items, reservations;
 };
@@ -54,20 +54,21 @@ struct request {
 };
 
 struct connection *connection_new(struct server *server, int fd, const char *peer);
-/* Does what server_settle() owes it. False if it is DEAD, and to be freed. */
+/* Queues finished replies, writes, and takes up requests that had to wait. Returns false if the
+ * connection is DEAD, and must be freed. */
 bool connection_flush(struct connection *connection);
 void connection_free(struct connection *connection);
 
 /* Starts a reply. The caller appends the result. */
 struct buffer *connection_reply(struct connection *connection, uint32_t id);
 void connection_refuse(struct connection *connection, uint32_t id, const struct farm_error *err);
-/* Says why, in a reply numbered `id`, and parts. */
+/* Sends the error in a reply numbered `id`, and then closes the connection. */
 void connection_refuse_and_close(struct connection *connection, uint32_t id,
                                  const struct farm_error *err);
-/* The holder, if any, stays until connection_flush(). */
+/* Moves to CLOSING or DEAD. The connection keeps its holder until connection_flush(). */
 void connection_end(struct connection *connection, enum connection_state state);
 void connection_mark_dirty(struct connection *connection);
-/* Too much is queued for it to be given more. */
+/* True if so much output is queued that no more requests should be served. */
 bool connection_is_congested(const struct connection *connection);
 
 #endif

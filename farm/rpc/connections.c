@@ -63,7 +63,8 @@ static size_t count_open(const struct list *list)
     return count;
 }
 
-/* One that has at least begun to speak is more likely to be a farmer in mid-handshake. */
+/* Prefers an old connection that is silent or closing, since one that has begun to speak is more
+ * likely to be a real client. */
 static struct connection *choose_handshake_to_drop(const struct connections *connections)
 {
     struct connection *oldest = NULL;
@@ -126,7 +127,7 @@ enum farm_status connections_establish(struct connections *connections,
     return FARM_OK;
 }
 
-/* The peer that has been slow for longest goes. It can come back for its stored results. */
+/* Drops the peer that has been slow for longest. It can reconnect and fetch its stored results. */
 static void shed_backlog(struct connections *connections)
 {
     struct connection *slowest = NULL;
@@ -134,7 +135,7 @@ static void shed_backlog(struct connections *connections)
     list_each (node, &connections->established) {
         struct connection *connection = list_item(node, struct connection, link);
         if (connection->state == CONNECTION_DEAD)
-            return; /* Its share is about to be freed. */
+            return; /* This one's buffers are about to be freed, which may be enough. */
         if (connection->backlog > SMALL_BACKLOG &&
             (!slowest || connection->backlog_since < slowest->backlog_since))
             slowest = connection;

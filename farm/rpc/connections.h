@@ -6,7 +6,7 @@
 
 struct connections {
     struct server *server;
-    struct list handshaking; /* No hello yet. Oldest first. */
+    struct list handshaking; /* Those that have not said hello, oldest first. */
     struct list established;
     struct list dirty;
     size_t max_handshaking, max_established;
@@ -18,15 +18,16 @@ struct connections {
 struct connections *connections_new(struct server *server);
 void connections_free(struct connections *connections);
 
-/* Takes over the descriptor. An unwelcome peer is only told that the farm has no room for it. */
+/* Takes over the descriptor. With `no_room`, the peer is only told that the farm is out of
+ * descriptors. */
 struct connection *connections_add(struct connections *connections, int fd, const char *name,
                                    bool no_room);
-/* Makes a stranger KNOWN, as a connection of the holder with this token. */
+/* Makes a handshaking connection ESTABLISHED, as one of the holder with this token. */
 FARM_MUST_CHECK enum farm_status connections_establish(struct connections *connections,
                                                        struct connection *connection,
                                                        const struct id *token,
                                                        struct farm_error *err);
-/* True if it did anything. */
+/* Flushes every dirty connection, and frees the dead ones. True if there was any. */
 bool connections_flush(struct connections *connections);
 void connections_sweep(struct connections *connections, mono_ms now);
 
@@ -34,7 +35,7 @@ void connections_forget_holder(struct connections *connections, const struct hol
 /* Drops the connections of keys that were replaced, and the holders of those that were revoked. */
 void connections_check_keys(struct connections *connections);
 void connections_drop_all(struct connections *connections);
-/* Logs a peer's misdeed, at a bounded rate. */
+/* Logs why a peer was turned away, at a bounded rate. */
 void connections_log_rejection(struct connections *connections, const char *peer,
                                const char *reason);
 

@@ -11,7 +11,7 @@ struct entry {
     struct account account;
     struct key key;
     bool valid;
-    bool listed; /* Scratch, during a reload. */
+    bool listed; /* Used only while the keys are being loaded. */
 };
 
 struct keyring {

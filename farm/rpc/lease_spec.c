@@ -7,7 +7,7 @@ static mono_ms shorter(mono_ms operators, struct span holders)
     return clock_min(operators, clock_from_seconds(wire_real(holders, -1)));
 }
 
-/* 0 is no limit. */
+/* The lower of the operator's limit and the holder's, where 0 means no limit. */
 static uint64_t sooner(uint64_t operators, struct span packed)
 {
     uint64_t holders = wire_uint(packed, 0);

@@ -1,5 +1,5 @@
-/* Writing the payloads of a reply, which can be large: compressed where that pays, and otherwise
- * from where they lie, without a copy. */
+/* Writing the payloads of a reply, which can be large. They are compressed where that pays, and
+ * otherwise sent without being copied. */
 #ifndef FARM_RPC_REPLY_H
 #define FARM_RPC_REPLY_H
 

@@ -13,7 +13,7 @@
 /* A reservation whose holder neither watches nor commits it stops blocking others after this. */
 #define LAPSE_MS 2000
 
-/* What is owed to the request that is waiting, if one is. */
+/* The kind of reply that the waiting request expects, if one is waiting. */
 enum pending_reply {
     PENDING_NOTHING,
     PENDING_GRANT,
@@ -31,7 +31,7 @@ struct reservation {
     uint32_t id;
     uint64_t seen; /* PENDING_GRANT waits while the grant is this. */
     mono_ms deadline;
-    struct buffer options; /* Of an acquire. */
+    struct buffer options; /* The packed options of a waiting acquire. */
 };
 
 static void reservation_free(struct reservation *reservation)

@@ -7,10 +7,11 @@
 method reservation_reserve, reservation_commit;
 method reservation_acquire, reservation_acquire_batch, reservation_spaces;
 
-/* Answers those whose grant has changed, or whose time is up. */
+/* Answers the waiting requests whose grant has changed, or whose time is up. */
 void reservations_serve(struct server *server, mono_ms now);
 void reservations_cancel(struct server *server, const struct holder *holder, struct span token);
-/* The capacity or a quota has changed. Those that can no longer fit stop blocking the others. */
+/* Call this when the capacity or a quota has changed, so that requests which can no longer fit stop
+ * blocking the others. */
 void reservations_refit(struct server *server);
 void reservations_drop(struct connection *connection);
 

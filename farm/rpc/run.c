@@ -13,8 +13,8 @@ struct item {
     uint64_t sequence;
     struct outcome refusal;       /* Its payload is NULL if the lease took the item. */
     struct env_source *describes; /* The source whose spaces its outcome tells, if any. */
-    uint64_t version;             /* Of that source. */
-    uint64_t trace_mark;          /* Of its answer, or 0. */
+    uint64_t version;             /* The version of that source's code. */
+    uint64_t trace_mark;          /* The trace span of the worker's answer, or 0. */
 };
 
 struct call {
@@ -114,7 +114,7 @@ static void refuse_item(struct item *item, const struct farm_error *err)
     count_as_done(item->call);
 }
 
-/* Of an item that is done. */
+/* The outcome of an item that is done. */
 static const struct outcome *outcome_of(struct item *item)
 {
     const struct connection *connection = item->call->connection;

@@ -6,7 +6,7 @@
 
 #define LONGEST_LINE 1024
 #define LONGEST_TRACEBACK 8192
-/* A share up to this size loses entries only by their age. */
+/* An origin whose entries take no more than this loses them only by age. */
 #define MODEST_SHARE ((size_t)64 << 10)
 /* More than the keys and numbers of a packed entry take. */
 #define PACKED_OVERHEAD 160
@@ -61,7 +61,7 @@ void logbook_init(struct logbook *logbook, enum logbook_kind kind, size_t room)
     list_init(&logbook->large_shares);
 }
 
-/* An author's own memory is charged to its only entry. */
+/* The bytes that an entry counts for. An origin's own memory is charged to its only entry. */
 static size_t weight_of(const struct entry *entry, const struct share *share)
 {
     size_t origin = sizeof *entry->origin + blob_span(entry->origin->holder).size;
@@ -89,7 +89,8 @@ void logbook_free(struct logbook *logbook)
         forget(logbook, list_item(node, struct entry, link));
 }
 
-/* Takes the entry that will be missed least off one of its lists. */
+/* Picks the entry to evict: the oldest of the largest share, or else the oldest of all. It is
+ * unlinked from one of its two lists. */
 static struct entry *least_missed(struct logbook *logbook)
 {
     struct share *largest = NULL;
@@ -139,7 +140,7 @@ static void add_line(struct logbook *logs, struct log_origin *origin, size_t siz
     buffer_drop_front(&origin->line, size);
 }
 
-/* At most `most` bytes of it, without parting a character. */
+/* The first `most` bytes of the text, or fewer so as not to split a character. */
 static struct span head_of(struct span text, size_t most)
 {
     size_t size = size_min(text.size, most);
@@ -208,7 +209,7 @@ static bool matches(const struct entry *entry, const struct logbook_query *query
            (!query->lease || query->lease - entry->first_lease < entry->leases);
 }
 
-/* What a result may still take. It always takes one entry. */
+/* How much a result holds so far. The first entry is always allowed, whatever its size. */
 struct allowance {
     size_t entries, bytes;
 };

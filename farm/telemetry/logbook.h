@@ -1,5 +1,6 @@
-/* What workers and templates have printed, or how they have failed. A logbook is bounded, outlives
- * its authors, and lets none of them push out the others. */
+/* A log of what workers and templates have printed, or of how they have failed. Its size is
+ * bounded, its entries outlive their processes, and no noisy process can push out the others'
+ * entries. */
 #ifndef FARM_TELEMETRY_LOGBOOK_H
 #define FARM_TELEMETRY_LOGBOOK_H
 
@@ -9,14 +10,15 @@
 
 enum logbook_kind { LOGBOOK_LOGS, LOGBOOK_ERRORS, LOGBOOK_COUNT };
 
-/* An author's entries in one logbook. */
+/* The entries that one origin has in one logbook. */
 struct share {
-    struct list link; /* Among the logbook's large shares, if it is one. */
+    struct list link; /* In the logbook's `large_shares`, while it is large. */
     struct list entries;
     size_t size;
 };
 
-/* A worker or a template. It lasts as long as any entry or span tells of it. */
+/* The worker or template that log entries and trace spans come from. It lasts as long as any of
+ * them refers to it. */
 struct log_origin {
     size_t refs;
     uint64_t serial;
@@ -24,12 +26,13 @@ struct log_origin {
     pid_t pid;                     /* 0 until it is known. */
     struct blob *holder;           /* A packed map. NULL for a template. */
     const struct account *account; /* NULL for a template. */
-    size_t slot;                   /* Its first, or NO_SLOT. */
+    size_t slot;                   /* The slot of its first env, or NO_SLOT. */
     size_t env_count;
-    uint64_t first_lease; /* The serial at seat 0. Those of the others follow on. */
+    /* The serial number of its first env's lease. The other envs' numbers follow on. */
+    uint64_t first_lease;
     struct share shares[LOGBOOK_COUNT];
     struct buffer line; /* What it has printed since its last newline. */
-    uint64_t listed;    /* Scratch, while a trace is collected. */
+    uint64_t listed;    /* The last trace_pack() that listed it. */
 };
 
 /* The one env that an entry is about. */
@@ -55,12 +58,12 @@ struct failure {
 struct logbook_query {
     const struct account *viewer;
     uint64_t lease; /* 0 for all. */
-    bool newest;    /* Or else those after `after`. */
+    bool newest;    /* Whether to give the newest entries, instead of those after `after`. */
     uint64_t after;
     size_t most_entries, most_bytes;
 };
 
-/* `holder` is NULL for a template. The caller is its one owner. */
+/* `holder` is NULL for a template. The caller gets the one reference. */
 struct log_origin *log_origin_new(uint64_t serial, const char *env, const struct holder *holder);
 /* Accepts NULL. */
 void log_origin_unref(struct log_origin *origin);
@@ -74,7 +77,7 @@ static inline bool account_may_see(const struct account *viewer, const struct ac
 
 void logbook_init(struct logbook *logbook, enum logbook_kind kind, size_t room);
 void logbook_free(struct logbook *logbook);
-/* Enters each line that these bytes complete. No bytes mean that the output has ended. */
+/* Logs each line that these bytes complete. An empty span means that the output has ended. */
 void logbook_print(struct logbook *logs, struct log_origin *origin, struct span bytes);
 void logbook_report(struct logbook *errors, struct log_origin *origin, struct subject subject,
                     struct failure failure);

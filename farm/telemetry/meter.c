@@ -29,7 +29,7 @@ const char *counter_meaning(enum counter counter)
     return counters[counter].meaning;
 }
 
-/* A number's four leading bits, and how far they were shifted. */
+/* A time's bucket is given by its four leading bits and by how far they were shifted. */
 static size_t bucket_of(uint64_t ns)
 {
     size_t shift = ns < 16 ? 0 : (size_t)(60 - __builtin_clzll(ns));

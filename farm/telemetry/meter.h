@@ -22,7 +22,7 @@ enum counter {
 const char *counter_name(enum counter counter);
 const char *counter_meaning(enum counter counter);
 
-/* All zeroes is a new one. */
+/* All zeroes is a meter that has counted nothing. */
 struct meter {
     uint64_t counters[COUNTER_COUNT];
     uint64_t timed_steps, timed_us;
@@ -33,14 +33,14 @@ struct meter {
     } slices[METER_WINDOW_SECONDS + 1];
 };
 
-/* The sum of some meters. All zeroes is that of none. */
+/* The sum of some meters. Start with all zeroes, and add each with meter_read(). */
 struct reading {
     uint64_t counters[COUNTER_COUNT];
     double steps_per_second;
     uint64_t buckets[METER_BUCKETS];
 };
 
-/* These steps took `took_us` together. 0 counts them without timing them. */
+/* Counts steps that took `took_us` together. If that is 0, they are counted but not timed. */
 void meter_add_steps(struct meter *meter, size_t steps, uint64_t took_us, uint64_t now_us);
 void meter_read(const struct meter *meter, uint64_t began_us, uint64_t now_us, struct reading *sum);
 /* The seconds within which that share of the recent steps were done. NaN if there were none. */

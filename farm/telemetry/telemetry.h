@@ -1,4 +1,5 @@
-/* What a farm keeps for those who watch it. docs/admin-protocol.md tells what they are shown. */
+/* The logs, trace and statistics that a farm records. docs/admin-protocol.md says how they are
+ * served. */
 #ifndef FARM_TELEMETRY_TELEMETRY_H
 #define FARM_TELEMETRY_TELEMETRY_H
 
@@ -7,10 +8,11 @@
 
 struct telemetry {
     uint64_t began_us;
-    uint64_t last_lease, last_origin; /* Serial numbers. */
+    uint64_t last_lease, last_origin; /* The last serial numbers that were given out. */
     struct logbook logs, errors;
     struct trace trace;
-    struct list workers; /* The longest unmeasured first. */
+    /* Every struct worker_stats, the one whose memory was measured longest ago first. */
+    struct list workers;
     mono_ms measured_at;
 };
 

@@ -22,7 +22,7 @@ struct trace {
     uint64_t collections;
 };
 
-/* Drops the last trace. */
+/* Starts recording, and frees the previous trace. */
 void trace_start(struct trace *trace, const struct account *owner, double seconds);
 void trace_free(struct trace *trace);
 /* Ends a trace whose time is up, and later frees it. */
@@ -30,14 +30,15 @@ void trace_sweep(struct trace *trace);
 /* Appends the result of a collection. */
 void trace_pack(struct buffer *out, struct trace *trace, uint64_t after, size_t most_bytes);
 
-/* For use while it is recording. `kind` must last. Returns the mark, or 0 if nothing was added. */
+/* Adds a span while the trace is recording. `kind` is kept, not copied. Returns the span's mark, or
+ * 0 if nothing was added. */
 uint64_t trace_add(struct trace *trace, struct log_origin *origin, const char *kind,
                    uint64_t from_us, uint64_t to_us);
 /* One more item belongs to the span. Accepts 0. */
 void trace_count(struct trace *trace, uint64_t mark);
 /* An answer of that span has been put in a reply. */
 void trace_replied(struct trace *trace, uint64_t mark);
-/* Those replies have been written. */
+/* Ends the spans of the replies that trace_replied() noted, which have now been written. */
 void trace_settle(struct trace *trace);
 
 #endif

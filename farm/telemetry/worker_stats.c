@@ -3,11 +3,12 @@
 #include "common/base/process.h"
 #include "common/protocol/worker_channel.h"
 
-#define AVERAGE_OVER 8 /* Messages. */
+#define AVERAGE_OVER 8 /* The moving average is over about this many messages. */
 #define MEASURE_EVERY_MS 250
 #define MEASURE_FOR_MS 10
 
-/* Slots are dealt after the start, and a warm worker gets new leases. */
+/* Refreshes the origin, since a worker gets its slots after it starts, and a warm worker gets new
+ * leases. */
 static void update_origin(struct worker_stats *stats)
 {
     const struct worker *worker = stats->worker;

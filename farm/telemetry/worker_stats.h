@@ -13,15 +13,17 @@ struct worker_stats {
     const struct worker *worker;
     struct log_origin *origin;
 
-    uint64_t queued_us; /* Under a trace: when it was given the first item of the next message. */
-    uint64_t began_us;  /* When it could begin on what it owes. 0 while it owes nothing. */
+    /* While a trace is recorded: when the first item of the next message was queued. */
+    uint64_t queued_us;
+    /* When the worker could begin on its unanswered items. 0 while it has none. */
+    uint64_t began_us;
     uint64_t read_us;
-    size_t answers, steps; /* In this read. */
+    size_t answers, steps; /* Counted in the present read of the channel. */
     double step_seconds;   /* A moving average. 0 before the first. */
 
     uint64_t memory;
     mono_ms measured_at;
-    bool had_leases; /* When it was condemned. */
+    bool had_leases; /* The worker had leases when it was killed. */
     bool reported_fault;
 };
 
@@ -47,7 +49,7 @@ void worker_stats_end_read(struct worker_stats *stats);
 
 /* An output_sink. */
 void worker_stats_printed(void *context, struct span bytes);
-/* Enters a fault, if that is how it ended. */
+/* Logs and counts a fault, if that is how the worker ended. */
 void worker_stats_ended(struct worker_stats *stats, const char *exit_reason, struct span printed);
 
 /* Brings workers' `memory` up to date, as far as a few milliseconds allow, and gives their sum. */

@@ -12,7 +12,7 @@
 #define CLEAR_SCREEN "\033[H\033[J"
 #define FLAGS(array) .flags = (array), .flag_count = sizeof(array) / sizeof *(array)
 
-/* False if it is time to stop. */
+/* Sleeps, and returns false if the command should stop. */
 static bool rest(int ms)
 {
     if (!terminal_stop_signal())
@@ -56,7 +56,7 @@ static enum farm_status show_check(struct query_command *query, struct farm_erro
     return show_once(query, view_check, err);
 }
 
-/* Tells of problems only when they change. */
+/* Prints new entries as they come. Problems are printed only when they change. */
 static enum farm_status follow(struct query_command *query, view *show, struct farm_error *err)
 {
     json_t *told = NULL;
@@ -98,7 +98,7 @@ static enum farm_status cannot_write(const char *path, struct farm_error *err)
     return farm_fail(err, FARM_ESYSTEM, "cannot write %s: %s", path, error_text(errno));
 }
 
-/* So that a bad path is told before the wait, with no harm to a file that is there. */
+/* Lets a bad path be reported before the trace is recorded. A file that exists is left as it is. */
 static bool can_write(const char *path)
 {
     int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);

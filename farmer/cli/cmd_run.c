@@ -28,7 +28,7 @@ struct settings {
     mono_ms timeout;
 };
 
-/* Each env owes an equal share of the episodes. Taking those that end first would favour short
+/* Each env plays an equal share of the episodes. Taking those that end first would favour short
  * ones. */
 struct env_progress {
     struct episode episode;
@@ -78,8 +78,8 @@ static enum farm_status acquire(struct farmer *farmer, const struct invocation *
     enum farm_status status =
         farmer_batch_acquire(farmer, env, settings->envs, 0, options, batch, err);
     bool lacks_room = status == FARM_EFULL || status == FARM_EUNREACHABLE;
-    /* A fixed list refuses again at once. One with a folder or a name waits, and says why itself.
-     */
+    /* It is worth asking again after a refusal. A fixed list refuses again at once, but one with a
+     * folder or a name waits for other farms, and logs why. */
     bool refused = status == FARM_EDENIED || status == FARM_ENOENV || status == FARM_EVERSION;
     if (settings->timeout == 0 || !(lacks_room || refused))
         return status;
@@ -102,7 +102,7 @@ static enum farm_status reset_all(struct farmer_batch *batch, uint64_t seed, str
     return status;
 }
 
-/* True if the step ended an episode that the env owed. */
+/* True if the step ended an episode that counts towards the env's share. */
 static bool count_step(struct env_progress *progress, const struct farmer_result *result,
                        struct run_report *report)
 {

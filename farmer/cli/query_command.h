@@ -19,13 +19,14 @@ struct query_command {
     struct farmer *farmer;
     struct farmer_option options[MAX_FLAGS + 3];
     size_t option_count;
-    char *text;       /* The latest answer. */
-    json_t *document; /* The same, but for a trace's events. */
+    char *text;       /* The JSON text of the latest answer. */
+    json_t *document; /* The parsed answer, without a trace's events. */
 };
 
 typedef enum farm_status query_command_body(struct query_command *query, struct farm_error *err);
 
-/* Opens the farmer, runs `body` and closes it. The first `own_flags` flags are no options. */
+/* Opens the farmer, runs `body` and closes it. The command's first `own_flags` flags are for `body`
+ * to read, and the rest become options of farmer_ask(). */
 FARM_MUST_CHECK enum farm_status query_command_run(const struct invocation *invocation,
                                                    size_t own_flags, query_command_body *body,
                                                    struct farm_error *err);
@@ -35,7 +36,7 @@ FARM_MUST_CHECK enum farm_status query_command_ask(struct query_command *query,
                                                    struct farm_error *err);
 /* Prints the answer: as JSON, or by `show` and then its findings, which go to `findings`. */
 void query_command_print(const struct query_command *query, view *show, FILE *findings);
-/* Fails if the answer tells of trouble. */
+/* Fails if the answer reports a problem or an error, which gives the command's exit status. */
 FARM_MUST_CHECK enum farm_status query_command_check(const struct query_command *query,
                                                      struct farm_error *err);
 

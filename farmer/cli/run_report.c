@@ -6,7 +6,7 @@
 #include "common/config/json_document.h"
 #include "farmer/cli/terminal.h"
 
-/* Of the episodes that no fault cut short. */
+/* Statistics of the episodes that no fault cut short. */
 struct statistics {
     size_t count;
     double mean, deviation, least, most, mean_length;

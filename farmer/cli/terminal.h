@@ -1,4 +1,4 @@
-/* The tool's dealings with its user: text that is safe to show, and Ctrl-C. */
+/* Printing text that is safe on a terminal, and handling Ctrl-C. */
 #ifndef FARMER_CLI_TERMINAL_H
 #define FARMER_CLI_TERMINAL_H
 

@@ -4,7 +4,7 @@
 #include "common/msgpack/writer.h"
 #include "worker/plugin/instance.h"
 
-/* Even for no bytes. */
+/* Zeroed memory. NULL means failure, even for a size of 0. */
 static void *allocate(size_t size)
 {
     return calloc(1, size ? size : 1);
@@ -209,7 +209,7 @@ static enum farm_status step_env(void *env, struct span action, struct buffer *o
     return FARM_OK;
 }
 
-/* Never asked for: no plug-in has an episode_key. */
+/* The loop never calls this, since no plug-in has an episode_key. */
 static double tally_env(void *env)
 {
     (void)env;

@@ -42,10 +42,10 @@ static inline struct instance *instance_of(struct farm_env *env)
     return (struct instance *)env;
 }
 
-/* plugin_services.c */
+/* Defined in services.c. */
 extern const struct farm_env_services plugin_services;
 
-/* plugin_arguments.c */
+/* Defined in arguments.c. */
 double argument_number(struct farm_env *env, const char *name, double fallback);
 int64_t argument_integer(struct farm_env *env, const char *name, int64_t fallback, int64_t least,
                          int64_t most);
@@ -57,7 +57,7 @@ size_t argument_numbers(struct farm_env *env, const char *name, double *out, siz
 void arguments_refuse_unasked(struct instance *instance);
 void arguments_free_text(struct instance *instance);
 
-/* plugin_spaces.c */
+/* Defined in spaces.c. */
 void declare_box(struct farm_env *env, enum farm_env_role role, enum farm_env_dtype dtype,
                  size_t rank, const size_t *shape, size_t bounds, const double *low,
                  const double *high);

@@ -1,4 +1,5 @@
-/* The table through which a plug-in calls its host, and the entries that need no file. */
+/* The table through which a plug-in calls its host, and the services that are too small for a file
+ * of their own. */
 #include <stdio.h>
 
 #include "common/msgpack/writer.h"

@@ -42,7 +42,8 @@ static bool reap(struct guarded_worker *guarded, int flags)
     return pid == 0 || errno != ECHILD;
 }
 
-/* Until the worker ends, the farm lets go, or someone asks the guardian to stop. */
+/* Waits until the worker ends, the farm closes the guard socket, or a signal asks the guardian to
+ * stop. */
 static void watch(struct guarded_worker *guarded, const sigset_t *signals)
 {
     struct pollfd events[] = {{.fd = GUARD_FD, .events = POLLIN},

@@ -121,9 +121,10 @@ void worker_become(const struct fork_hooks *hooks, char *const *argv)
         return;
     is_template = false;
     (void)signal(SIGCHLD, SIG_IGN); /* Guardians report to the farm, so nobody waits for them. */
-    /* No env code runs here from now on, so the farm's end need only wake it, to clean up. */
+    /* No env code runs here from now on, so a closed lifeline need not kill the template. It only
+     * wakes it, so that it can clean up. */
     fcntl(LIFELINE_FD, F_SETSIG, SIGCONT);
-    prctl(PR_SET_CHILD_SUBREAPER, 0); /* What a killed guardian leaves is for the farm. */
+    prctl(PR_SET_CHILD_SUBREAPER, 0); /* The farm adopts what a killed guardian leaves. */
     fingerprint_report();
     while (receive_request(&request, fds)) {
         if (fork_worker(hooks ? hooks : &no_hooks, argv, &request, fds))

@@ -9,7 +9,7 @@ size_t roll(size_t count)
     return count ? random_next(&world.random) % count : 0;
 }
 
-/* They differ by operation and by terms, so that a deadline taken from the wrong one shows. */
+/* The deadlines differ by operation and by spec, so that one taken from the wrong place shows. */
 mono_ms limit_of(unsigned kind, enum op op)
 {
     mono_ms limit = 3000;

@@ -59,7 +59,7 @@ struct tenure {
     struct tenant *tenant; /* NULL while there is none. */
     unsigned serial;
     struct id id, token;
-    unsigned kind; /* Of its terms. */
+    unsigned kind; /* The kind of its lease spec. */
     enum farm_status failure;
     struct process *home; /* NULL while its env is still to be asked for. */
     mono_ms queued_at;

@@ -2,6 +2,7 @@
 
 #include <signal.h>
 #include <stdio.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -27,6 +28,8 @@
 #define STALL_MS 500
 /* What envs get to close in when the trainer of a private farm has died. */
 #define ORPHAN_GRACE_MS 500
+/* What a call gets to finish in when the trainer of a private farm closes it without waiting. */
+#define ABANDONED_CALL_GRACE_MS 1000
 
 static bool has_workers(const struct pool *pool)
 {
@@ -95,6 +98,19 @@ static void kill_remaining_workers(struct server *server, mono_ms now)
     }
 }
 
+/* A worker that is closing its envs, or is about to, keeps its close deadline. */
+static void kill_busy_workers(struct server *server, mono_ms now)
+{
+    struct pool *pool = server->pool;
+
+    list_each (node, &pool->workers[WORKER_CLOSING]) {
+        struct worker *worker = list_item(node, struct worker, link);
+        struct activity activity = pool->effects.activity(pool->effects.context, worker);
+        if (!activity.idle && activity.op != OP_CLOSE)
+            worker_kill(pool, worker, "", now);
+    }
+}
+
 static void sweep(struct server *server, mono_ms now)
 {
     server->last_sweep = now;
@@ -123,6 +139,8 @@ static void on_tick(evutil_socket_t fd, short what, void *context)
     listener_resume(server->listener);
     if (server->stop_at < NEVER && (now >= server->stop_at || !server->pool->leased))
         stop(server, NEVER);
+    if (now >= server->kill_busy_at)
+        kill_busy_workers(server, now);
     if (now >= server->kill_at)
         kill_remaining_workers(server, now);
     server_settle(server);
@@ -193,6 +211,9 @@ static void on_lifeline(evutil_socket_t fd, short what, void *context)
     (void)what;
 
     bool asked = read(fd, &byte, 1) == 1;
+    if (asked)
+        (void)send(fd, &byte, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
+    server->kill_busy_at = clock_min(server->kill_busy_at, clock_now() + ABANDONED_CALL_GRACE_MS);
     loop_event_watch(server->lifeline, asked);
     stop(server, asked ? NEVER : ORPHAN_GRACE_MS);
     server_settle(server);
@@ -291,6 +312,7 @@ void server_init(struct server *server, const struct config *config)
                               .admin_methods = admin_methods,
                               .stop_at = NEVER,
                               .kill_at = NEVER,
+                              .kill_busy_at = NEVER,
                               .last_tick = clock_now()};
     random_id(&server->boot);
     list_init(&server->reservations);

@@ -12,9 +12,11 @@
 
 /* A Unix socket that is listening already. */
 #define PRIVATE_LISTENER_FD 3
-/* A socket. A byte from the trainer stops the farm in good order, and end of file stops it in
- * haste. A farm that cannot start writes why. */
+/* A socket. PRIVATE_STOP_BYTE from the trainer stops the farm in good order, and end of file stops
+ * it in haste. The trainer repeats the byte until the farm has ended, and the farm echoes each one
+ * to show that it is not frozen. A farm that cannot start writes why, as text. */
 #define PRIVATE_LIFELINE_FD 4
+#define PRIVATE_STOP_BYTE '\0'
 /* The arena: see common/protocol/arena_ref.h. */
 #define PRIVATE_ARENA_FD 5
 

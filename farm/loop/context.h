@@ -40,8 +40,9 @@ struct server {
 
     bool serving;
     bool stopping;
-    mono_ms stop_at; /* After SIGTERM: when it stops, even with leases left. */
-    mono_ms kill_at; /* While stopping: when the workers that remain are killed. */
+    mono_ms stop_at;      /* After SIGTERM: when it stops, even with leases left. */
+    mono_ms kill_at;      /* While stopping: when the workers that remain are killed. */
+    mono_ms kill_busy_at; /* From then on, a stopping private farm kills workers that run a call. */
     mono_ms last_tick, last_sweep, grace_until;
     struct farm_error failure; /* Why it could not start. */
 };

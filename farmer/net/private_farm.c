@@ -20,38 +20,53 @@
 #include "farmer/net/heartbeat.h"
 #include "farmer/net/private_farm_api.h"
 
-#define LAST_WORDS_MS 500
-#define CLOSE_PATIENCE_MS 30000
-#define HASTY_PATIENCE_MS 2000
+#define EXPLANATION_WAIT_MS 500 /* For a farm whose connection has failed to end and say why. */
+#define ORDERLY_STOP_MS 30000
+#define HASTY_STOP_MS 2000
 #define SLICE_MS 100
+/* A farm that leaves this many stop requests in a row unanswered is frozen. They are counted, not
+ * timed, so that a pause of this process is not held against the farm. */
+#define MAX_UNANSWERED 30
 #define HANDED_FD_COUNT 3
 
 struct private_farm {
     struct farmer *farmer;
     pid_t pid;
     atomic_bool aborted;
+    atomic_bool answered; /* The farm has answered a stop request since this was cleared. */
 
     pthread_mutex_t lock; /* Guards the rest. */
     int lifeline;
     int arena;
     size_t arena_size;
     bool ended;
-    struct buffer last_words;
+    struct buffer start_failure;
 };
 
-/* True once the farm has ended. */
-static bool await_end(struct private_farm *farm, mono_ms patience)
+/* With the lock held. */
+static void read_lifeline(struct private_farm *farm)
 {
-    mono_ms deadline = clock_now() + patience;
-    char words[4096];
+    char bytes[4096];
+    ssize_t got = read(farm->lifeline, bytes, sizeof bytes);
+
+    farm->ended = got <= 0;
+    for (ssize_t i = 0; i < got; i++) {
+        if (bytes[i] == PRIVATE_STOP_BYTE)
+            farm->answered = true;
+        else
+            buffer_append(&farm->start_failure, &bytes[i], 1);
+    }
+}
+
+/* True once the farm has ended. */
+static bool await_end(struct private_farm *farm, mono_ms timeout)
+{
+    mono_ms deadline = clock_now() + timeout;
 
     pthread_mutex_lock(&farm->lock);
-    for (mono_ms left = patience; !farm->ended && left > 0; left = deadline - clock_now()) {
-        if (poll(&(struct pollfd){.fd = farm->lifeline, .events = POLLIN}, 1, (int)left) <= 0)
-            continue;
-        ssize_t got = read(farm->lifeline, words, sizeof words);
-        farm->ended = got <= 0;
-        buffer_append(&farm->last_words, words, farm->ended ? 0 : (size_t)got);
+    for (mono_ms left = timeout; !farm->ended && left > 0; left = deadline - clock_now()) {
+        if (poll(&(struct pollfd){.fd = farm->lifeline, .events = POLLIN}, 1, (int)left) > 0)
+            read_lifeline(farm);
     }
     bool ended = farm->ended;
     pthread_mutex_unlock(&farm->lock);
@@ -63,9 +78,9 @@ enum farm_status private_farm_explain(struct private_farm *farm, enum farm_statu
 {
     struct buffer text = {0};
 
-    if (!await_end(farm, LAST_WORDS_MS))
+    if (!await_end(farm, EXPLANATION_WAIT_MS))
         return status;
-    text_append_safe(&text, buffer_span(&farm->last_words));
+    text_append_safe(&text, buffer_span(&farm->start_failure));
     error_set(err, FARM_ECONFIG, "%s", text.size ? buffer_text(&text) : "its process has ended");
     buffer_free(&text);
     return FARM_ECONFIG;
@@ -77,23 +92,50 @@ static bool wants_haste(const struct private_farm *farm)
     return farm->aborted || (farmer->interrupt && farmer->interrupt(farmer->interrupt_context));
 }
 
+/* A farm that a signal has suspended can still close its envs once it runs again. */
+static void resume_if_suspended(const struct private_farm *farm)
+{
+    siginfo_t child = {0};
+
+    if (waitid(P_PID, (id_t)farm->pid, &child, WSTOPPED | WNOHANG | WNOWAIT) == 0 && child.si_pid)
+        kill(farm->pid, SIGCONT);
+}
+
+/* Lets the farm close its envs, until it ends, its time is up or the caller wants haste. False if
+ * the farm is frozen. */
+static bool stop_in_order(struct private_farm *farm)
+{
+    mono_ms deadline = clock_now() + ORDERLY_STOP_MS;
+
+    for (int unanswered = 0; unanswered < MAX_UNANSWERED;) {
+        resume_if_suspended(farm);
+        (void)send(farm->lifeline, &(char){PRIVATE_STOP_BYTE}, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
+        if (await_end(farm, SLICE_MS) || clock_now() >= deadline || wants_haste(farm))
+            return true;
+        unanswered = atomic_exchange(&farm->answered, false) ? 0 : unanswered + 1;
+    }
+    return false;
+}
+
+/* If the farm has to be killed, its workers' guardians notice and kill the workers. */
+static void end_process(struct private_farm *farm)
+{
+    bool responds = stop_in_order(farm);
+
+    shutdown(farm->lifeline, SHUT_WR);
+    /* While the farm holds the lifeline, no other process can have its pid. */
+    if (!await_end(farm, responds ? HASTY_STOP_MS : SLICE_MS))
+        kill(farm->pid, SIGKILL);
+    while (waitpid(farm->pid, NULL, 0) < 0 && errno == EINTR)
+        continue;
+}
+
 void private_farm_stop(struct private_farm *farm)
 {
-    mono_ms deadline = clock_now() + CLOSE_PATIENCE_MS;
-
     if (!farm)
         return;
-    if (farm->pid > 0) {
-        (void)send(farm->lifeline, "", 1, MSG_NOSIGNAL);
-        while (!await_end(farm, SLICE_MS) && clock_now() < deadline && !wants_haste(farm))
-            continue;
-        shutdown(farm->lifeline, SHUT_WR);
-        if (!await_end(farm, HASTY_PATIENCE_MS))
-            kill(farm->pid,
-                 SIGKILL); /* It still holds the lifeline, so the pid is still its own. */
-        while (waitpid(farm->pid, NULL, 0) < 0 && errno == EINTR)
-            continue;
-    }
+    if (farm->pid > 0)
+        end_process(farm);
     pthread_mutex_lock(&farm->lock);
     farm->ended = true;
     descriptor_close(&farm->lifeline);
@@ -128,7 +170,7 @@ void private_farm_free(struct private_farm *farm)
     if (!farm)
         return;
     pthread_mutex_destroy(&farm->lock);
-    buffer_free(&farm->last_words);
+    buffer_free(&farm->start_failure);
     free(farm);
 }
 

@@ -7,13 +7,15 @@
 
 struct private_farm;
 
-/* A link to it has failed with `status`. If the farm has ended, says why and gives FARM_ECONFIG. */
+/* A connection to the farm has failed with `status`. If the farm has ended, says why and gives
+ * FARM_ECONFIG. */
 enum farm_status private_farm_explain(struct private_farm *farm, enum farm_status status,
                                       struct farm_error *err);
 /* Maps a new part of the arena, and tells where in it that is. Empty if it cannot. */
 struct span private_farm_share(struct private_farm *farm, size_t size, uint64_t *offset);
 void private_farm_unshare(struct span shared);
-/* Both accept NULL. */
+/* Waits for the envs to close and the farm to end. A farm that a signal has suspended is resumed,
+ * and one that does not respond for 3 s is killed. It accepts NULL, as private_farm_free() does. */
 void private_farm_stop(struct private_farm *farm);
 void private_farm_free(struct private_farm *farm);
 

@@ -1,14 +1,22 @@
 """The farm that a vector env starts for itself: what it is given, and how it ends."""
 
+import ctypes
 import math
 import os
 import shutil
+import signal
+import time
 from pathlib import Path
 
 import pytest
-from support import built_path
+from envs.scripted import GO, HANG, WAIT, Puppet
+from support import built_path, is_alive, wait_until
 
 import envfarm
+
+# A farm's close deadline is 10 s, so a close that waits for that takes longer than this.
+PROMPTLY = 8
+PTRACE_SEIZE, PTRACE_INTERRUPT = 0x4206, 0x4207
 
 
 def children():
@@ -48,3 +56,67 @@ def test_a_wrong_option_is_named_and_leaves_no_farm():
     with pytest.raises(envfarm.UsageError, match="spares"):
         envfarm.make_vec("cartpole", 1, spares=-1)
     assert children() == others
+
+
+def seconds_to_close(envs):
+    start = time.monotonic()
+    envs.close()
+    return time.monotonic() - start
+
+
+def closed_in(folder):
+    return {int(path.name) for path in folder.glob("[0-9]*")}
+
+
+def test_closing_kills_a_hung_worker_and_gives_the_others_their_time(tmp_path):
+    class ClosesLast(Puppet):
+        def close(self):
+            wait_until(lambda: not is_alive(self.hung))
+            super().close()
+
+    envs = envfarm.FarmVectorEnv([lambda: ClosesLast(closed_dir=tmp_path)] * 2)
+    envs.reset()
+    healthy, hung = envs.get_attr("pid")
+    envs.set_attr("hung", hung)
+    envs.step_async([GO, HANG])
+    assert seconds_to_close(envs) < PROMPTLY
+    assert closed_in(tmp_path) == {healthy}
+
+
+def test_an_abandoned_step_that_ends_soon_is_followed_by_the_envs_close(tmp_path):
+    gate = tmp_path / "gate"
+
+    class OpensTheGate(Puppet):
+        def close(self):
+            gate.touch()
+            super().close()
+
+    envs = envfarm.FarmVectorEnv([lambda: OpensTheGate(gate=gate, closed_dir=tmp_path)] * 2)
+    envs.reset()
+    pids = envs.get_attr("pid")
+    envs.step_async([GO, WAIT])
+    envs.close()
+    assert closed_in(tmp_path) == set(pids)
+
+
+def test_a_suspended_farm_is_resumed_to_close_its_envs(tmp_path):
+    others = children()
+    envs = envfarm.FarmVectorEnv([lambda: Puppet(closed_dir=tmp_path)] * 2)
+    pids = envs.get_attr("pid")
+    (farm,) = children() - others
+    os.kill(farm, signal.SIGSTOP)
+    assert seconds_to_close(envs) < PROMPTLY
+    assert closed_in(tmp_path) == set(pids)
+
+
+def test_a_farm_that_does_not_respond_is_killed_with_its_workers():
+    others = children()
+    with envfarm.FarmVectorEnv([Puppet] * 2) as envs:
+        pids = envs.get_attr("pid")
+        (farm,) = children() - others
+        # A traced process that has been interrupted stays stopped, even after SIGCONT.
+        for request in PTRACE_SEIZE, PTRACE_INTERRUPT:
+            if ctypes.CDLL(None).ptrace(request, farm, None, None) != 0:
+                pytest.skip("this system does not let a process trace its child")
+        assert seconds_to_close(envs) < 2 * PROMPTLY
+    wait_until(lambda: not any(map(is_alive, [farm, *pids])))

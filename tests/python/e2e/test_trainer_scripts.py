@@ -6,6 +6,7 @@ import subprocess
 import sys
 import textwrap
 import threading
+import time
 import uuid
 
 import gymnasium
@@ -139,6 +140,37 @@ def test_ctrl_c_raises_once_and_leaves_the_envs_usable(start_script, tmp_path):
     assert "a step is pending" in lines.pop(1)
     assert lines[::2] == ["interrupted"] * 3
     assert lines[1::2] == ["[1. 1.]", "[0. 0.]", "closed in haste"]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "hang()",
+        "with envs: hang()",
+        "try: hang()\n        except KeyboardInterrupt: envs.close()",
+        "envs.step_async([GO, HANG]); print('waiting'); input()",
+    ],
+    ids=["uncaught", "in_with", "caught", "before_the_wait"],
+)
+def test_ctrl_c_with_a_hung_env_ends_the_trainer_before_the_close_deadline(
+    start_script, tmp_path, body
+):
+    script = start_script(f"""
+        envs = envfarm.FarmVectorEnv([lambda: Puppet(closed_dir=".")] * 2)
+        envs.reset()
+        def hang():
+            envs.step_async([GO, HANG])
+            print("waiting")
+            envs.step_wait()
+        {body}
+    """)
+    assert script.stdout.readline() == "waiting\n"
+    wait_until(lambda: is_asleep(script.pid))
+    start = time.monotonic()
+    os.killpg(script.pid, signal.SIGINT)
+    script.wait(60)
+    assert time.monotonic() - start < 8
+    assert len(list(tmp_path.glob("[0-9]*"))) == 1
 
 
 def is_asleep(pid):

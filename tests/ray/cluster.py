@@ -118,11 +118,11 @@ class Cluster:
 
     def kill_far_node(self):
         def emptied():
-            residents = self.far.residents()
+            remaining = self.far.own_processes()
             for number in signal.SIGSTOP, signal.SIGKILL:  # So that none can say goodbye.
-                for pid in residents:
+                for pid in remaining:
                     send(pid, number)
-            return not residents
+            return not remaining
 
         wait_until(emptied)
         self.far_node.wait()

@@ -9,13 +9,15 @@ import signal
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from hosts import LEASE_TTL, STEP_TIMEOUT, Target, run, send
+from hosts import GRACE, LEASE_TTL, STEP_TIMEOUT, Target, run, send
 
 MEAN_GAP = 0.45
 # Lengths lie on both sides of each deadline, so that some faults are outlived and some are not.
 BRIEF = 0.1, 0.3
 AROUND_STEP_TIMEOUT = 0.1, 2 * STEP_TIMEOUT
 AROUND_LEASE_TTL = 0.1, 2 * LEASE_TTL
+# To wait for a farm that is still stopping would hold up the repair of every other fault.
+PAST_GRACE = 1.2 * GRACE, 2 * GRACE
 # A private farm is not replaced, so it must come back before its trainer gives up on it.
 PRIVATE_FREEZE = 0.1, 1.5
 
@@ -56,8 +58,8 @@ def freezing(pid):
 
 
 def restarting(host, number):
-    host.end_farm(number)
-    yield
+    with host.ending_farm(number):
+        yield
     host.start_farm()
 
 
@@ -146,7 +148,7 @@ KINDS = [
     Kind(freeze_a_worker, 15, AROUND_STEP_TIMEOUT),
     Kind(kill_a_template, 3),
     Kind(kill_a_farm, 5, AROUND_LEASE_TTL, "farm"),
-    Kind(stop_a_farm, 2, BRIEF, "farm"),
+    Kind(stop_a_farm, 2, PAST_GRACE, "farm"),
     Kind(freeze_a_farm, 6, AROUND_LEASE_TTL, "farm"),
     Kind(drain_a_farm, 6, AROUND_LEASE_TTL, "farm"),
     Kind(freeze_the_trainer, 2, AROUND_LEASE_TTL),

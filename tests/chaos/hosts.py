@@ -10,6 +10,7 @@ from pathlib import Path
 
 LEASE_TTL = 1.5
 STEP_TIMEOUT = 1.0
+GRACE = 1.0
 CAPACITY = 24
 PRIVATE_CAPACITY = 12
 PORT = 20099
@@ -166,6 +167,7 @@ class Host(Target):
                     *farm_flags(self.build, CAPACITY),
                     f"--listen={self.address}:{PORT}",
                     f"--lease-ttl={LEASE_TTL}",
+                    f"--grace={GRACE}",
                     f"--key-file={self.key_file}" if self.key_file else "--insecure",
                 ],
                 stdin=subprocess.DEVNULL,
@@ -176,10 +178,13 @@ class Host(Target):
             if not output.readline().startswith(b"listening on "):
                 raise Failure(f"{self.name} did not start")
 
-    def end_farm(self, number):
+    @contextlib.contextmanager
+    def ending_farm(self, number):
+        """Signal the farm on entry, and wait on exit until it has ended."""
         self.check_farm()
         farm, self.farm = self.farm, None
         farm.send_signal(number)
+        yield
         status = farm.wait(TIMEOUT)
         if number != signal.SIGKILL and status != 0:
             raise Failure(f"{self.name} stopped with status {status}")

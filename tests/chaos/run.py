@@ -107,7 +107,7 @@ class Chaos:
             self.pause_until(fault.start)
             harm = fault.kind.harm(fault)
             if next(harm, "no victim") is None:
-                self.note(f"{fault.target.name}: {fault.kind.name}, for {fault.length:.2f} s")
+                self.note(f"{fault.kind.name} ({fault.target.name}), for {fault.length:.2f} s")
                 self.counts[fault.kind] += 1
                 self.repairs.append((fault.start + fault.length, harm))
                 if self.counts.total() % 100 == 0:
@@ -142,8 +142,8 @@ class Chaos:
                     f"and is left with {host.resources()}"
                 ),
             )
-            host.end_farm(signal.SIGTERM)
-            host.close()
+            with host.ending_farm(signal.SIGTERM):
+                host.close()
         wait_until(lambda: len(processes()) == 1, lambda: f"processes are left: {processes()}")
 
     def play(self, seed, count):

@@ -1,18 +1,14 @@
-#include <stdarg.h>
-#include <stdio.h>
-#include <unistd.h>
+/* Opening and closing a farmer. */
+#include "farmer/open.h"
 
-#include "common/base/random.h"
-#include "farmer/base/descriptor.h"
 #include "farmer/base/options.h"
+#include "farmer/discovery/farmlist.h"
 #include "farmer/discovery/list_watcher.h"
-#include "farmer/net/connection.h"
-#include "farmer/net/context.h"
+#include "farmer/net/blocking.h"
+#include "farmer/net/channel.h"
 #include "farmer/net/heartbeat.h"
+#include "farmer/net/key_file.h"
 #include "farmer/net/private_farm.h"
-
-#define DEFAULT_CONNECT_TIMEOUT 10000
-#define NO_LOGGER (FARMER_LOG_ERROR + 1)
 
 struct settings {
     const char *key_file;
@@ -39,35 +35,62 @@ static const char *environment_or(const char *name, const char *fallback)
     return value && *value ? value : fallback;
 }
 
-/* A bad key file is told now, not at the first connection. The program may change its folder later.
- */
+struct key_trial {
+    struct farmer *farmer;
+    struct key_file *file;
+    uint64_t read;
+    enum farm_status status;
+    struct farm_error *err;
+};
+
+static bool has_read_key(void *context)
+{
+    struct key_trial *trial = context;
+    struct key key;
+
+    farmer_lock(trial->farmer);
+    trial->status = key_file_get(trial->file, &trial->read, &key, trial->err);
+    farmer_unlock(trial->farmer);
+    key_wipe(&key);
+    return trial->status != FARM_EBUSY;
+}
+
+/* A bad key file is told now, by the path as it was typed, and not at the first connection. */
+static enum farm_status try_key_file(struct farmer *farmer, const char *path,
+                                     struct farm_error *err)
+{
+    struct key_trial trial = {.farmer = farmer, .file = key_file_open(farmer, path), .err = err};
+
+    if (!trial.file)
+        return farm_out_of_memory(err);
+    enum farm_status status = farmer_block_on(farmer, &farmer->job_done, has_read_key, &trial,
+                                              clock_now() + farmer->connect_timeout, err);
+    farmer->key_file = trial.file;
+    if (status == FARM_ETIMEOUT)
+        return farm_fail(
+            err, FARM_ECONFIG,
+            "cannot read the key file %s: its file system has not answered within %g s", path,
+            clock_to_seconds(farmer->connect_timeout));
+    return status == FARM_OK ? trial.status : status;
+}
+
+/* The program may change its folder later, so the path is kept absolute. */
 static enum farm_status adopt_key_file(struct farmer *farmer, const char *path,
                                        struct farm_error *err)
 {
-    struct key key;
-    enum farm_status status = key_load(path, &key, err);
+    enum farm_status status = try_key_file(farmer, path, err);
+    char *anchored = status == FARM_OK ? farmlist_anchor_path(path) : NULL;
+    struct key_file *file = anchored ? key_file_open(farmer, anchored) : NULL;
 
-    key_wipe(&key);
-    if (status == FARM_OK && !(farmer->key_file = farmlist_anchor_path(path)))
-        return farm_out_of_memory(err);
-    return status;
+    free(anchored);
+    key_file_drop(farmer->key_file);
+    farmer->key_file = file;
+    return status == FARM_OK && !file ? farm_out_of_memory(err) : status;
 }
 
-struct farmer *farmer_new(void)
+static void free_list_watcher(struct farmer *farmer)
 {
-    struct farmer *farmer = calloc(1, sizeof *farmer);
-    if (!farmer)
-        return NULL;
-    farmer->generation = descriptor_generation();
-    farmer->owners = 1;
-    farmer->log_level = NO_LOGGER;
-    farmer->connect_timeout = DEFAULT_CONNECT_TIMEOUT;
-    pthread_mutex_init(&farmer->lock, NULL);
-    pthread_mutex_init(&farmer->log_lock, NULL);
-    random_fill(&farmer->random_state, sizeof farmer->random_state);
-    span_copy_text(span_of_text(environment_or("USER", "")), farmer->user, sizeof farmer->user);
-    gethostname(farmer->host, sizeof farmer->host - 1);
-    return farmer;
+    list_watcher_free(farmer->list_watcher);
 }
 
 static enum farm_status start(struct farmer *farmer, const char *list,
@@ -82,6 +105,7 @@ static enum farm_status start(struct farmer *farmer, const char *list,
         options_read(options, rules, sizeof rules / sizeof *rules, &settings, err);
     farmer->connect_timeout = settings.connect_timeout;
     farmer->compression = settings.compression;
+    farmer->free_parts = free_list_watcher;
     span_copy_text(span_of_text(settings.name), farmer->name, sizeof farmer->name);
     if (status == FARM_OK && settings.key_file)
         status = adopt_key_file(farmer, settings.key_file, err);
@@ -91,16 +115,27 @@ static enum farm_status start(struct farmer *farmer, const char *list,
     return status == FARM_OK ? heartbeat_start(farmer, err) : status;
 }
 
+enum farm_status farmer_open_interruptibly(const char *list, const struct farmer_option *options,
+                                           farmer_interrupt *interrupt, struct farmer **out,
+                                           struct farm_error *err)
+{
+    enum farm_status status = farmer_new(out, err);
+
+    if (status != FARM_OK)
+        return status;
+    farmer_set_interrupt(*out, interrupt, NULL);
+    status = start(*out, list, options, err);
+    if (status != FARM_OK) {
+        farmer_close(*out);
+        *out = NULL;
+    }
+    return status;
+}
+
 enum farm_status farmer_open(const char *list, const struct farmer_option *options,
                              struct farmer **out, struct farm_error *err)
 {
-    struct farmer *farmer = farmer_new();
-    enum farm_status status = farmer ? start(farmer, list, options, err) : farm_out_of_memory(err);
-
-    *out = status == FARM_OK ? farmer : NULL;
-    if (status != FARM_OK)
-        farmer_close(farmer);
-    return status;
+    return farmer_open_interruptibly(list, options, NULL, out, err);
 }
 
 enum farm_status farmer_reload(struct farmer *farmer, struct farm_error *err)
@@ -108,145 +143,33 @@ enum farm_status farmer_reload(struct farmer *farmer, struct farm_error *err)
     enum farm_status status = farmer_check_usable(farmer, err);
     if (status != FARM_OK)
         return status;
-    farmer_lock(farmer);
-    memset(farmer->signatures, 0, sizeof farmer->signatures);
-    farmer_unlock(farmer);
-    return list_watcher_reload(farmer->list_watcher, err);
+    farmer_forget_spaces(farmer);
+    farmer_retain(farmer); /* Another thread may close it during the wait. */
+    status = list_watcher_reload(farmer->list_watcher, err);
+    farmer_drop(farmer);
+    return status;
+}
+
+static void stop_loop(struct farmer *farmer)
+{
+    loop_lock(&farmer->loop);
+    farmer->closed = true;
+    channels_close(farmer);
+    loop_wait_wake_all(&farmer->loop);
+    loop_close(&farmer->loop);
+    loop_unlock(&farmer->loop);
 }
 
 void farmer_close(struct farmer *farmer)
 {
     if (!farmer || farmer_is_inherited(farmer))
         return;
-    farmer->closed = true;
+    stop_loop(farmer);
+    notice_post(
+        &farmer->list_changed); /* This ends the waits of queries, which have other loops. */
     list_watcher_stop(farmer->list_watcher);
     heartbeat_stop(farmer->heartbeat);
     private_farm_stop(farmer->private_farm);
-    struct remote_farm *farm;
-    for (size_t i = 0; (farm = farmer_farm_at(farmer, i)); i++)
-        connection_close_idle(farm);
     farmer_set_logger(farmer, FARMER_LOG_ERROR, NULL, NULL);
     farmer_drop(farmer);
-}
-
-void farmer_retain(struct farmer *farmer)
-{
-    farmer->owners++;
-}
-
-void farmer_drop(struct farmer *farmer)
-{
-    if (--farmer->owners)
-        return;
-    for (size_t i = 0; i < farmer->farm_count; i++)
-        remote_farm_free(farmer->farms[i]);
-    list_watcher_free(farmer->list_watcher);
-    heartbeat_free(farmer->heartbeat);
-    private_farm_free(farmer->private_farm);
-    pthread_mutex_destroy(&farmer->lock);
-    pthread_mutex_destroy(&farmer->log_lock);
-    free((void *)farmer->farms);
-    buffer_free(&farmer->search.gaps);
-    free(farmer->key_file);
-    free(farmer);
-}
-
-bool farmer_is_inherited(const struct farmer *farmer)
-{
-    return farmer->generation != descriptor_generation();
-}
-
-enum farm_status farmer_check_usable(const struct farmer *farmer, struct farm_error *err)
-{
-    if (farmer_is_inherited(farmer))
-        return farm_fail(err, FARM_ESTALE,
-                         "this handle belongs to the parent process; a forked child must open a "
-                         "farmer of its own");
-    if (farmer->closed)
-        return farm_fail(err, FARM_ESTALE, "the farmer is closed, and its leases are released");
-    return FARM_OK;
-}
-
-struct remote_farm *farmer_add_farm(struct farmer *farmer, const struct address *address)
-{
-    struct remote_farm **farms = (struct remote_farm **)reallocarray(
-        (void *)farmer->farms, farmer->farm_count + 1, sizeof(struct remote_farm *));
-    if (!farms)
-        return NULL;
-    farmer->farms = farms;
-    struct remote_farm *farm = remote_farm_new(farmer, address);
-    if (farm)
-        farms[farmer->farm_count++] = farm;
-    return farm;
-}
-
-struct remote_farm *farmer_farm_at(struct farmer *farmer, size_t index)
-{
-    farmer_lock(farmer);
-    struct remote_farm *farm = index < farmer->farm_count ? farmer->farms[index] : NULL;
-    farmer_unlock(farmer);
-    return farm;
-}
-
-const struct remote_farm *farmer_compare_spaces(struct farmer *farmer, struct signature signature)
-{
-    struct signature *known = farmer->signatures;
-    const struct remote_farm *other = NULL;
-    size_t i = 0;
-
-    farmer_lock(farmer);
-    while (i < SIGNATURE_COUNT - 1 && known[i].config != signature.config)
-        i++;
-    /* A farm that contradicts itself has been given new code, which is no conflict. */
-    if (known[i].config == signature.config && known[i].spaces != signature.spaces &&
-        known[i].farm && known[i].farm != signature.farm && known[i].farm->listed) {
-        other = known[i].farm;
-    } else {
-        memmove(known + 1, known, i * sizeof *known);
-        known[0] = signature;
-    }
-    farmer_unlock(farmer);
-    return other;
-}
-
-void farmer_wake_heartbeat(struct farmer *farmer)
-{
-    heartbeat_wake(farmer->heartbeat);
-}
-
-void farmer_set_logger(struct farmer *farmer, enum farmer_log_level least, farmer_logger *logger,
-                       void *context)
-{
-    if (farmer_is_inherited(farmer))
-        return;
-    pthread_mutex_lock(&farmer->log_lock);
-    farmer->logger = logger;
-    farmer->logger_context = context;
-    farmer->log_level = logger ? (int)least : NO_LOGGER;
-    pthread_mutex_unlock(&farmer->log_lock);
-}
-
-void farmer_set_interrupt(struct farmer *farmer, farmer_interrupt *interrupt, void *context)
-{
-    farmer->interrupt = interrupt;
-    farmer->interrupt_context = context;
-}
-
-void farmer_log(struct farmer *farmer, enum farmer_log_level level, const char *format, ...)
-{
-    char *text;
-    va_list arguments;
-
-    if ((int)level < farmer->log_level)
-        return;
-    va_start(arguments, format);
-    int length = vasprintf(&text, format, arguments);
-    va_end(arguments);
-    if (length < 0)
-        return;
-    pthread_mutex_lock(&farmer->log_lock);
-    if (farmer->logger)
-        farmer->logger(farmer->logger_context, level, text);
-    pthread_mutex_unlock(&farmer->log_lock);
-    free(text);
 }

@@ -7,7 +7,6 @@
 #include "farm/rpc/lease_spec.h"
 #include "farm/rpc/run.h"
 
-#define MAX_RESERVATIONS 64 /* On one connection. */
 #define MAX_WAITING_OPTIONS ((size_t)1 << 20)
 #define LONGEST_WATCH_MS 10000
 /* A reservation whose holder neither watches nor commits it stops blocking others after this. */

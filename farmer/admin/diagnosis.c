@@ -42,6 +42,8 @@ static struct diagnosis diagnose(const struct dialogue *dialogue)
             "The trouble is on this machine. Each farm takes a descriptor: see `ulimit -n`."};
     if (dialogue->reached == CONNECTION_READY)
         return diagnose_greeted(status);
+    if (dialogue->reached == CONNECTION_READING_KEY && status != FARM_ECONFIG)
+        return (struct diagnosis){"key", "See that this machine can read the key file."};
     if (status == FARM_EDENIED || status == FARM_ECONFIG)
         return (struct diagnosis){
             "key", "Give the farm and the farmer copies of one key file, each with --key-file."};
@@ -78,9 +80,9 @@ void diagnosis_add_failure(struct query *query, const struct dialogue *dialogue)
 void diagnosis_add_gaps(struct query *query)
 {
     const struct fanout *fanout = &query->fanout;
-    const struct gap *gaps = (const struct gap *)fanout->gaps.data;
+    const struct gap *gaps = (const struct gap *)fanout->selection.gaps.data;
 
-    for (size_t i = 0; i < fanout->gaps.size / sizeof *gaps; i++) {
+    for (size_t i = 0; i < fanout->selection.gaps.size / sizeof *gaps; i++) {
         json_t *row = json_pack("{so}", "farm", document_text(span_of_text(gaps[i].place)));
         diagnosis_add(query, gaps[i].is_fault || !fanout->count ? PROBLEM : HINT, "search", row,
                       NULL, document_text(span_of_text(gaps[i].message)),

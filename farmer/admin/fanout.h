@@ -3,10 +3,13 @@
 #define FARMER_ADMIN_FANOUT_H
 
 #include "common/config/json_document.h"
+#include "farmer/admin/selection.h"
 #include "farmer/net/connection.h"
 
 /* The dialogue with one farm. */
 struct dialogue {
+    struct fanout *fanout;
+    struct task task;
     struct remote_farm *farm;
     struct connection *connection; /* NULL once it is over. */
     json_t *row;                   /* What has been learnt. */
@@ -15,7 +18,7 @@ struct dialogue {
 
     /* A dialogue may change these two after dialogue_ask(). */
     mono_ms patience;
-    mono_ms send_at;
+    mono_ms send_at; /* By the clock of the task's loop. */
 
     uint32_t request;
     mono_ms asked_at;
@@ -33,27 +36,27 @@ typedef enum farm_status dialogue_step(void *context, struct dialogue *dialogue,
                                        const struct rpc_message *answer);
 
 struct fanout {
-    struct farmer *farmer;
+    struct selection selection;
     struct dialogue *dialogues;
-    size_t count;
-    bool more_may_come; /* These two are as in struct search. */
-    struct buffer gaps;
+    size_t count, unfinished;
+    mono_ms patience;
+    dialogue_step *converse;
+    void *context;
 };
 
-/* Takes the listed farm called `name`, or all of them if it is NULL. `patience` is for a folder or
- * a DNS name that has not answered yet. Free it on failure too. */
+/* `name` is as selection_make() takes it. `patience` is for finding the farms, for reaching each,
+ * and then for each answer. Free it on failure too. */
 FARM_MUST_CHECK enum farm_status fanout_init(struct fanout *fanout, struct farmer *farmer,
                                              const char *name, mono_ms patience,
                                              struct farm_error *err);
-/* `patience` is for reaching a farm, and then for each answer. Fails only if it is interrupted. */
-FARM_MUST_CHECK enum farm_status fanout_run(struct fanout *fanout, mono_ms patience,
-                                            dialogue_step *converse, void *context,
-                                            struct farm_error *err);
+/* A farm's failure is in its dialogue, and is not the call's. */
+FARM_MUST_CHECK enum farm_status fanout_run(struct fanout *fanout, dialogue_step *converse,
+                                            void *context, struct farm_error *err);
 void fanout_free(struct fanout *fanout);
 
 /* Begins a request. Append its `params` values to the buffer that this returns. */
 struct buffer *dialogue_ask(struct dialogue *dialogue, const char *method, size_t params);
-/* Fails the inquiry unless the answer is a map of a size that is fit to convert. */
+/* Fails the dialogue unless the answer is a map of a size that is fit to convert. */
 FARM_MUST_CHECK enum farm_status dialogue_check(struct dialogue *dialogue,
                                                 const struct rpc_message *answer);
 /* As dialogue_check(), and adds the answer's members to the row. */

@@ -135,14 +135,14 @@ enum farm_status farmer_ask(struct farmer *farmer, const char *topic,
         query.document ? farmer_check_usable(farmer, err) : farm_out_of_memory(err);
 
     *json = NULL;
+    farmer_retain(farmer); /* Another thread may close it during the wait. */
     if (status == FARM_OK)
         status = read_question(&query, topic, options, err);
     if (status == FARM_OK)
         status =
             fanout_init(&query.fanout, farmer, query.question.farm, query.question.timeout, err);
     if (status == FARM_OK)
-        status =
-            fanout_run(&query.fanout, query.question.timeout, query.topic->converse, &query, err);
+        status = fanout_run(&query.fanout, query.topic->converse, &query, err);
     if (status == FARM_OK)
         status = conclude(&query, err);
     if (status == FARM_OK)
@@ -151,5 +151,6 @@ enum farm_status farmer_ask(struct farmer *farmer, const char *topic,
     json_decref(query.document);
     json_decref(query.scratch);
     buffer_free(&query.trace_events);
+    farmer_drop(farmer);
     return status;
 }

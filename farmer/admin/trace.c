@@ -118,7 +118,7 @@ static enum farm_status ask_for_page(const struct query *query, struct dialogue 
 {
     const struct question *question = &query->question;
     struct buffer *out = dialogue_ask(dialogue, "trace", 1);
-    mono_ms now = clock_now();
+    mono_ms now = loop_now(dialogue->task.loop);
 
     pack_map(out, 2);
     pack_field_uint(out, "trace", dialogue->mark);

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
@@ -77,6 +78,14 @@ int descriptor_eventfd(void)
 {
     enter();
     int fd = note(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC));
+    drop_lock();
+    return fd;
+}
+
+int descriptor_epoll(void)
+{
+    enter();
+    int fd = note(epoll_create1(EPOLL_CLOEXEC));
     drop_lock();
     return fd;
 }

@@ -8,7 +8,8 @@
 /* They are closed on exec. -1, or false, with errno. */
 int descriptor_socket(int family); /* Does not block. */
 int descriptor_eventfd(void);      /* Does not block. */
-int descriptor_memory(void);       /* An empty file in memory, which can only grow. */
+int descriptor_epoll(void);
+int descriptor_memory(void); /* An empty file in memory, which can only grow. */
 bool descriptor_pair(int ends[2]);
 /* Accepts -1, and leaves it. */
 void descriptor_close(int *fd);

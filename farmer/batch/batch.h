@@ -11,6 +11,8 @@
 #include "common/protocol/space.h"
 #include "common/protocol/transition.h"
 
+struct task;
+
 struct batch_request {
     const char *env; /* CODE_ENV_NAME with `codes`. */
     size_t count;
@@ -39,7 +41,18 @@ FARM_MUST_CHECK enum farm_status batch_open(struct farmer *farmer,
                                             const struct batch_request *request,
                                             struct farmer_batch **out, struct buffer *details,
                                             struct farm_error *err);
-/* The packed description of an env, as its host made it. Without `codes`, all have equal spaces. */
+/* The first half of batch_open(), which does not block. `observer` is NULL, or a task of the
+ * farmer's loop that is woken whenever a collect with a timeout of 0 may have become able to
+ * succeed. */
+FARM_MUST_CHECK enum farm_status batch_begin(struct farmer *farmer,
+                                             const struct batch_request *request,
+                                             struct task *observer, struct farmer_batch **out,
+                                             struct farm_error *err);
+/* The second half. After any failure but FARM_ETIMEOUT or FARM_EINTERRUPTED, release the batch. */
+FARM_MUST_CHECK enum farm_status batch_collect_open(struct farmer_batch *batch, double timeout,
+                                                    struct farm_error *err);
+/* The packed description of an env, as its host made it. Without `codes`, all have equal spaces.
+ * Like the results below, it may be read only while the env has no operation pending. */
 struct span batch_description(const struct farmer_batch *batch, size_t index);
 
 /* Gives the buffer to which the caller appends the one packed argument of `op`:

@@ -1,9 +1,11 @@
 #include "farmer/batch/c_results.h"
 
-#include "farmer/core/env.h"
+#include "farmer/batch/internal.h"
 
 struct row {
     struct farmer_result result;
+    uint64_t
+        transitions; /* The env's count of them, when the result was last brought up to date. */
     struct buffer final_observation;
     struct buffer fault;
     struct buffer info;
@@ -60,13 +62,14 @@ static enum farm_status store_observations(const struct farmer_space *space, str
 enum farm_status c_results_publish(struct farmer_batch *batch, size_t index, struct farm_error *err)
 {
     const struct farmer_space *space = batch->observation_space;
-    struct env *env = &batch->envs[index];
-    const struct transition *transition = &env->episode.transition;
+    const struct batch_env *env = &batch->envs[index];
+    const struct episode *episode = &env->core.episode;
+    const struct transition *transition = &episode->transition;
     struct row *row = &batch->c_results->rows[index];
 
-    if (!env->unpublished || env->phase != PHASE_FREE)
+    if (env->phase != PHASE_FREE || row->transitions == episode->transitions)
         return FARM_OK;
-    env->unpublished = false;
+    row->transitions = episode->transitions;
     buffer_assign(&row->fault,
                   transition->fault.size ? wire_text(transition->fault) : transition->fault);
     buffer_assign(&row->info, transition->info);

@@ -1,351 +1,405 @@
 #include "farmer/batch/provision.h"
 
-#include "common/base/clock.h"
 #include "farmer/batch/standby.h"
+#include "farmer/lease/acquisition.h"
+#include "farmer/lease/exclusion.h"
 #include "farmer/net/context.h"
 
 #define RESTOCK_PAUSE_MS 2000
+#define EXCLUSION_MS 5000
+#define NOTHING ((struct span){NULL, 0})
+
+enum purpose { FOR_ENVS, FOR_SPARES, FOR_MOVES };
 
 /* One acquisition, and whom it is for. */
-struct run {
+struct attempt {
     struct acquisition *acquisition;
-    bool for_standbys, for_moves;
+    enum purpose purpose;
     size_t count;
-    struct env **envs;
+    struct batch_env **envs;
     struct span *codes;
     struct grant *grants;
     struct buffer options;
 };
 
 struct provision {
-    struct list awaiting_lease; /* Envs that wait for a lease, and are in no acquisition yet. */
-    struct run run;
-    size_t largest_worker;        /* What "auto" came to. Replacements are packed alike. */
-    struct exclusion *exclusions; /* Oldest first. */
-    struct buffer first_details;
+    struct farmer_batch *batch;
+    struct task task;
+    struct attempt attempt;
+    size_t largest_worker; /* What "auto" came to. Replacements are packed alike. */
+
+    struct list awaiting; /* Envs that need a lease, and are in no attempt yet. */
+    /* An env that goes from one unfit farm to the next keeps its deadline. NEVER until it is set.
+     */
+    mono_ms deadline;
+    bool has_begun;
+    struct list exclusions;
+    struct buffer first_details; /* Of the oldest exclusion. */
+
+    struct subscription drain_changed;
     unsigned drain_version;
-    size_t most_targets; /* In one acquisition, after a larger has found no room. Or 0. */
     mono_ms restock_at;
+    size_t most_targets; /* In one attempt, after a larger one has found no room. Or 0. */
     size_t standbys_building;
 };
 
-struct provision *provision_new(void)
+static struct batch_env *env_at(struct list *node)
 {
-    struct provision *provision = calloc(1, sizeof *provision);
-    if (provision)
-        list_init(&provision->awaiting_lease);
-    return provision;
+    return list_item(node, struct batch_env, link);
 }
 
-static void end_run(struct run *run)
+static void end_attempt(struct attempt *attempt)
 {
-    acquisition_free(run->acquisition);
-    free((void *)run->envs);
-    free(run->codes);
-    free(run->grants);
-    buffer_free(&run->options);
-    *run = (struct run){0};
+    acquisition_free(attempt->acquisition);
+    free((void *)attempt->envs);
+    free(attempt->codes);
+    free(attempt->grants);
+    buffer_free(&attempt->options);
+    *attempt = (struct attempt){0};
+}
+
+/* Whoever it was for will be served by a later one. */
+static void cancel_attempt(struct provision *provision)
+{
+    struct attempt *attempt = &provision->attempt;
+    struct list *first_awaiting = provision->awaiting.next;
+
+    for (size_t i = 0; i < attempt->count && attempt->purpose == FOR_ENVS; i++)
+        list_append(first_awaiting, &attempt->envs[i]->link);
+    if (attempt->purpose != FOR_ENVS)
+        provision->restock_at = 0;
+    end_attempt(attempt);
+}
+
+static void use_standbys(struct provision *provision)
+{
+    const struct attempt *attempt = &provision->attempt;
+
+    for (size_t i = 0; i < attempt->count && attempt->purpose == FOR_ENVS; i++) {
+        if (standby_for(attempt->envs[i]))
+            cancel_attempt(provision);
+    }
+    list_each (node, &provision->awaiting) {
+        struct batch_env *standby = standby_for(env_at(node));
+        if (!standby)
+            continue;
+        list_remove(node);
+        provision->restock_at = 0;
+        farmer_wake_heartbeat(provision->batch->farmer);
+        standby_hand_over(standby, env_at(node));
+    }
+}
+
+/* ---- The end of an attempt ---- */
+
+static void note_no_room(struct provision *provision, const struct farm_error *err, mono_ms now)
+{
+    const struct attempt *attempt = &provision->attempt;
+    struct farmer_batch *batch = provision->batch;
+
+    farmer_log(batch->farmer, batch->open ? FARMER_LOG_DEBUG : FARMER_LOG_WARNING,
+               "no room for a spare env now: %s", err->message);
+    /* Where there is no room for all that must move, there may be for some. */
+    provision->most_targets = attempt->purpose == FOR_MOVES ? attempt->count / 2 : 0;
+    provision->restock_at = provision->most_targets ? 0 : now + RESTOCK_PAUSE_MS;
+}
+
+static void refuse_envs(struct provision *provision, struct farm_error *err)
+{
+    struct span details = NOTHING;
+
+    if (provision->batch->open) {
+        error_prefix(err, "it was lost, and has no replacement");
+    } else if (!list_is_empty(&provision->exclusions)) {
+        const struct exclusion *first =
+            list_item(provision->exclusions.next, struct exclusion, link);
+        *err = first->why;
+        error_prefix(err, "%s", first->farm->name);
+        details = buffer_span(&provision->first_details);
+    }
+    for (size_t i = 0; i < provision->attempt.count; i++)
+        env_refused(&provision->attempt.envs[i]->core, err, details);
+}
+
+static void deal_grants(struct provision *provision)
+{
+    struct attempt *attempt = &provision->attempt;
+    struct farmer *farmer = provision->batch->farmer;
+
+    provision->restock_at = 0;
+    for (size_t i = 0, together = 0; i < attempt->count; i++) {
+        farmer->last_group += attempt->grants[i].new_worker;
+        together = attempt->grants[i].new_worker ? 1 : together + 1;
+        if (together > provision->largest_worker)
+            provision->largest_worker = together;
+        if (attempt->purpose != FOR_ENVS) {
+            provision->standbys_building++;
+            env_start(&attempt->envs[i]->core, OP_INSPECT, false, 0);
+        }
+        batch_env_adopt(attempt->envs[i], &attempt->grants[i], farmer->last_group);
+    }
+}
+
+static void conclude(struct provision *provision, enum farm_status status, struct farm_error *err,
+                     mono_ms now)
+{
+    if (status == FARM_OK)
+        deal_grants(provision);
+    else if (provision->attempt.purpose == FOR_ENVS)
+        refuse_envs(provision, err);
+    else
+        note_no_room(provision, err, now);
+    end_attempt(&provision->attempt);
+    if (provision->batch->open) /* The leases that were lost may have yet to be released. */
+        farmer_wake_heartbeat(provision->batch->farmer);
+    task_wake(&provision->task);
+}
+
+/* ---- The start of an attempt ---- */
+
+static uint64_t packing_for(const struct provision *provision)
+{
+    uint64_t packing = provision->batch->config.packing;
+
+    if (provision->attempt.purpose == FOR_SPARES)
+        return 1;
+    return packing == PACKING_AUTO ? provision->largest_worker : packing;
+}
+
+/* Standbys never wait for room, and so never keep another trainer waiting. Nor does a constructor's
+ * error wait to be shown. */
+static void set_time_limit(struct provision *provision, struct acquisition_request *request,
+                           mono_ms now)
+{
+    const struct farmer_batch *batch = provision->batch;
+
+    request->deadline = now;
+    if (provision->attempt.purpose != FOR_ENVS ||
+        (!batch->open && !list_is_empty(&provision->exclusions)))
+        return;
+    request->timeout = batch->config.acquire_timeout;
+    request->deadline = provision->deadline =
+        clock_min(provision->deadline, now + request->timeout);
+}
+
+static bool start_acquisition(struct provision *provision, mono_ms now)
+{
+    struct farmer_batch *batch = provision->batch;
+    const struct batch_config *config = &batch->config;
+    struct attempt *attempt = &provision->attempt;
+
+    attempt->grants = calloc(attempt->count, sizeof *attempt->grants);
+    attempt->codes = calloc(attempt->count, sizeof *attempt->codes);
+    batch_config_pack_options(config, packing_for(provision), &attempt->options);
+    if (!attempt->grants || !attempt->codes || attempt->options.failed)
+        return false;
+    for (size_t i = 0; config->codes && i < attempt->count; i++)
+        attempt->codes[i] = config->codes[size_min(attempt->envs[i]->index, config->count - 1)];
+
+    struct acquisition_request request = {.env = config->env,
+                                          .count = attempt->count,
+                                          .ticket = attempt->purpose == FOR_ENVS ? batch->ticket
+                                                                                 : clock_wall_us(),
+                                          .is_new = !provision->has_begun,
+                                          .options = buffer_span(&attempt->options),
+                                          .codes = config->codes ? attempt->codes : NULL,
+                                          .exclusions = &provision->exclusions};
+    set_time_limit(provision, &request, now);
+    provision->has_begun = true;
+    attempt->acquisition = acquisition_new(batch->farmer, &request, &provision->task);
+    return attempt->acquisition != NULL;
+}
+
+static void choose_standbys(struct provision *provision)
+{
+    struct attempt *attempt = &provision->attempt;
+    size_t most = provision->most_targets ? provision->most_targets : SIZE_MAX;
+
+    provision->restock_at = NEVER;
+    attempt->purpose = FOR_MOVES;
+    attempt->count = standby_review_targets(provision->batch, attempt->envs, most);
+    if (attempt->count)
+        return;
+    provision->most_targets = 0;
+    attempt->purpose = FOR_SPARES;
+    attempt->count = standby_review_spares(provision->batch, attempt->envs);
+}
+
+static void begin_attempt(struct provision *provision, mono_ms now)
+{
+    struct attempt *attempt = &provision->attempt;
+    struct farm_error err;
+
+    attempt->envs = (struct batch_env **)calloc(provision->batch->env_count, sizeof(void *));
+    if (!attempt->envs) {
+        error_set(&err, FARM_ENOMEM, "out of memory");
+        for (struct list *node; (node = list_shift(&provision->awaiting));)
+            env_refused(&env_at(node)->core, &err, NOTHING);
+        provision->restock_at = now + RESTOCK_PAUSE_MS;
+        return;
+    }
+    for (struct list *node; (node = list_shift(&provision->awaiting));)
+        attempt->envs[attempt->count++] = env_at(node);
+    if (!attempt->count)
+        choose_standbys(provision);
+    if (!attempt->count)
+        end_attempt(attempt);
+    else if (!start_acquisition(provision, now))
+        conclude(provision, farm_out_of_memory(&err), &err, now);
+}
+
+static bool wants_standbys(struct provision *provision, mono_ms now)
+{
+    unsigned drain_version = provision->batch->farmer->drain_version;
+
+    if (provision->drain_version != drain_version)
+        provision->restock_at = 0;
+    provision->drain_version = drain_version;
+    return provision->batch->pending && now >= provision->restock_at;
+}
+
+static void run(struct task *task, mono_ms now)
+{
+    struct provision *provision = list_item(task, struct provision, task);
+    struct attempt *attempt = &provision->attempt;
+    struct farmer_batch *batch = provision->batch;
+    struct farm_error err;
+
+    if (batch->config.spares || batch->move_targets)
+        use_standbys(provision);
+    bool has_awaiting = !list_is_empty(&provision->awaiting);
+    if (has_awaiting && attempt->purpose != FOR_ENVS)
+        cancel_attempt(provision);
+    if (!attempt->acquisition && (has_awaiting || wants_standbys(provision, now)))
+        begin_attempt(provision, now);
+
+    enum farm_status status =
+        attempt->acquisition ? acquisition_advance(attempt->acquisition, now, attempt->grants, &err)
+                             : FARM_EBUSY;
+    if (status != FARM_EBUSY)
+        conclude(provision, status, &err, now);
+    if (provision->restock_at > now)
+        task_wake_at(task, provision->restock_at);
+    if (!batch->open)
+        batch_wake_observer(batch);
+}
+
+/* ---- What the batch tells it ---- */
+
+struct provision *provision_new(struct farmer_batch *batch)
+{
+    struct provision *provision = calloc(1, sizeof *provision);
+    struct farmer *farmer = batch->farmer;
+
+    if (!provision)
+        return NULL;
+    provision->batch = batch;
+    provision->deadline = NEVER;
+    task_init(&provision->task, &farmer->loop, run);
+    list_init(&provision->awaiting);
+    list_init(&provision->exclusions);
+    if (batch_config_keeps_records(&batch->config))
+        notice_subscribe(&farmer->drain_changed, &provision->drain_changed, &provision->task);
+    return provision;
 }
 
 void provision_free(struct provision *provision)
 {
     if (!provision)
         return;
-    end_run(&provision->run);
-    for (struct exclusion *next; provision->exclusions; provision->exclusions = next) {
-        next = provision->exclusions->next;
-        free(provision->exclusions);
-    }
+    end_attempt(&provision->attempt);
+    exclusions_remove(&provision->exclusions, NULL);
+    notice_unsubscribe(&provision->drain_changed);
+    task_stop(&provision->task);
     buffer_free(&provision->first_details);
     free(provision);
 }
 
-void provision_request(struct farmer_batch *batch, struct env *env)
+/* A new loss gets the whole acquire timeout, and every farm gets another chance to make it good. */
+void provision_request(struct batch_env *env)
 {
-    if (!env->standby) {
-        list_append(&batch->provision->awaiting_lease, &env->link);
-        return;
+    struct provision *provision = env->batch->provision;
+
+    if (!env->left_unfit_farm) {
+        provision->deadline = NEVER;
+        if (env->batch->open)
+            exclusions_shorten(&provision->exclusions, 0);
     }
-    env->phase = PHASE_FREE;
-    provision_standby_done(batch, env);
+    env->left_unfit_farm = false;
+    list_append(&provision->awaiting, &env->link);
+    task_wake(&provision->task);
 }
 
-void provision_exclude(struct farmer_batch *batch, const struct remote_farm *farm,
-                       const struct farm_error *why, struct span details)
+/* An env's search must end, so once its time is up a farm stays out until the search is over. */
+void provision_exclude(struct batch_env *env, const struct farm_error *why, struct span details)
 {
-    struct exclusion **end = &batch->provision->exclusions;
+    struct farmer_batch *batch = env->batch;
+    struct provision *provision = batch->provision;
+    mono_ms now = loop_now(&batch->farmer->loop);
+    bool is_last_try = !batch_env_is_standby(env) && (!batch->open || now >= provision->deadline);
 
-    if (!*end)
-        buffer_assign(&batch->provision->first_details, details);
-    while (*end && (*end)->farm != farm)
-        end = &(*end)->next;
-    if (*end || !(*end = calloc(1, sizeof **end)))
+    env->left_unfit_farm = true;
+    remote_farm_judge(env->lease.farm, REMOTE_FARM_FAILED);
+    if (list_is_empty(&provision->exclusions))
+        buffer_assign(&provision->first_details, details);
+    if (exclusions_add(&provision->exclusions, env->lease.farm, why,
+                       is_last_try ? NEVER : now + EXCLUSION_MS))
+        farmer_log(batch->farmer, batch->open ? FARMER_LOG_WARNING : FARMER_LOG_INFO,
+                   "%s is passed over: %s", env->lease.farm->name, why->message);
+}
+
+void provision_note_built(const struct batch_env *env)
+{
+    struct farmer_batch *batch = env->batch;
+    struct list *exclusions = &batch->provision->exclusions;
+
+    if (!batch->open || list_is_empty(exclusions))
         return;
-    (*end)->farm = farm;
-    (*end)->why = *why;
-    farmer_log(batch->farmer, batch->open ? FARMER_LOG_WARNING : FARMER_LOG_INFO,
-               "%s is passed over: %s", farm->name, why->message);
+    exclusions_remove(exclusions, env->lease.farm);
+    exclusions_shorten(exclusions, loop_now(&batch->farmer->loop) + EXCLUSION_MS);
+}
+
+void provision_note_open(struct farmer_batch *batch)
+{
+    exclusions_remove(&batch->provision->exclusions, NULL);
 }
 
 void provision_review_standbys(struct farmer_batch *batch)
 {
     batch->provision->restock_at = 0;
+    task_wake(&batch->provision->task);
 }
 
-void provision_standby_done(struct farmer_batch *batch, struct env *standby)
+void provision_standby_done(struct batch_env *standby)
 {
-    struct provision *provision = batch->provision;
+    struct provision *provision = standby->batch->provision;
+    struct farmer *farmer = standby->batch->farmer;
 
     provision->standbys_building--;
-    if (standby->inspected) {
+    task_wake(&provision->task);
+    if (standby->core.status == FARM_OK) {
         provision->restock_at = provision->restock_at == NEVER ? 0 : provision->restock_at;
         return;
     }
-    if (standby->status != FARM_OK)
-        farmer_log(batch->farmer, FARMER_LOG_WARNING, "a spare env could not be built: %s",
-                   buffer_text(&standby->message));
-    env_dismiss_standby(batch, standby);
-    provision->restock_at = clock_now() + RESTOCK_PAUSE_MS;
+    if (!standby->left_unfit_farm) /* That has been warned of. */
+        farmer_log(farmer, FARMER_LOG_WARNING, "a spare env could not be built: %s",
+                   buffer_text(&standby->core.message));
+    standby->left_unfit_farm = false;
+    standby_dismiss(standby);
+    provision->restock_at = loop_now(&farmer->loop) + RESTOCK_PAUSE_MS;
+}
+
+void provision_resume(struct farmer_batch *batch)
+{
+    struct provision *provision = batch->provision;
+
+    if (provision->restock_at < NEVER || provision->drain_version != batch->farmer->drain_version)
+        task_wake(&provision->task);
 }
 
 bool provision_is_stocking(const struct farmer_batch *batch)
 {
     const struct provision *provision = batch->provision;
-    return provision->standbys_building || provision->run.for_standbys ||
+    return provision->standbys_building || provision->attempt.purpose != FOR_ENVS ||
            (batch->config.spares && !provision->restock_at);
-}
-
-static struct env *ready_spare(const struct farmer_batch *batch)
-{
-    for (size_t i = batch->config.count; i < batch->env_count; i++) {
-        struct env *spare = &batch->envs[i];
-        if (env_is_ready_standby(spare))
-            return spare;
-    }
-    return NULL;
-}
-
-static void put_back(struct provision *provision)
-{
-    struct list *first_needy = provision->awaiting_lease.next;
-    for (size_t i = 0; i < provision->run.count && !provision->run.for_standbys; i++)
-        list_append(first_needy, &provision->run.envs[i]->link);
-    if (provision->run.for_standbys)
-        provision->restock_at = 0;
-    end_run(&provision->run);
-}
-
-static struct env *standby_for(const struct farmer_batch *batch, const struct env *env)
-{
-    struct env *move_target = moving_move_target(batch, env);
-    return move_target ? move_target : ready_spare(batch);
-}
-
-static void use_standbys(struct farmer_batch *batch, mono_ms now)
-{
-    struct provision *provision = batch->provision;
-    const struct run *run = &provision->run;
-
-    for (size_t i = 0; i < run->count && !run->for_standbys; i++) {
-        if (standby_for(batch, run->envs[i]))
-            put_back(provision);
-    }
-    list_each (node, &provision->awaiting_lease) {
-        struct env *env = list_item(node, struct env, link);
-        struct env *standby = standby_for(batch, env);
-        if (!standby)
-            continue;
-        list_remove(node);
-        transport_move(&standby->lease, &env->lease);
-        standby->inspected = false;
-        provision->restock_at = 0;
-        env_proceed(batch, env, now);
-    }
-}
-
-static void fail_run(struct farmer_batch *batch, struct farm_error *err, mono_ms now)
-{
-    struct provision *provision = batch->provision;
-    struct span details = {NULL, 0};
-
-    if (provision->run.for_standbys) {
-        farmer_log(batch->farmer, batch->open ? FARMER_LOG_DEBUG : FARMER_LOG_WARNING,
-                   "no room for a spare env now: %s", err->message);
-        /* Where there is no room for all that must move, there may be for some. */
-        provision->most_targets = provision->run.for_moves ? provision->run.count / 2 : 0;
-        provision->restock_at = provision->most_targets ? 0 : now + RESTOCK_PAUSE_MS;
-        return;
-    }
-    if (batch->open) {
-        error_prefix(err, "it was lost, and has no replacement");
-    } else if (provision->exclusions) {
-        *err = provision->exclusions->why;
-        error_prefix(err, "%s", provision->exclusions->farm->name);
-        details = buffer_span(&provision->first_details);
-    }
-    for (size_t i = 0; i < provision->run.count; i++)
-        env_fail(batch, provision->run.envs[i], err, details);
-}
-
-static void deal_grants(struct farmer_batch *batch, mono_ms now)
-{
-    struct provision *provision = batch->provision;
-    struct run *run = &provision->run;
-    struct farm_error err;
-
-    provision->restock_at = 0;
-    for (size_t i = 0, together = 0; i < run->count; i++) {
-        struct env *env = run->envs[i];
-        together = run->grants[i].new_worker ? 1 : together + 1;
-        if (together > provision->largest_worker)
-            provision->largest_worker = together;
-        if (run->for_standbys) {
-            env->phase = PHASE_WORKING;
-            env->op = OP_INSPECT;
-            env->status = FARM_OK;
-            provision->standbys_building++;
-        }
-        if (transport_adopt(&batch->transport, &env->lease, &run->grants[i])) {
-            env_proceed(batch, env, now);
-        } else {
-            error_set(&err, FARM_ENOMEM, "out of memory");
-            env_fail(batch, env, &err, (struct span){NULL, 0});
-        }
-    }
-}
-
-static uint64_t packing_for(const struct farmer_batch *batch)
-{
-    if (batch->provision->run.for_standbys && !batch->provision->run.for_moves)
-        return 1;
-    return batch->config.packing == PACKING_AUTO ? batch->provision->largest_worker
-                                                 : batch->config.packing;
-}
-
-/* Spares never wait for room, and so never keep another trainer waiting. Nor does a constructor's
- * error wait to be shown. */
-static bool start_run(struct farmer_batch *batch)
-{
-    struct provision *provision = batch->provision;
-    struct run *run = &provision->run;
-    const struct batch_config *config = &batch->config;
-    bool waits = !run->for_standbys && (batch->open || !provision->exclusions);
-
-    run->grants = calloc(run->count, sizeof *run->grants);
-    run->codes = calloc(run->count, sizeof *run->codes);
-    batch_config_pack_options(config, packing_for(batch), &run->options);
-    if (!run->grants || !run->codes || run->options.failed)
-        return false;
-    for (size_t i = 0; config->codes && i < run->count; i++)
-        run->codes[i] = config->codes[size_min(run->envs[i]->index, config->count - 1)];
-
-    struct request request = {.env = config->env,
-                              .count = run->count,
-                              .ticket = run->for_standbys ? clock_wall_us() : batch->ticket,
-                              .timeout = waits ? config->acquire_timeout : 0,
-                              .options = buffer_span(&run->options),
-                              .codes = config->codes ? run->codes : NULL,
-                              .exclusions = provision->exclusions};
-    run->acquisition = acquisition_new(batch->farmer, &request);
-    return run->acquisition != NULL;
-}
-
-static void choose_standbys(struct farmer_batch *batch)
-{
-    struct provision *provision = batch->provision;
-    struct run *run = &provision->run;
-
-    provision->restock_at = NEVER;
-    run->count = moving_review(batch, run->envs,
-                               provision->most_targets ? provision->most_targets : SIZE_MAX);
-    run->for_moves = run->count > 0;
-    for (size_t i = batch->config.count; i < batch->env_count && !run->for_moves; i++) {
-        struct env *spare = &batch->envs[i];
-        if (!env_is_ready_standby(spare))
-            env_dismiss_standby(batch, spare);
-        if (!spare->lease.route)
-            run->envs[run->count++] = spare;
-    }
-    run->for_standbys = run->count > 0;
-    if (!run->for_moves)
-        provision->most_targets = 0;
-}
-
-static void begin_next_run(struct farmer_batch *batch, mono_ms now)
-{
-    struct provision *provision = batch->provision;
-    struct run *run = &provision->run;
-    struct farm_error err;
-
-    run->envs = (struct env **)calloc(batch->env_count, sizeof(struct env *));
-    error_set(&err, FARM_ENOMEM, "out of memory");
-    if (!run->envs) {
-        for (struct list *node; (node = list_shift(&provision->awaiting_lease));)
-            env_fail(batch, list_item(node, struct env, link), &err, (struct span){NULL, 0});
-        provision->restock_at = now + RESTOCK_PAUSE_MS;
-        return;
-    }
-    for (struct list *node; (node = list_shift(&provision->awaiting_lease));)
-        run->envs[run->count++] = list_item(node, struct env, link);
-    if (!run->count)
-        choose_standbys(batch);
-    if (run->count && start_run(batch))
-        return;
-    if (run->count)
-        fail_run(batch, &err, now);
-    end_run(run);
-}
-
-static bool wants_run(const struct farmer_batch *batch, mono_ms now)
-{
-    const struct provision *provision = batch->provision;
-    return !list_is_empty(&provision->awaiting_lease) || now >= provision->restock_at;
-}
-
-void provision_excuse(struct farmer_batch *batch, mono_ms length)
-{
-    if (batch->provision->run.acquisition)
-        acquisition_extend(batch->provision->run.acquisition, length);
-}
-
-void provision_watch(struct farmer_batch *batch, struct poll_set *watch)
-{
-    struct provision *provision = batch->provision;
-
-    if (provision->run.acquisition)
-        acquisition_watch(provision->run.acquisition, watch);
-    if (!list_is_empty(&provision->awaiting_lease) &&
-        (!provision->run.acquisition || provision->run.for_standbys))
-        watch_until(watch, 0);
-    if (!provision->run.acquisition)
-        watch_until(watch, provision->restock_at);
-}
-
-void provision_advance(struct farmer_batch *batch, const struct poll_set *watch, mono_ms now)
-{
-    struct provision *provision = batch->provision;
-    struct run *run = &provision->run;
-    struct farm_error err;
-
-    if (provision->drain_version != batch->farmer->drain_version && !run->acquisition) {
-        provision->drain_version = batch->farmer->drain_version;
-        provision->restock_at = 0;
-    }
-    if (batch->config.spares || batch->move_targets)
-        use_standbys(batch, now);
-    if (run->for_standbys && !list_is_empty(&provision->awaiting_lease))
-        put_back(provision);
-    if (!run->acquisition && wants_run(batch, now))
-        begin_next_run(batch, now);
-    if (!run->acquisition)
-        return;
-
-    enum farm_status status = acquisition_advance(run->acquisition, watch, now, run->grants, &err);
-    if (status == FARM_EBUSY)
-        return;
-    if (status == FARM_OK)
-        deal_grants(batch, now);
-    else
-        fail_run(batch, &err, now);
-    end_run(run);
 }

@@ -3,7 +3,7 @@
 
 #include "common/base/text.h"
 #include "farmer/base/spaces_hash.h"
-#include "farmer/core/env.h"
+#include "farmer/batch/internal.h"
 #include "farmer/net/context.h"
 
 static enum farm_status spaces_differ(const struct farmer_batch *batch, const char *other,
@@ -59,81 +59,92 @@ static void read_fingerprint(struct span description, char *out, size_t size)
 }
 
 /* A trainer's own code is the same everywhere, as the trainer sends it. */
-static void warn_of_other_code(struct farmer_batch *batch, const struct env *env,
+static void warn_of_other_code(struct farmer_batch *batch, const struct batch_env *env,
                                struct span description)
 {
-    char code[sizeof batch->model_code];
+    char code[sizeof batch->model.code];
 
     read_fingerprint(description, code, sizeof code);
-    if (batch->config.codes || !code[0] || !batch->model_code[0] ||
-        strcmp(code, batch->model_code) == 0)
+    if (batch->config.codes || !code[0] || !batch->model.code[0] ||
+        strcmp(code, batch->model.code) == 0)
         return;
     farmer_log(batch->farmer, FARMER_LOG_WARNING,
                "the envs of this batch run different code for %s: its fingerprint is %s on %s, and "
                "%s on %s",
-               batch->config.env, batch->model_code, batch->model_farm, code,
+               batch->config.env, batch->model.code, batch->model.farm, code,
                env->lease.farm->name);
-    batch->model_code[0] = '\0';
+    batch->model.code[0] = '\0';
 }
 
-static enum farm_status take_as_model(struct farmer_batch *batch, const struct env *env,
-                                      struct span description, struct farm_error *err)
+static enum farm_status compare_with_other_batches(const struct batch_env *env, uint64_t hash,
+                                                   struct farm_error *err)
 {
-    const struct batch_config *config = &batch->config;
+    const struct batch_config *config = &env->batch->config;
     struct signature signature = {
-        span_hash(buffer_span(&config->kwargs), span_hash(span_of_text(config->env), 0)),
-        spaces_hash(description), env->lease.farm};
-    const struct remote_farm *other =
-        config->codes ? NULL : farmer_compare_spaces(batch->farmer, signature);
+        span_hash(buffer_span(&config->kwargs), span_hash(span_of_text(config->env), 0)), hash,
+        env->lease.farm};
+    struct remote_farm *other =
+        config->codes ? NULL : farmer_compare_spaces(env->batch->farmer, signature);
+    enum farm_status status = other ? spaces_differ(env->batch, other->name, err) : FARM_OK;
 
-    if (other)
-        return spaces_differ(batch, other->name, err);
+    remote_farm_drop(other);
+    return status;
+}
+
+static enum farm_status take_as_model(const struct batch_env *env, struct span description,
+                                      uint64_t hash, struct farm_error *err)
+{
+    struct farmer_batch *batch = env->batch;
+    enum farm_status status = compare_with_other_batches(env, hash, err);
+
+    if (status != FARM_OK)
+        return status;
     space_free(batch->observation_space);
-    enum farm_status status =
+    status =
         space_parse(wire_get(description, "observation_space"), &batch->observation_space, err);
     if (status == FARM_OK)
         status = space_parse(wire_get(description, "action_space"), &batch->action_space, err);
     if (status != FARM_OK)
         return status;
-    batch->model = env;
-    read_fingerprint(description, batch->model_code, sizeof batch->model_code);
-    (void)snprintf(batch->model_farm, sizeof batch->model_farm, "%s", env->lease.farm->name);
+    batch->model = (struct model){.is_known = true, .spaces_hash = hash};
+    read_fingerprint(description, batch->model.code, sizeof batch->model.code);
+    (void)snprintf(batch->model.farm, sizeof batch->model.farm, "%s", env->lease.farm->name);
     warn_of_uncarried(batch, description);
     return FARM_OK;
 }
 
 /* Each of a trainer's own factories may have spaces of its own, but must keep to them. A custom
  * space is a pickle, whose bytes can differ between equal objects. */
-static const struct env *standard_for(const struct farmer_batch *batch, const struct env *env)
+static bool has_right_spaces(const struct batch_env *env, uint64_t hash)
 {
+    const struct farmer_batch *batch = env->batch;
+    const struct batch_env *before = &batch->envs[env->index];
+
     if (!batch->config.codes)
-        return batch->model;
+        return hash == batch->model.spaces_hash;
     bool comparable = batch->observation_space->fixed && batch->action_space->fixed;
-    const struct env *first = &batch->envs[env->index];
-    return comparable && first->description.size ? first : NULL;
+    return !comparable || !before->core.description.size || hash == before->spaces_hash;
 }
 
-enum farm_status space_check_description(struct farmer_batch *batch, struct env *env,
-                                         struct span description, struct farm_error *err)
+enum farm_status space_check_description(struct batch_env *env, struct span description,
+                                         struct farm_error *err)
 {
+    struct farmer_batch *batch = env->batch;
     uint64_t hash = spaces_hash(description);
-    bool familiar = batch->model && batch->model->spaces_hash == hash;
+    bool familiar = batch->model.is_known && batch->model.spaces_hash == hash;
     enum farm_status status = familiar ? FARM_OK : check_spaces(description, err);
 
     if (status != FARM_OK)
         return status;
-    if (!batch->model) {
-        status = take_as_model(batch, env, description, err);
-        if (status != FARM_OK)
-            return status;
-    } else if (standard_for(batch, env) && standard_for(batch, env)->spaces_hash != hash) {
-        return spaces_differ(batch, batch->model_farm, err);
-    } else if (batch->open && !env->standby) {
+    if (!batch->model.is_known)
+        status = take_as_model(env, description, hash, err);
+    else if (!has_right_spaces(env, hash))
+        status = spaces_differ(batch, batch->model.farm, err);
+    else if (batch->open && !batch_env_is_standby(env))
         warn_of_uncarried(batch, description);
-    }
+    if (status != FARM_OK)
+        return status;
     warn_of_other_code(batch, env, description);
     env->spaces_hash = hash;
-    buffer_assign(&env->description, description);
-    env->inspected = !env->description.failed;
-    return env->inspected ? FARM_OK : farm_out_of_memory(err);
+    return FARM_OK;
 }

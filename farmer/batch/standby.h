@@ -1,22 +1,21 @@
-/* Moving envs off a farm that is draining, without loss. Each first gets an understudy: a new env
- * elsewhere, leased and built while stepping goes on. Then it moves at once by replay, if the batch
- * records for that, or else hands over at its next reset. The old lease is kept
- * until the new env has carried on. */
+/* Envs that are built ahead. A spare takes the place of any env that is lost. A move target is for
+ * one env on a farm that is draining, and is built elsewhere while stepping goes on. */
 #ifndef FARMER_BATCH_STANDBY_H
 #define FARMER_BATCH_STANDBY_H
 
-#include "farmer/core/env.h"
+#include "farmer/batch/internal.h"
 
-/* Releases understudies that are no longer needed. Lists up to `most` that need a lease. */
-size_t moving_review(struct farmer_batch *batch, struct env **wanting, size_t most);
-/* The member's understudy, if it is ready. */
-struct env *moving_move_target(const struct farmer_batch *batch, const struct env *env);
-/* Puts the member on trial: it takes the understudy's lease, and the understudy minds the old. */
-void moving_begin(struct env *env, struct env *move_target);
-/* These end the trial. The first gives up the old lease. The second goes back to it, and proceeds;
- * if the obstacle is `lasting`, the env is not moved by replay again. */
-void moving_complete(struct farmer_batch *batch, struct env *env);
-void moving_revert(struct farmer_batch *batch, struct env *env, const char *obstacle, bool lasting,
-                   mono_ms now);
+/* The env's move target if that is ready, or NULL. */
+struct batch_env *standby_target_of(const struct batch_env *env);
+/* A ready standby whose lease the env could take over, or NULL. */
+struct batch_env *standby_for(const struct batch_env *env);
+/* Gives that lease to an env that has asked for one. */
+void standby_hand_over(struct batch_env *standby, struct batch_env *env);
+/* Releases its lease, unless it is still being built. */
+void standby_dismiss(struct batch_env *standby);
+
+/* Both dismiss the standbys of their kind that are of no use, and list those that need a lease. */
+size_t standby_review_targets(struct farmer_batch *batch, struct batch_env **wanting, size_t most);
+size_t standby_review_spares(struct farmer_batch *batch, struct batch_env **wanting);
 
 #endif

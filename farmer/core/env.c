@@ -1,321 +1,422 @@
 #include "farmer/core/env.h"
 
 #include "common/msgpack/writer.h"
-#include "farmer/batch/provision.h"
-#include "farmer/batch/standby.h"
 #include "farmer/core/recovery.h"
-#include "farmer/net/context.h"
 
 #define NOTHING ((struct span){NULL, 0})
+#define TO(state) (1U << (state))
 
-void env_init(struct env *env, size_t index, bool standby)
+/* The states in which an instance that is current, or a replacement that is ready, does its work.
+ */
+#define CURRENT_WORK (TO(ENV_RUNNING) | TO(ENV_DEPARTING) | TO(ENV_MOVING_BY_REPLAY))
+#define REPLACEMENT_WORK (TO(ENV_RUNNING) | TO(ENV_PRIMING) | TO(ENV_RESTARTING))
+/* An item can always end the operation, or lose the lease. */
+#define AFTER_ANY_ITEM (TO(ENV_IDLE) | TO(ENV_AWAITING_LEASE))
+
+static const unsigned successors[ENV_STATE_COUNT] = {
+    [ENV_IDLE] = AFTER_ANY_ITEM | TO(ENV_BUILDING) | CURRENT_WORK | REPLACEMENT_WORK,
+    [ENV_AWAITING_LEASE] = TO(ENV_IDLE) | TO(ENV_BUILDING),
+    [ENV_BUILDING] =
+        AFTER_ANY_ITEM | TO(ENV_REPLAYING) | TO(ENV_RESTORING) | CURRENT_WORK | REPLACEMENT_WORK,
+    [ENV_REPLAYING] = AFTER_ANY_ITEM | CURRENT_WORK,
+    [ENV_RESTORING] = AFTER_ANY_ITEM | CURRENT_WORK | REPLACEMENT_WORK,
+    [ENV_PRIMING] = AFTER_ANY_ITEM | TO(ENV_RUNNING),
+    [ENV_RESTARTING] = AFTER_ANY_ITEM,
+    [ENV_RUNNING] = AFTER_ANY_ITEM,
+    [ENV_DEPARTING] = AFTER_ANY_ITEM | TO(ENV_RESUMING) | TO(ENV_MOVING_AT_RESET),
+    [ENV_RESUMING] = AFTER_ANY_ITEM,
+    [ENV_MOVING_BY_REPLAY] = TO(ENV_RUNNING),
+    [ENV_MOVING_AT_RESET] = TO(ENV_IDLE) | TO(ENV_RESUMING),
+};
+
+/* Nothing else changes an env's state. */
+static void enter(struct env *env, enum env_state state)
 {
-    list_init(&env->link);
-    env->index = index;
-    env->standby = standby;
+    INVARIANT(successors[env->state] & TO(state));
+    env->state = state;
 }
 
-bool env_is_ready_standby(const struct env *standby)
+void env_init(struct env *env, const struct env_policy *policy)
 {
-    const struct lease *lease = &standby->lease;
-    return standby->inspected && lease->epoch == lease->farm->epoch && !lease->farm->draining;
+    *env = (struct env){.policy = policy};
+    env->recorder.limit = policy->on_fault == ON_FAULT_REPLAY ? policy->replay_limit : 0;
 }
 
-void env_dismiss_standby(struct farmer_batch *batch, struct env *standby)
+void env_free(struct env *env)
 {
-    if (standby->phase != PHASE_FREE || !standby->lease.route)
-        return;
-    standby->inspected = false;
-    transport_release(&batch->transport, &standby->lease);
-    farmer_wake_heartbeat(batch->farmer);
+    episode_free(&env->episode);
+    recorder_free(&env->recorder);
+    buffer_free(&env->operation.argument);
+    buffer_free(&env->item);
+    buffer_free(&env->description);
+    buffer_free(&env->fault);
+    buffer_free(&env->message);
+    buffer_free(&env->value);
 }
 
-static void finish(struct farmer_batch *batch, struct env *env, enum farm_status status)
+static void finish(struct env *env, enum farm_status status)
 {
+    enter(env, ENV_IDLE);
     env->status = status;
-    env->purpose = PURPOSE_OPERATION;
-    env->replays = env->blames = 0;
-    if (env->standby) {
-        env->phase = PHASE_FREE;
-        provision_standby_done(batch, env);
-        return;
-    }
-    env->phase = PHASE_DONE;
-    list_append(&batch->done, &env->link);
-    batch->done_count++;
-    batch->failed_count += status != FARM_OK;
+    env->policy->effects->finish(env);
 }
 
-void env_fail(struct farmer_batch *batch, struct env *env, const struct farm_error *err,
-              struct span details)
+static void fail(struct env *env, const struct farm_error *err, struct span details)
 {
     buffer_assign(&env->message, span_of_text(err->message));
     buffer_assign(&env->value, wire_is_nil(details) ? NOTHING : details);
-    finish(batch, env, err->status);
+    finish(env, err->status);
 }
 
-static void finish_with_transition(struct farmer_batch *batch, struct env *env)
+/* ---- Choosing the next state ---- */
+
+static enum env_state next_for_current(struct env *env)
 {
-    env->needs_prime = env->broken = env->owes_truncation = false;
-    env->unpublished = true;
-    finish(batch, env, FARM_OK);
+    enum op op = env->operation.op;
+
+    if (op == OP_INSPECT)
+        return ENV_IDLE;
+    if (op == OP_CALL || !env->policy->effects->has_target(env))
+        return ENV_RUNNING;
+    bool replays = op == OP_STEP && !env->episode.over && !env->moves_at_reset &&
+                   recorder_can_replay(&env->recorder);
+    return replays ? ENV_MOVING_BY_REPLAY : ENV_DEPARTING;
 }
 
-/* Appends the errand's argument, and returns its op. The caller's own needs this only to be placed.
- */
-static enum op pack_purpose(const struct env *env, struct buffer *argument)
+/* ENV_IDLE means that the step is answered with a truncation, and needs no item. Without autoreset,
+ * every step past the end of a lost episode is answered so. */
+static enum env_state next_for_replacement(const struct env *env)
 {
-    switch (env->purpose) {
-    case PURPOSE_OPERATION:
-        arena_ref_pack(argument, episode_next_place(&env->episode), buffer_span(&env->argument));
-        return OP_STEP;
-    case PURPOSE_INSPECT:
-        return OP_INSPECT;
-    case PURPOSE_RESTORE:
-        episode_pack_restore(&env->episode, argument);
-        return OP_RESTORE;
-    case PURPOSE_REPLAY:
-    case PURPOSE_MOVE:
-        recorder_pack(&env->recorder, argument);
-        return OP_RESTORE;
-    case PURPOSE_DEPART:
-        pack_array(argument, 2);
-        pack_text(argument, op_name(env->op));
-        pack_raw(argument, buffer_span(&env->argument));
-        return OP_DEPART;
-    case PURPOSE_RESUME:
-        return OP_RESUME;
-    case PURPOSE_PRIME:
-    case PURPOSE_RESTART:
-    case PURPOSE_TRUNCATE:
+    enum autoreset autoreset = env->policy->autoreset;
+
+    if (env->operation.op == OP_CALL && env->instance == INSTANCE_RESTORED)
+        return ENV_PRIMING;
+    if (env->operation.op != OP_STEP)
+        return ENV_RUNNING;
+    bool resets = autoreset == AUTORESET_SAME_STEP ||
+                  (autoreset == AUTORESET_NEXT_STEP && env->fate == EPISODE_CLOSED);
+    return resets ? ENV_RESTARTING : ENV_IDLE;
+}
+
+static enum env_state next_state(struct env *env)
+{
+    switch (env->instance) {
+    case INSTANCE_NONE:
+        return ENV_AWAITING_LEASE;
+    case INSTANCE_LEASED:
+        return ENV_BUILDING;
+    case INSTANCE_BUILT:
+        return env->fate == EPISODE_INTACT ? ENV_REPLAYING : ENV_RESTORING;
+    case INSTANCE_RESTORED:
+    case INSTANCE_PRIMED:
+        return next_for_replacement(env);
+    case INSTANCE_HANDED_OVER:
+        return env->policy->effects->has_target(env) ? ENV_MOVING_AT_RESET : ENV_RESUMING;
+    case INSTANCE_CURRENT:
         break;
     }
-    episode_pack_reset(&env->episode, argument);
-    return OP_RESET;
+    return next_for_current(env);
 }
 
-static void fail_for_memory(struct farmer_batch *batch, struct env *env)
+/* ---- The item of each state ---- */
+
+static void pack_restart(struct env *env)
 {
-    struct farm_error err;
+    struct buffer scratch = {0};
+    struct snapshot snapshot = recorder_take_restart(&env->recorder, &scratch);
 
-    error_set(&err, FARM_ENOMEM, "out of memory");
-    recovery_take_failure(batch, env, &err, NOTHING, clock_now());
+    snapshot_pack_restore(&env->item, &snapshot);
+    env->item.failed |= scratch.failed;
+    buffer_free(&scratch);
 }
 
-static void run_purpose(struct farmer_batch *batch, struct env *env, enum purpose purpose)
+static void pack_replay(struct env *env)
 {
-    bool placed = env->op == OP_STEP && env->episode.shared.size;
-    struct buffer *argument = &env->argument;
-    enum op op = env->op;
-
-    env->purpose = purpose;
-    if (purpose != PURPOSE_OPERATION || placed) {
-        argument = &env->purpose_argument;
-        if (purpose != PURPOSE_RESUME)
-            buffer_clear(argument);
-        op = pack_purpose(env, argument);
-    }
-    if (argument->failed) {
-        fail_for_memory(batch, env);
-        return;
-    }
-    if (purpose == PURPOSE_REPLAY || purpose == PURPOSE_MOVE)
-        transport_expect_replay(&batch->transport, env->recorder.count);
-    /* The other envs' results must not wait for a standby to be built. */
-    transport_queue(&batch->transport, &env->lease, op, buffer_span(argument),
-                    env->apart || env->standby);
+    struct snapshot snapshot = recorder_take_replay(&env->recorder);
+    snapshot_pack_restore(&env->item, &snapshot);
 }
 
-/* A step or a reset, on an env that is where its episode left off. */
-static void run_operation(struct farmer_batch *batch, struct env *env)
+static bool is_first_reset(const struct env *env)
 {
-    struct env *move_target = batch->move_targets ? moving_move_target(batch, env) : NULL;
+    return env->operation.op == OP_RESET && env->fate != EPISODE_INTACT;
+}
 
-    if (!move_target || env->needs_restart) {
-        run_purpose(batch, env, PURPOSE_OPERATION);
-    } else if (env->op == OP_STEP && !env->episode.over && !env->stays_for_episode &&
-               recorder_is_whole(&env->recorder)) {
-        moving_begin(env, move_target);
-        run_purpose(batch, env, PURPOSE_MOVE);
-    } else {
-        run_purpose(batch, env, PURPOSE_DEPART);
+/* Most operations are sent as they stand, without a copy. */
+static struct buffer *pack_operation(struct env *env)
+{
+    struct span argument = buffer_span(&env->operation.argument);
+
+    if (is_first_reset(env))
+        recorder_pack_first_reset(&env->recorder, argument, &env->item);
+    else if (env->operation.op == OP_STEP && env->episode.shared.size)
+        arena_ref_pack(&env->item, episode_next_place(&env->episode), argument);
+    else
+        return &env->operation.argument;
+    return &env->item;
+}
+
+/* Returns the item's op. Its argument is `env->item`, unless `*argument` is pointed elsewhere. */
+static enum op pack_item(struct env *env, struct buffer **argument)
+{
+    if (env->instance == INSTANCE_HANDED_OVER)
+        return OP_RESUME;
+    buffer_clear(&env->item);
+    switch (env->state) {
+    case ENV_RUNNING:
+        *argument = pack_operation(env);
+        return env->operation.op;
+    case ENV_REPLAYING:
+    case ENV_MOVING_BY_REPLAY:
+        pack_replay(env);
+        return OP_RESTORE;
+    case ENV_RESTORING:
+        pack_restart(env);
+        return OP_RESTORE;
+    case ENV_PRIMING:
+    case ENV_RESTARTING:
+        recorder_pack_first_reset(&env->recorder, NOTHING, &env->item);
+        return OP_RESET;
+    case ENV_DEPARTING:
+        pack_array(&env->item, 2);
+        pack_text(&env->item, op_name(env->operation.op));
+        pack_raw(&env->item, buffer_span(&env->operation.argument));
+        return OP_DEPART;
+    default:
+        return OP_INSPECT;
     }
 }
 
-static bool truncate_episode(struct farmer_batch *batch, struct env *env, struct span next,
-                             mono_ms now)
+static void advance(struct env *env, mono_ms now);
+
+static void take_failure(struct env *env, struct item_failure *failure, mono_ms now)
+{
+    if (recovery_take_failure(env, failure))
+        advance(env, now);
+    else
+        fail(env, &failure->error, failure->details);
+}
+
+static void fail_for_memory(struct env *env, mono_ms now)
+{
+    struct item_failure failure = {.farm = "this trainer"};
+
+    error_set(&failure.error, FARM_ENOMEM, "out of memory");
+    take_failure(env, &failure, now);
+}
+
+static void send_item(struct env *env, mono_ms now)
+{
+    struct buffer *argument = &env->item;
+    enum op op = pack_item(env, &argument);
+
+    if (argument->failed)
+        fail_for_memory(env, now);
+    else
+        env->policy->effects->send(env, op, buffer_span(argument));
+}
+
+/* `next` is as episode_truncate() takes it. */
+static bool truncate_episode(struct env *env, struct span next, mono_ms now)
 {
     struct span key = wire_text(wire_get(buffer_span(&env->description), "episode_key"));
 
     if (!episode_truncate(&env->episode, buffer_span(&env->fault), key, next, now))
         return false;
-    if (next.size)
-        recorder_note_reset(&env->recorder, env->lease.argument, &env->episode.transition);
-    env->needs_restart = !next.size;
-    finish_with_transition(batch, env);
-    env->needs_prime = !next.size;
+    env->fate = EPISODE_CLOSED;
     return true;
 }
 
-/* Without autoreset, a step past the end of a lost episode is told of the fault again. */
-static void proceed_with_step(struct farmer_batch *batch, struct env *env, mono_ms now)
+/* Takes the operation one state further. */
+static void advance(struct env *env, mono_ms now)
 {
-    struct farm_error err;
+    enum env_state state = next_state(env);
 
-    if (!env->owes_truncation && !env->needs_restart) {
-        run_operation(batch, env);
-    } else if (!env->owes_truncation && batch->config.autoreset != AUTORESET_DISABLED) {
-        run_purpose(batch, env, PURPOSE_RESTART);
-    } else if (batch->config.autoreset == AUTORESET_SAME_STEP) {
-        run_purpose(batch, env, PURPOSE_TRUNCATE);
-    } else if (!truncate_episode(batch, env, NOTHING, now)) {
-        error_set(&err, FARM_ENOMEM, "out of memory");
-        env_fail(batch, env, &err, NOTHING);
+    if (state == ENV_IDLE) {
+        if (env->operation.op == OP_INSPECT || truncate_episode(env, NOTHING, now))
+            finish(env, FARM_OK);
+        else
+            fail(env, &(struct farm_error){FARM_ENOMEM, "out of memory"}, NOTHING);
+        return;
     }
-}
-
-void env_proceed(struct farmer_batch *batch, struct env *env, mono_ms now)
-{
-    if (!env->lease.route)
-        provision_request(batch, env);
-    else if (!env->inspected)
-        run_purpose(batch, env, PURPOSE_INSPECT);
-    else if (env->needs_resume)
-        run_purpose(batch, env, PURPOSE_RESUME);
-    else if (env->needs_replay)
-        run_purpose(batch, env, PURPOSE_REPLAY);
-    else if (env->needs_restore)
-        run_purpose(batch, env, PURPOSE_RESTORE);
-    else if (env->op == OP_STEP)
-        proceed_with_step(batch, env, now);
-    else if (env->op == OP_RESET)
-        run_operation(batch, env);
-    else if (env->op == OP_INSPECT)
-        finish(batch, env, FARM_OK);
-    else if (env->needs_prime)
-        run_purpose(batch, env, PURPOSE_PRIME);
+    enter(env, state);
+    if (env_is_moving(env))
+        env->policy->effects->swap_with_target(env);
+    if (state == ENV_AWAITING_LEASE)
+        env->policy->effects->request_lease(env);
     else
-        run_purpose(batch, env, PURPOSE_OPERATION);
+        send_item(env, now);
 }
 
-static bool take_reset(struct farmer_batch *batch, struct env *env, struct span argument,
-                       struct span payload, mono_ms now)
+/* ---- What each state makes of its item's result ---- */
+
+static enum farm_status take_description(struct env *env, struct span description,
+                                         struct farm_error *err)
 {
-    if (!episode_take_reset(&env->episode, payload, argument, now))
-        return false;
+    enum farm_status status = env->policy->effects->check_description(env, description, err);
+
+    if (status != FARM_OK)
+        return status;
+    buffer_assign(&env->description, description);
+    if (env->description.failed)
+        return farm_out_of_memory(err);
+    env->instance = INSTANCE_BUILT;
+    if (env->operation.op == OP_INSPECT) {
+        env->instance = INSTANCE_CURRENT;
+        env->fate = EPISODE_INTACT;
+    } else if (env->fate != EPISODE_INTACT && !env->recorder.start.size &&
+               !env->recorder.has_setters) {
+        recovery_note_restored(env);
+    }
+    return FARM_OK;
+}
+
+static void note_reset(struct env *env, struct span argument)
+{
     recorder_note_reset(&env->recorder, argument, &env->episode.transition);
-    env->needs_restart = false;
-    finish_with_transition(batch, env);
+    env->instance = INSTANCE_CURRENT;
+    env->fate = EPISODE_INTACT;
+}
+
+static bool take_restart(struct env *env, struct span payload, mono_ms now)
+{
+    if (env->fate == EPISODE_CUT ? !truncate_episode(env, payload, now)
+                                 : !episode_take_reset(&env->episode, payload, now))
+        return false;
+    note_reset(env, buffer_span(&env->item));
+    return true;
+}
+
+static bool take_step(struct env *env, struct span payload, mono_ms now)
+{
+    bool was_autoreset = env->episode.over;
+
+    if (!episode_take_step(&env->episode, payload, now))
+        return false;
+    recorder_note_step(&env->recorder, buffer_span(&env->operation.argument),
+                       &env->episode.transition);
+    env->instance = INSTANCE_CURRENT;
+    if (!was_autoreset)
+        env->strikes = 0;
     return true;
 }
 
 /* False if the payload is not what the operation gives. */
-static bool take_result(struct farmer_batch *batch, struct env *env, struct span payload,
-                        mono_ms now)
+static bool take_result(struct env *env, struct span payload, mono_ms now)
 {
-    struct span argument = buffer_span(&env->argument);
-    bool autoreset = env->episode.over;
+    struct span argument = buffer_span(&env->operation.argument);
 
-    if (env->op == OP_RESET)
-        return take_reset(batch, env, argument, payload, now);
-    if (env->op == OP_CALL) {
-        episode_note_call(&env->episode, argument);
-        recorder_note_other(&env->recorder, OP_CALL, argument);
+    if (env->operation.op == OP_STEP)
+        return take_step(env, payload, now);
+    if (env->operation.op == OP_CALL) {
+        recorder_note_other(&env->recorder, OP_CALL, argument, FARM_OK);
         buffer_assign(&env->value, payload);
-        finish(batch, env, FARM_OK);
         return true;
     }
-    if (!episode_take_step(&env->episode, payload, now))
+    if (!episode_take_reset(&env->episode, payload, now))
         return false;
-    recorder_note_step(&env->recorder, argument, &env->episode.transition);
-    env->strikes = autoreset ? env->strikes : 0;
-    finish_with_transition(batch, env);
+    note_reset(env, is_first_reset(env) ? buffer_span(&env->item) : argument);
     return true;
 }
 
-/* The old env has come to a reset and left it undone. If the understudy has been lost meanwhile,
- * or fails at it, the old env does it after all. */
-static void take_handover(struct farmer_batch *batch, struct env *env, struct span handover,
-                          mono_ms now)
+/* Takes the result of an item that only prepares for the operation. False for any other item. */
+static bool take_preparation(struct env *env, struct span payload)
 {
-    struct env *move_target = moving_move_target(batch, env);
+    struct span handover = env->state == ENV_DEPARTING ? wire_get(payload, "handover") : NOTHING;
 
-    buffer_assign(&env->purpose_argument, handover);
-    env->needs_resume = true;
-    if (move_target)
-        moving_begin(env, move_target);
-    env_proceed(batch, env, now);
-}
-
-static enum farm_status take_success(struct farmer_batch *batch, struct env *env,
-                                     struct span payload, mono_ms now, struct farm_error *err)
-{
-    bool sound = true;
-
-    switch (env->purpose) {
-    case PURPOSE_DEPART:
-        if (wire_get(payload, "handover").size) {
-            take_handover(batch, env, wire_get(payload, "handover"), now);
-            break;
-        }
-        /* fall through */
-    case PURPOSE_RESUME:
-    case PURPOSE_OPERATION:
-        if (env->on_trial)
-            moving_complete(batch, env);
-        env->needs_resume = false;
-        sound = take_result(batch, env, payload, now);
-        break;
-    case PURPOSE_REPLAY:
-    case PURPOSE_MOVE:
-        recovery_verify_replay(batch, env, payload, now);
-        break;
-    case PURPOSE_RESTART:
-        sound = take_reset(batch, env, env->lease.argument, payload, now);
-        break;
-    case PURPOSE_TRUNCATE:
-        sound = truncate_episode(batch, env, payload, now);
-        break;
-    case PURPOSE_INSPECT:
-        if (space_check_description(batch, env, payload, err) != FARM_OK)
-            return err->status;
-        env_proceed(batch, env, now);
-        break;
-    case PURPOSE_RESTORE:
-        env->needs_restore = false;
-        env_proceed(batch, env, now);
-        break;
-    case PURPOSE_PRIME:
-        env->needs_prime = false;
-        env_proceed(batch, env, now);
-        break;
+    if (env->state == ENV_REPLAYING || env->state == ENV_MOVING_BY_REPLAY) {
+        recovery_verify_replay(env, payload);
+    } else if (env->state == ENV_RESTORING) {
+        recovery_note_restored(env);
+    } else if (env->state == ENV_PRIMING) {
+        env->instance = INSTANCE_PRIMED;
+    } else if (handover.size) {
+        buffer_assign(&env->item, handover);
+        env->instance = INSTANCE_HANDED_OVER;
+    } else {
+        return false;
     }
-    return sound ? FARM_OK : farm_fail(err, FARM_EPROTOCOL, "its result makes no sense");
+    return true;
 }
 
-void env_receive(void *context, struct lease *lease, enum farm_status status, struct span payload,
-                 mono_ms now)
+static enum farm_status take_success(struct env *env, struct span payload, mono_ms now,
+                                     struct farm_error *err)
 {
-    struct env *env = list_item(lease, struct env, lease);
-    struct farm_error err;
-
-    if (status != FARM_OK) {
-        rpc_read_error(payload, &err);
-        recovery_take_failure(context, env, &err, payload, now);
-    } else if (take_success(context, env, payload, now, &err) != FARM_OK) {
-        recovery_take_failure(context, env, &err, NOTHING, now);
+    if (env->state == ENV_BUILDING) {
+        enum farm_status status = take_description(env, payload, err);
+        if (status == FARM_OK)
+            advance(env, now);
+        return status;
     }
+    if (take_preparation(env, payload)) {
+        advance(env, now);
+        return FARM_OK;
+    }
+    if (!(env->state == ENV_RESTARTING ? take_restart : take_result)(env, payload, now))
+        return farm_fail(err, FARM_EPROTOCOL, "its result makes no sense");
+    if (env->state == ENV_MOVING_AT_RESET)
+        recovery_complete_move(env);
+    finish(env, FARM_OK);
+    return FARM_OK;
 }
 
-void env_free(struct farmer_batch *batch, struct env *env)
+/* ---- Events ---- */
+
+enum farm_status env_check_operation(const struct env *env, enum op op, struct farm_error *err)
 {
-    transport_release(&batch->transport, &env->lease);
-    episode_free(&env->episode);
-    recorder_free(&env->recorder);
-    buffer_free(&env->argument);
-    buffer_free(&env->purpose_argument);
-    buffer_free(&env->message);
-    buffer_free(&env->value);
-    buffer_free(&env->description);
-    buffer_free(&env->fault);
+    const struct env_policy *policy = env->policy;
+
+    if (env->fate == EPISODE_BROKEN && policy->single)
+        return farm_fail(err, FARM_ESTALE, "the lease has ended with a fault; acquire another");
+    if (env->fate == EPISODE_BROKEN && op != OP_RESET)
+        return farm_fail(err, FARM_ESTALE, "it has had a fault; a reset replaces it");
+    if (op == OP_STEP && env->episode.over && policy->autoreset == AUTORESET_DISABLED &&
+        !policy->single)
+        return farm_fail(err, FARM_EINVAL, "its episode has ended, and autoreset is off; reset it");
+    return FARM_OK;
+}
+
+void env_start(struct env *env, enum op op, bool repairs, mono_ms now)
+{
+    INVARIANT(env->state == ENV_IDLE);
+    env->operation.op = op;
+    env->operation.repairs = repairs;
+    env->operation.replays = env->operation.blames = 0;
+    advance(env, now);
+}
+
+void env_leased(struct env *env, mono_ms now)
+{
+    INVARIANT(env->state == ENV_AWAITING_LEASE);
+    env->instance = INSTANCE_LEASED;
+    advance(env, now);
+}
+
+void env_refused(struct env *env, const struct farm_error *why, struct span details)
+{
+    INVARIANT(env->state == ENV_AWAITING_LEASE);
+    fail(env, why, details);
+}
+
+void env_receive(struct env *env, const struct env_outcome *outcome, mono_ms now)
+{
+    struct item_failure failure; /* It is large, so a step that succeeds does not clear it. */
+
+    INVARIANT(env->state >= ENV_BUILDING);
+    if (outcome->status != FARM_OK)
+        rpc_read_error(outcome->payload, &failure.error);
+    else if (take_success(env, outcome->payload, now, &failure.error) == FARM_OK)
+        return;
+
+    struct span error = outcome->status == FARM_OK ? NOTHING : outcome->payload;
+    failure.details = wire_at(error, 2);
+    failure.blamed = wire_is_true(wire_at(error, 3));
+    failure.delivered = outcome->delivered;
+    failure.farm = outcome->farm;
+    take_failure(env, &failure, now);
+}
+
+void env_forget_lease(struct env *env)
+{
+    INVARIANT(env->state == ENV_IDLE && env->policy->standby);
+    env->instance = INSTANCE_NONE;
 }

@@ -1,117 +1,157 @@
-/* The insides of a batch. A member is one env of it, or a spare, and outlives any one lease: it
- * takes the caller's operation through whatever items that needs, a replacement's included. */
+/* One env of a batch, as a state machine without I/O or a clock. It outlives any one lease: it
+ * takes the trainer's operation through whatever items that needs, a replacement's included.
+ *
+ * The events are the functions below. The actions are the effects that it calls, none of which may
+ * call back into it. docs/architecture.md draws the states. */
 #ifndef FARMER_CORE_ENV_H
 #define FARMER_CORE_ENV_H
 
-#include "farmer/batch/config.h"
+#include "common/protocol/lease_options.h"
 #include "farmer/core/episode.h"
 #include "farmer/core/recorder.h"
-#include "farmer/lease/farm_route.h"
 
-/* FREE -> STAGED -> WORKING -> DONE -> FREE */
-enum phase { PHASE_FREE, PHASE_STAGED, PHASE_WORKING, PHASE_DONE };
-
-/* What the item under way is for. */
-enum purpose {
-    PURPOSE_OPERATION,
-    PURPOSE_INSPECT,
-    PURPOSE_RESTORE,
-    PURPOSE_REPLAY,
-    PURPOSE_MOVE,    /* A replay on the understudy's lease. */
-    PURPOSE_DEPART,  /* The operation, but handed over if it comes to a reset. */
-    PURPOSE_RESUME,  /* The rest of it, on the new lease. */
-    PURPOSE_PRIME,   /* A reset that nobody sees, so that a replacement can take a call. */
-    PURPOSE_RESTART, /* A replacement's reset, in the place of the autoreset that was due. */
-    PURPOSE_TRUNCATE /* The same, with "same_step", as the second half of a truncation. */
+/* What the env is waiting for. From ENV_BUILDING on, it has exactly one item under way. */
+enum env_state {
+    ENV_IDLE,
+    ENV_AWAITING_LEASE,
+    ENV_BUILDING,   /* The new instance is built, and describes itself. */
+    ENV_REPLAYING,  /* It is brought to the very point where the lost one was. */
+    ENV_RESTORING,  /* It is given the state that outlasts an episode. */
+    ENV_PRIMING,    /* It makes a reset that nobody sees, so that it can take a call. */
+    ENV_RESTARTING, /* It makes its first reset, in the place of a step. */
+    ENV_RUNNING,    /* The trainer's own operation. */
+    ENV_DEPARTING,  /* The same, but a reset is left undone and handed over. */
+    ENV_RESUMING,   /* The old instance makes that reset after all. */
+    /* In these two the env has the move target's lease. The target keeps the old lease until the
+     * new instance has been verified. */
+    ENV_MOVING_BY_REPLAY,
+    ENV_MOVING_AT_RESET,
+    ENV_STATE_COUNT
 };
 
-enum count { COUNT_FAULTS, COUNT_REPLAYS, COUNT_FALLBACKS, COUNT_MOVES, COUNT_KINDS };
+/* How far the instance, which is the env's simulator in a worker, has come. */
+enum instance_stage {
+    INSTANCE_NONE,
+    INSTANCE_LEASED,
+    INSTANCE_BUILT,
+    INSTANCE_RESTORED, /* It has the lasting state of the one that was lost, but no episode. */
+    INSTANCE_PRIMED,   /* It has an episode that the trainer has not seen. */
+    INSTANCE_CURRENT,  /* It is where the trainer believes the env to be. */
+    INSTANCE_HANDED_OVER
+};
+
+/* What has become of the episode that the trainer saw last. */
+enum episode_fate {
+    EPISODE_INTACT, /* It can go on, if need be after a replay. */
+    EPISODE_CUT,    /* It is lost, and the trainer is still to be given its truncation. */
+    EPISODE_CLOSED, /* Its instance was lost, and the trainer knows that it is over. */
+    EPISODE_BROKEN  /* The fault was raised, and only a reset is accepted. */
+};
+
+/* What an env tells its batch, for counters and the log. */
+enum env_report {
+    ENV_REPORT_FAULT,
+    ENV_REPORT_BUILD_FAULT,
+    ENV_REPORT_REPLAYING,
+    ENV_REPORT_REPLAYED,
+    ENV_REPORT_REPLAY_IMPOSSIBLE,
+    ENV_REPORT_REPLAY_FAILED,
+    ENV_REPORT_REPLACING,
+    ENV_REPORT_MOVED,
+    ENV_REPORT_MOVE_POSTPONED, /* It will move at its episode's end. */
+    ENV_REPORT_MOVE_FAILED     /* It will try again with another target. */
+};
+
+struct env;
+
+struct env_effects {
+    /* Answer with env_leased() or env_refused(). */
+    void (*request_lease)(struct env *env);
+    void (*release_lease)(struct env *env);
+    /* The lease's farm cannot serve this env. `details` are the host's, or empty. */
+    void (*exclude_farm)(struct env *env, const struct farm_error *why, struct span details);
+    /* Answer with env_receive(). `argument` lasts until then. */
+    void (*send)(struct env *env, enum op op, struct span argument);
+    /* FARM_ECONFIG if the instance is not of the kind that the batch has. */
+    enum farm_status (*check_description)(struct env *env, struct span description,
+                                          struct farm_error *err);
+
+    /* A move target is an instance that is built and waiting on another farm. */
+    bool (*has_target)(struct env *env);
+    void (*swap_with_target)(struct env *env);
+    void (*release_target)(struct env *env);
+
+    /* `cause` is NULL where nothing has gone wrong. */
+    void (*report)(struct env *env, enum env_report report, const char *cause);
+    /* The env is idle again, and has its result. */
+    void (*finish)(struct env *env);
+};
+
+struct env_policy {
+    const struct env_effects *effects;
+    enum autoreset autoreset;
+    enum on_fault on_fault;
+    size_t replay_limit;
+    bool single;  /* A lone lease may be stepped past an episode's end, and ends with a fault. */
+    bool standby; /* A spare or a move target is only built, and gives up at its first failure. */
+};
+
+/* What the trainer has asked of an env. */
+struct env_operation {
+    enum op op; /* OP_INSPECT only has the instance built. */
+    struct buffer argument;
+    bool repairs;     /* It is part of a reset after a raised fault, so it raises no other. */
+    unsigned replays; /* Begun for this operation. */
+    unsigned blames;  /* Times that this operation has itself ended a worker. */
+};
 
 struct env {
-    size_t index; /* An understudy has that of the env which it is for. */
-    bool standby; /* A spare or an understudy: it is only built, and its lease then taken over. */
-    struct list link; /* Among the staged, the needy or the done. */
-    struct lease lease;
+    const struct env_policy *policy;
+    enum env_state state;
+    enum instance_stage instance;
+    enum episode_fate fate;
+
+    struct env_operation operation;
+    struct buffer item; /* The argument of an item that is not the operation as it stands. */
     struct episode episode;
     struct recorder recorder;
-
-    enum phase phase;
-    enum op op; /* OP_INSPECT only builds the env. */
-    struct buffer argument;
-    bool apart;
-    enum purpose purpose;
-    struct buffer purpose_argument;
-
-    enum farm_status status; /* The rest of this group are for DONE. */
-    struct buffer message;
-    struct buffer value; /* Of a call; or the host's details of a failure. */
-    bool unpublished;    /* Its transition is newer than the C caller's copy. */
-
     struct buffer description;
-    uint64_t spaces_hash;
-    bool inspected; /* The lease's env has been built, and has the right spaces. */
+    struct buffer fault; /* Why the instance was lost. */
+    unsigned strikes;    /* Replacements since the last completed step. */
+    bool moves_at_reset; /* A move by replay has failed in a way that would happen again. */
 
-    /* What a fault leaves to be done. */
-    bool needs_replay, needs_restore, needs_prime, needs_restart, owes_truncation;
-    bool broken;  /* The fault was raised. Only a reset mends it. */
-    bool mending; /* It is in a reset with one that is broken, so its own fault is not raised. */
-    struct buffer fault;
-    unsigned strikes; /* Faults since its last completed step, those that are replayed apart. */
-    unsigned replays, blames; /* For this operation: replays, and faults that were its own env's. */
-
-    bool needs_resume; /* `purpose_argument` holds a handover. */
-    bool on_trial;     /* It has its understudy's lease, and the understudy minds the old one. */
-    bool stays_for_episode; /* It could not be moved by replay. */
+    /* The result of the last operation. That of a step or a reset is in `episode`. */
+    enum farm_status status;
+    struct buffer message;
+    struct buffer value; /* What a call gave, or the host's details of a failure. */
 };
 
-struct farmer_batch {
-    struct farmer *farmer;
-    struct batch_config config;
-    uint64_t ticket;
-    bool open; /* Every env has been built once. */
-    struct farmer_space *observation_space, *action_space;
-    const struct env *model; /* The first to be built. */
-    char model_farm[ADDRESS_TEXT_SIZE];
-    char model_code[32]; /* Its fingerprint. Empty once another has been warned of. */
-
-    struct env *envs; /* The envs, then the spares. */
-    size_t env_count;
-    struct env *move_targets; /* One for each env, once any has had to move. */
-    uint64_t counts[COUNT_KINDS];
-    struct list staged, done;
-    struct list collected; /* The envs that the latest collect took, until a stage or collect. */
-    size_t pending, done_count, failed_count; /* Of envs: WORKING or DONE, DONE, and DONE badly. */
-    const struct env *last_failed;
-    size_t warned_worker;
-    mono_ms warned_at;
-
-    mono_ms attended_at; /* When a wait last moved the work on. */
-    struct transport transport;
-    struct poll_set watch;
-    struct provision *provision;
-    struct span shared;          /* Its part of a private farm's arena, or empty. */
-    struct c_results *c_results; /* For C callers. */
+/* What came of an item. */
+struct env_outcome {
+    enum farm_status status;
+    struct span payload; /* For a failure, as rpc_pack_error() makes it. */
+    bool delivered;      /* False if the item certainly did not reach the instance. */
+    const char *farm;    /* Its name, for messages. */
 };
 
-/* `*env` starts as all zeroes. */
-void env_init(struct env *env, size_t index, bool standby);
-/* Built, and on a farm that is neither lost nor draining. */
-bool env_is_ready_standby(const struct env *standby);
-/* Releases its lease, unless it is still being built. */
-void env_dismiss_standby(struct farmer_batch *batch, struct env *standby);
+void env_init(struct env *env, const struct env_policy *policy);
+void env_free(struct env *env);
 
-/* Sets a WORKING member on its next errand, or finishes it, or puts it among the needy. */
-void env_proceed(struct farmer_batch *batch, struct env *env, mono_ms now);
-/* `details` may be empty. */
-void env_fail(struct farmer_batch *batch, struct env *env, const struct farm_error *err,
-              struct span details);
-transport_receiver env_receive;
-void env_free(struct farmer_batch *batch, struct env *env);
+/* Whether an idle env would take this operation. */
+FARM_MUST_CHECK enum farm_status env_check_operation(const struct env *env, enum op op,
+                                                     struct farm_error *err);
+/* Starts an idle env on the operation whose argument is in `env->operation.argument`. */
+void env_start(struct env *env, enum op op, bool repairs, mono_ms now);
+/* These two answer a request for a lease. */
+void env_leased(struct env *env, mono_ms now);
+void env_refused(struct env *env, const struct farm_error *why, struct span details);
+void env_receive(struct env *env, const struct env_outcome *outcome, mono_ms now);
+/* An idle standby's lease has been released, or has gone to another env. */
+void env_forget_lease(struct env *env);
 
-/* Checks the description of a newly built env, and keeps it. FARM_ECONFIG if its spaces differ from
- * what they must be. */
-FARM_MUST_CHECK enum farm_status space_check_description(struct farmer_batch *batch,
-                                                         struct env *env, struct span description,
-                                                         struct farm_error *err);
+static inline bool env_is_moving(const struct env *env)
+{
+    return env->state == ENV_MOVING_BY_REPLAY || env->state == ENV_MOVING_AT_RESET;
+}
 
 #endif

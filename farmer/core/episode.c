@@ -12,6 +12,7 @@ static bool adopt_lasting(struct episode *episode, struct span payload)
     if (!transition_read(payload, &transition))
         return false;
     episode->transition = transition;
+    episode->transitions++;
     episode->over =
         (transition.terminated || transition.truncated) && !transition.final_observation.size;
     return true;
@@ -47,26 +48,18 @@ static bool adopt_step(struct episode *episode, struct span payload)
            adopt_lasting(episode, (struct span){data, place.size});
 }
 
-static void begin(struct episode *episode, uint64_t seed_hash, mono_ms now)
+static void begin(struct episode *episode, mono_ms now)
 {
-    episode->begun = true;
     episode->length = 0;
     episode->began_at = now;
-    episode->seed_hash = seed_hash;
-    buffer_assign(&episode->start, episode->transition.start);
-    buffer_clear(&episode->calls);
-    episode->call_count = 0;
 }
 
-bool episode_take_reset(struct episode *episode, struct span payload, struct span argument,
-                        mono_ms now)
+bool episode_take_reset(struct episode *episode, struct span payload, mono_ms now)
 {
-    struct span seed = wire_at(argument, 0);
-
     buffer_assign(&episode->incoming, payload);
     if (!adopt(episode))
         return false;
-    begin(episode, wire_is_nil(seed) ? 0 : span_hash(seed, 0), now);
+    begin(episode, now);
     return true;
 }
 
@@ -74,63 +67,10 @@ bool episode_take_step(struct episode *episode, struct span payload, mono_ms now
 {
     if (!adopt_step(episode, payload))
         return false;
-    episode->begun = true;
     episode->length++;
     if (episode->transition.start.size)
-        begin(episode, 0, now);
+        begin(episode, now);
     return true;
-}
-
-static bool sets_the_same(struct span a, struct span b)
-{
-    return span_equal(wire_at(a, 0), wire_at(b, 0)) && span_equal(wire_at(a, 1), wire_at(b, 1));
-}
-
-/* Only the last value of each attribute is kept, so that an endless episode takes bounded memory.
- */
-void episode_note_call(struct episode *episode, struct span call)
-{
-    struct span verb = wire_text(wire_at(call, 0));
-    struct reader earlier = reader_of(buffer_span(&episode->calls));
-    struct buffer kept = {0};
-    size_t count = 1;
-
-    if (verb.size < 3 || memcmp(verb.data, "set", 3) != 0)
-        return;
-    for (size_t i = 0; i < episode->call_count; i++) {
-        struct span other = read_value(&earlier);
-        if (!sets_the_same(other, call)) {
-            buffer_append(&kept, other.data, other.size);
-            count++;
-        }
-    }
-    buffer_append(&kept, call.data, call.size);
-    if (!kept.failed) {
-        buffer_swap(&episode->calls, &kept);
-        episode->call_count = count;
-    }
-    buffer_free(&kept);
-}
-
-void episode_pack_restore(const struct episode *episode, struct buffer *out)
-{
-    pack_map(out, 3);
-    pack_field_raw(out, "state", buffer_span(&episode->start));
-    pack_field_bool(out, "diverge", true);
-    pack_text(out, "calls");
-    pack_array(out, episode->call_count);
-    buffer_append(out, episode->calls.data, episode->calls.size);
-}
-
-/* A seed that follows from the last keeps the run repeatable, without playing the episode again. */
-void episode_pack_reset(const struct episode *episode, struct buffer *out)
-{
-    pack_array(out, 2);
-    if (episode->seed_hash)
-        pack_uint(out, episode->seed_hash % INT32_MAX);
-    else
-        pack_nil(out);
-    pack_nil(out);
 }
 
 /* Appends `info` with the fault added, and the episode's statistics if there is a key for them. */
@@ -196,7 +136,7 @@ bool episode_truncate(struct episode *episode, struct span fault, struct span st
     if (!adopt(episode))
         return false;
     if (next.size)
-        begin(episode, 0, now);
+        begin(episode, now);
     return true;
 }
 
@@ -204,6 +144,4 @@ void episode_free(struct episode *episode)
 {
     buffer_free(&episode->payload);
     buffer_free(&episode->incoming);
-    buffer_free(&episode->start);
-    buffer_free(&episode->calls);
 }

@@ -1,5 +1,5 @@
-/* What the farmer remembers of an env's episode: its last transition, what a replacement must be
- * told, and what it takes to end the episode truthfully if the env is lost. */
+/* An env's episode as the trainer has seen it: its last transition, and what it takes to end the
+ * episode truthfully if the env is lost. */
 #ifndef FARMER_CORE_EPISODE_H
 #define FARMER_CORE_EPISODE_H
 
@@ -9,7 +9,7 @@
 
 /* All zeroes is an env that has never been reset. */
 struct episode {
-    bool begun;
+    uint64_t transitions;         /* How many the env has given, in all its episodes. */
     bool over;                    /* It has ended, and the next has not begun. */
     struct transition transition; /* Points into `payload` or `shared`. */
     struct buffer payload;
@@ -18,25 +18,18 @@ struct episode {
     uint64_t shared_offset;
     uint64_t length;
     mono_ms began_at;
-
-    struct buffer start; /* The env's state from just before the reset. */
-    uint64_t seed_hash;  /* 0 unless that reset was seeded, which the state does not show. */
-    struct buffer calls; /* The calls since that set an attribute, end to end. */
-    size_t call_count;
 };
 
-/* Takes the payload of a reset with this packed argument, or of a step. False, with nothing
- * changed, if it is no transition. */
-bool episode_take_reset(struct episode *episode, struct span payload, struct span argument,
-                        mono_ms now);
+static inline bool episode_has_begun(const struct episode *episode)
+{
+    return episode->transitions > 0;
+}
+
+/* Both take a payload, and give false, with nothing changed, if it is no transition. */
+bool episode_take_reset(struct episode *episode, struct span payload, mono_ms now);
 bool episode_take_step(struct episode *episode, struct span payload, mono_ms now);
 /* Where a worker may write the next step, leaving the last one whole. */
 struct arena_ref episode_next_place(const struct episode *episode);
-void episode_note_call(struct episode *episode, struct span call);
-
-/* Append the arguments that bring a replacement up: of its restore, and of its first reset. */
-void episode_pack_restore(const struct episode *episode, struct buffer *out);
-void episode_pack_reset(const struct episode *episode, struct buffer *out);
 
 /* Ends the episode with its last observation, and `fault` as the cause. `statistics_key` is where
  * the env records them, or empty. With "same_step", `next` is the payload of the replacement's

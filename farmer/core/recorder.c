@@ -1,84 +1,195 @@
 #include "farmer/core/recorder.h"
 
 #include "common/msgpack/writer.h"
+#include "common/protocol/call.h"
 
-#define ENTRY_OVERHEAD 16
+/* The most that the log takes for an operation, beside its argument. */
+#define OPERATION_OVERHEAD 16
 
-static void start_over(struct recorder *recorder, struct span state, bool mid_episode)
+static bool is_setter(const struct snapshot_operation *operation)
 {
-    buffer_assign(&recorder->state, state);
-    buffer_clear(&recorder->items);
-    recorder->count = recorder->digest = 0;
-    recorder->mid_episode = mid_episode;
-    recorder->overflowed = recorder->state.failed;
+    return operation->op == OP_CALL && operation->status == FARM_OK &&
+           call_effect_of(operation->argument) == CALL_SETS;
 }
 
-static void add(struct recorder *recorder, enum op op, struct span argument)
+/* `calls` is an array of struct span. */
+static void supersede(struct buffer *calls, struct span call)
 {
-    size_t size = recorder->state.size + recorder->items.size + argument.size + ENTRY_OVERHEAD;
+    struct span *earlier = (struct span *)calls->data;
+    size_t kept = 0;
 
-    if (!recorder->overflowed && size <= recorder->limit) {
-        pack_array(&recorder->items, 2);
-        pack_text(&recorder->items, op_name(op));
-        pack_raw(&recorder->items, argument);
-        recorder->count++;
+    for (size_t i = 0; i < calls->size / sizeof call; i++) {
+        if (!call_sets_the_same(earlier[i], call))
+            earlier[kept++] = earlier[i];
     }
-    recorder->overflowed |= size > recorder->limit || recorder->items.failed;
-    if (recorder->overflowed)
-        recorder_free(recorder);
+    calls->size = kept * sizeof call;
+    buffer_append(calls, &call, sizeof call);
+}
+
+typedef void call_packer(struct buffer *out, struct span call);
+
+/* Appends the last call that set each attribute, in their order, and returns how many there are. */
+static size_t pack_setters(const struct recorder *recorder, call_packer *pack, struct buffer *out)
+{
+    struct reader log = reader_of(buffer_span(&recorder->log));
+    struct snapshot_operation operation;
+    struct buffer calls = {0};
+
+    for (size_t left = recorder->has_setters ? recorder->count : 0; left; left--) {
+        if (snapshot_read_operation(&log, &operation) && is_setter(&operation))
+            supersede(&calls, operation.argument);
+    }
+    size_t count = calls.size / sizeof(struct span);
+    for (size_t i = 0; i < count; i++)
+        pack(out, ((const struct span *)calls.data)[i]);
+    out->failed |= calls.failed || recorder->log.failed;
+    buffer_free(&calls);
+    return count;
+}
+
+static void pack_as_operation(struct buffer *out, struct span call)
+{
+    snapshot_pack_operation(out, &(struct snapshot_operation){OP_CALL, call, true, FARM_OK});
+}
+
+/* Leaves only the last value of each attribute, so that an endless episode takes bounded memory. */
+static void compact(struct recorder *recorder)
+{
+    struct buffer kept = {0};
+
+    recorder->count = pack_setters(recorder, pack_as_operation, &kept);
+    buffer_swap(&recorder->log, &kept);
+    buffer_free(&kept);
+    recorder->older_count = recorder->count;
+    recorder->older_size = recorder->log.size;
+}
+
+static struct span state_of(const struct recorder *recorder)
+{
+    return buffer_span(recorder->checkpoint.size ? &recorder->checkpoint : &recorder->start);
+}
+
+static bool has_room(const struct recorder *recorder, struct span argument)
+{
+    size_t used = state_of(recorder).size + recorder->log.size - recorder->older_size;
+    return used + argument.size + OPERATION_OVERHEAD <= recorder->limit;
+}
+
+static void add(struct recorder *recorder, const struct snapshot_operation *operation)
+{
+    bool could_replay = recorder_can_replay(recorder);
+    bool sets = is_setter(operation);
+
+    if (!could_replay && !sets)
+        return;
+    recorder->overflowed |= could_replay && !has_room(recorder, operation->argument);
+    recorder->has_setters |= sets;
+    snapshot_pack_operation(&recorder->log, operation);
+    recorder->count++;
+    recorder->overflowed |= recorder->log.failed;
+    if (!recorder_can_replay(recorder))
+        compact(recorder);
 }
 
 void recorder_note_reset(struct recorder *recorder, struct span argument,
                          const struct transition *transition)
 {
+    struct span seed = wire_at(argument, 0);
+
+    buffer_assign(&recorder->start, transition->start);
+    recorder->seed_hash = wire_is_nil(seed) ? 0 : span_hash(seed, 0);
+    buffer_clear(&recorder->checkpoint);
+    buffer_clear(&recorder->log);
+    recorder->count = recorder->older_count = recorder->older_size = 0;
+    recorder->has_setters = false;
+    recorder->overflowed = recorder->start.failed;
     if (!recorder->limit)
         return;
-    start_over(recorder, transition->start, false);
-    add(recorder, OP_RESET, argument);
+    add(recorder, &(struct snapshot_operation){.op = OP_RESET, .argument = argument});
     recorder->digest = transition_digest(transition, 0);
+}
+
+/* A checkpoint is from before its step, so that there is always a result to verify it by. */
+static void start_from_checkpoint(struct recorder *recorder, struct span checkpoint)
+{
+    compact(recorder);
+    buffer_assign(&recorder->checkpoint, checkpoint);
+    recorder->overflowed = recorder->checkpoint.failed;
+    recorder->digest = 0;
 }
 
 void recorder_note_step(struct recorder *recorder, struct span action,
                         const struct transition *transition)
 {
-    if (!recorder->limit)
-        return;
     if (transition->start.size) {
         recorder_note_reset(recorder, (struct span){NULL, 0}, transition);
         return;
     }
-    /* It is from before this step, so that there is always a result to verify it by. */
-    if (transition->checkpoint.size)
-        start_over(recorder, transition->checkpoint, true);
-    add(recorder, OP_STEP, action);
-    if (!recorder->overflowed)
-        recorder->digest = transition_digest(transition, recorder->digest);
+    if (recorder->limit && transition->checkpoint.size)
+        start_from_checkpoint(recorder, transition->checkpoint);
+    if (!recorder_can_replay(recorder))
+        return;
+    add(recorder, &(struct snapshot_operation){.op = OP_STEP, .argument = action});
+    recorder->digest = transition_digest(transition, recorder->digest);
 }
 
-static bool only_reads(struct span call)
+void recorder_note_other(struct recorder *recorder, enum op op, struct span argument,
+                         enum farm_status status)
 {
-    struct span verb = wire_text(wire_at(call, 0));
-    return span_is(verb, "get") || span_is(verb, "has") || span_is(verb, "is_wrapped");
+    if (op != OP_CALL || call_effect_of(argument) != CALL_READS)
+        add(recorder, &(struct snapshot_operation){op, argument, true, status});
 }
 
-void recorder_note_other(struct recorder *recorder, enum op op, struct span argument)
+void recorder_keep_only_setters(struct recorder *recorder)
 {
-    if (recorder->limit && (op != OP_CALL || !only_reads(argument)))
-        add(recorder, op, argument);
+    compact(recorder);
+    recorder->older_count = recorder->older_size = 0;
+    recorder->overflowed = recorder->log.failed;
 }
 
-void recorder_pack(const struct recorder *recorder, struct buffer *out)
+struct snapshot recorder_take_replay(const struct recorder *recorder)
 {
-    pack_map(out, 3);
-    pack_field_raw(out, "state", buffer_span(&recorder->state));
-    pack_field_bool(out, "mid_episode", recorder->mid_episode);
-    pack_text(out, "replay");
-    pack_array(out, recorder->count);
-    buffer_append(out, recorder->items.data, recorder->items.size);
+    struct span operations = buffer_span(&recorder->log);
+
+    if (recorder->older_size)
+        operations = (struct span){operations.data + recorder->older_size,
+                                   operations.size - recorder->older_size};
+    return (struct snapshot){.state = state_of(recorder),
+                             .mid_episode = recorder->checkpoint.size > 0,
+                             .replays = true,
+                             .operations = {recorder_replay_length(recorder), operations},
+                             .digest = recorder->digest};
+}
+
+struct snapshot recorder_take_restart(const struct recorder *recorder, struct buffer *scratch)
+{
+    size_t count = pack_setters(recorder, pack_raw, scratch);
+
+    scratch->failed |= recorder->start.failed;
+    return (struct snapshot){.state = buffer_span(&recorder->start),
+                             .diverge = true,
+                             .setters = {count, buffer_span(scratch)}};
+}
+
+/* The saved state is from before the seed took effect, so by itself it would give an episode that
+ * differs from run to run. A seed that follows from the last one gives another episode, repeatably.
+ */
+void recorder_pack_first_reset(const struct recorder *recorder, struct span wanted,
+                               struct buffer *out)
+{
+    struct span seed = wire_at(wanted, 0);
+
+    pack_array(out, 2);
+    if (wire_is_nil(seed) && recorder->seed_hash)
+        pack_uint(out, recorder->seed_hash % INT32_MAX);
+    else
+        pack_raw(out, seed);
+    pack_raw(out, wire_at(wanted, 1));
 }
 
 void recorder_free(struct recorder *recorder)
 {
-    buffer_free(&recorder->state);
-    buffer_free(&recorder->items);
+    buffer_free(&recorder->start);
+    buffer_free(&recorder->checkpoint);
+    buffer_free(&recorder->log);
 }

@@ -1,39 +1,60 @@
-/* What it takes to rebuild an env's present episode on another slot: a saved state, the items that
- * have run since, and a digest of what they gave the trainer. */
+/* Keeps a snapshot of one env up to date, from the operations that it runs and their results.
+ *
+ * There is one log. It always has the calls that have set an attribute since the episode began.
+ * While a replay is possible, it has every other operation since the saved state too. */
 #ifndef FARMER_CORE_RECORDER_H
 #define FARMER_CORE_RECORDER_H
 
-#include "common/protocol/rpc.h"
+#include "common/protocol/snapshot.h"
 #include "common/protocol/transition.h"
 
-/* All zeroes but `limit` is the journal of an env that has done nothing. */
+/* All zeroes but `limit` is the recorder of an env that has done nothing. */
 struct recorder {
-    size_t limit;    /* Bytes. 0 records nothing. */
-    bool overflowed; /* Until the next episode or checkpoint. */
-    bool mid_episode;
-    struct buffer state;
-    struct buffer items; /* Each [operation, argument], end to end. */
+    size_t limit;    /* The most bytes that a replay may take. With 0, only setters are logged. */
+    bool overflowed; /* The limit was passed. The next episode or checkpoint clears this. */
+
+    struct buffer start;      /* The env's state from just before the episode's reset. */
+    uint64_t seed_hash;       /* 0 unless that reset had a seed, which the state does not show. */
+    struct buffer checkpoint; /* A later state, or empty. */
+
+    struct buffer log; /* Operations as snapshot_pack_operation() makes them, end to end. */
     size_t count;
-    uint64_t digest;
+    bool has_setters;
+    size_t older_count, older_size; /* The front of the log, which the checkpoint covers. */
+    uint64_t digest;                /* Of the results of the rest. */
 };
 
-static inline bool recorder_is_whole(const struct recorder *recorder)
+static inline bool recorder_can_replay(const struct recorder *recorder)
 {
     return recorder->limit && !recorder->overflowed;
 }
 
-/* An episode has begun with this transition. `argument` is the reset's, or empty for an autoreset.
- */
+static inline size_t recorder_replay_length(const struct recorder *recorder)
+{
+    return recorder->count - recorder->older_count;
+}
+
+/* An episode has begun with `transition`. `argument` is the reset's, or empty for an autoreset. */
 void recorder_note_reset(struct recorder *recorder, struct span argument,
                          const struct transition *transition);
 /* The step may have been an autoreset, or have ended with one. */
 void recorder_note_step(struct recorder *recorder, struct span action,
                         const struct transition *transition);
-/* A call, or an operation in which the env raised. Either may have changed the env. */
-void recorder_note_other(struct recorder *recorder, enum op op, struct span argument);
+/* Notes an operation that gave no transition: a call, or anything that failed. It may have changed
+ * the env all the same. */
+void recorder_note_other(struct recorder *recorder, enum op op, struct span argument,
+                         enum farm_status status);
+/* For an env that was replaced before its first episode, and has been given only the setters. */
+void recorder_keep_only_setters(struct recorder *recorder);
 
-/* Appends the argument of the restore that replays it, whose payload should equal `digest`. */
-void recorder_pack(const struct recorder *recorder, struct buffer *out);
+/* Takes the snapshot that rebuilds the env exactly. It borrows from the recorder. */
+struct snapshot recorder_take_replay(const struct recorder *recorder);
+/* Takes the snapshot from which a replacement begins another episode. It also borrows from
+ * `scratch`, which is marked as failed when memory runs out. */
+struct snapshot recorder_take_restart(const struct recorder *recorder, struct buffer *scratch);
+/* Appends the argument of a replacement's first reset. `wanted` is the trainer's own, or empty. */
+void recorder_pack_first_reset(const struct recorder *recorder, struct span wanted,
+                               struct buffer *out);
 void recorder_free(struct recorder *recorder);
 
 #endif

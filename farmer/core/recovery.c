@@ -1,150 +1,152 @@
 #include "farmer/core/recovery.h"
 
-#include "farmer/batch/provision.h"
-#include "farmer/batch/standby.h"
-#include "farmer/net/context.h"
-
 /* Replacements in a row, without a completed step, after which the next fault is raised. */
 #define MOST_STRIKES 3
 /* Replays for one operation, whatever spoils them. */
 #define MOST_REPLAYS 8
 
-/* The env that the member has now, or will get, is not where its episode left off. */
-static void expect_new_env(struct env *env)
+static void report(struct env *env, enum env_report what, const char *cause)
 {
-    env->needs_replay = false;
-    env->needs_prime = env->needs_restart = env->episode.begun;
+    env->policy->effects->report(env, what, cause);
 }
 
-static void lose_lease(struct farmer_batch *batch, struct env *env)
+static void release_instance(struct env *env)
 {
-    transport_release(&batch->transport, &env->lease);
-    farmer_wake_heartbeat(batch->farmer);
-    env->inspected = env->needs_resume = false;
+    env->policy->effects->release_lease(env);
+    env->instance = INSTANCE_NONE;
 }
 
-static void owe_truncation(struct env *env, const char *cause)
+/* The first cause stands until the trainer has been told of it. */
+static void give_up_episode(struct env *env, const char *cause)
 {
-    if (env->owes_truncation)
+    if (env->fate == EPISODE_CUT || env->fate == EPISODE_BROKEN)
         return;
-    env->owes_truncation = env->episode.begun && !env->episode.over;
+    bool running = episode_has_begun(&env->episode) && !env->episode.over;
+    env->fate = running ? EPISODE_CUT : EPISODE_CLOSED;
     buffer_assign(&env->fault, span_of_text(cause));
 }
 
-/* Envs that share a worker fail together, and one warning does for them all. */
-static void warn(struct farmer_batch *batch, const struct env *env, const char *remedy,
-                 const char *cause, mono_ms now)
+void recovery_note_restored(struct env *env)
 {
-    bool warned = batch->warned_at == now && batch->warned_worker == env->lease.worker;
-
-    batch->warned_at = now;
-    batch->warned_worker = env->lease.worker;
-    farmer_log(batch->farmer, warned ? FARMER_LOG_INFO : FARMER_LOG_WARNING,
-               "env %zu is being %s%s: %s", env->index, remedy,
-               batch->config.packing == 1 ? "" : ", as are those that share its worker", cause);
+    env->instance = INSTANCE_RESTORED;
+    if (episode_has_begun(&env->episode) || env->fate == EPISODE_BROKEN)
+        return;
+    env->instance = INSTANCE_CURRENT;
+    env->fate = EPISODE_INTACT;
+    recorder_keep_only_setters(&env->recorder);
 }
 
 /* Why the episode cannot be replayed, or NULL if it can. */
 static const char *obstacle_to_replay(const struct env *env)
 {
-    if (env->recorder.overflowed)
+    if (!recorder_can_replay(&env->recorder))
         return "its record has passed replay_limit";
-    if (env->blames > 1)
+    if (env->operation.blames > 1)
         return "it has ended its worker a second time";
-    return env->replays > MOST_REPLAYS ? "too many replays have failed" : NULL;
+    return env->operation.replays > MOST_REPLAYS ? "too many replays have failed" : NULL;
 }
 
-/* False, with the reason added to `err`, if the fault is to be dealt with otherwise. */
-static bool choose_replay(struct farmer_batch *batch, struct env *env, struct farm_error *err,
-                          bool blamed)
+/* False, with any reason added to the error, if the fault is to be dealt with otherwise. */
+static bool choose_replay(struct env *env, struct item_failure *failure)
 {
-    /* Once an episode has been given up, the journal is of no use until the next has begun. */
-    if (batch->config.on_fault != ON_FAULT_REPLAY || !batch->open || env->standby ||
-        env->needs_restart || env->needs_restore)
+    if (env->policy->on_fault != ON_FAULT_REPLAY || env->operation.op == OP_INSPECT ||
+        env->fate != EPISODE_INTACT)
         return false;
-    env->replays++;
-    env->blames += blamed && env->purpose != PURPOSE_REPLAY; /* Those items ran before. */
+    env->operation.replays++;
+    /* The operations of a replay have all run before without harm. */
+    env->operation.blames += failure->blamed && env->state != ENV_REPLAYING;
 
     const char *obstacle = obstacle_to_replay(env);
     if (obstacle) {
-        batch->counts[COUNT_FALLBACKS]++;
-        error_prefix(err, "not replayed, as %s", obstacle);
+        report(env, ENV_REPORT_REPLAY_IMPOSSIBLE, obstacle);
+        error_prefix(&failure->error, "not replayed, as %s", obstacle);
     }
     return !obstacle;
 }
 
-static void take_fault(struct farmer_batch *batch, struct env *env, struct farm_error *err,
-                       struct span error, mono_ms now)
+static bool replace(struct env *env, struct farm_error *err)
 {
-    struct span details = wire_at(error, 2);
-    bool building = !env->inspected;
-    bool raises = batch->config.on_fault == ON_FAULT_RAISE && !building && !env->mending;
+    bool raises = env->policy->on_fault == ON_FAULT_RAISE && env->state != ENV_BUILDING &&
+                  !env->operation.repairs;
 
-    if (building)
-        remote_farm_judge(env->lease.farm, REMOTE_FARM_FAILED);
-    error_prefix(err, "%s", env->lease.farm->name);
-    lose_lease(batch, env);
-    batch->counts[COUNT_FAULTS] += !env->standby;
-    if (choose_replay(batch, env, err, wire_is_true(wire_at(error, 3)))) {
-        if (!env->needs_replay)
-            buffer_assign(&env->fault, span_of_text(err->message));
-        env->needs_replay = true;
-        warn(batch, env, "replayed", err->message, now);
-        env_proceed(batch, env, now);
-        return;
+    give_up_episode(env, err->message);
+    if (env->policy->standby)
+        return false;
+    if (raises) {
+        env->fate = EPISODE_BROKEN;
+        return false;
     }
-
-    expect_new_env(env);
-    env->needs_restore = env->episode.start.size || env->episode.call_count;
-    owe_truncation(env, err->message);
-    if (env->standby || raises) {
-        env->broken = true;
-        env_fail(batch, env, err, details);
-    } else if (++env->strikes > MOST_STRIKES) {
-        env->strikes = 0;
-        env->broken |= env->mending;
-        error_prefix(err, "%d replacements in a row have failed without a step; the last",
-                     MOST_STRIKES);
-        env_fail(batch, env, err, details);
-    } else {
-        warn(batch, env, "replaced", err->message, now);
-        env_proceed(batch, env, now);
+    if (++env->strikes <= MOST_STRIKES) {
+        report(env, ENV_REPORT_REPLACING, err->message);
+        return true;
     }
+    env->strikes = 0;
+    if (env->operation.repairs)
+        env->fate = EPISODE_BROKEN;
+    error_prefix(err, "%d replacements in a row have failed without a step; the last",
+                 MOST_STRIKES);
+    return false;
 }
 
-/* The env that replayed is sound, and a reset makes it as good as a new one. */
-static void abandon_replay(struct farmer_batch *batch, struct env *env, const char *why,
-                           mono_ms now)
+static bool take_fault(struct env *env, struct item_failure *failure)
+{
+    struct farm_error *err = &failure->error;
+    bool was_in_use = env->instance >= INSTANCE_CURRENT;
+
+    error_prefix(err, "%s", failure->farm);
+    report(env, env->state == ENV_BUILDING ? ENV_REPORT_BUILD_FAULT : ENV_REPORT_FAULT,
+           err->message);
+    release_instance(env);
+    if (!choose_replay(env, failure))
+        return replace(env, err);
+    if (was_in_use)
+        buffer_assign(&env->fault, span_of_text(err->message));
+    report(env, ENV_REPORT_REPLAYING, err->message);
+    return true;
+}
+
+/* Nobody knows how much of the snapshot the instance has taken, so the env goes on with a new one,
+ * exactly as if no replay had been tried. */
+static void abandon_replay(struct env *env, const char *why)
 {
     struct farm_error cause;
 
     error_set(&cause, FARM_EFAULT, "not replayed, as %s: %s", why, buffer_text(&env->fault));
-    batch->counts[COUNT_FALLBACKS]++;
-    expect_new_env(env);
-    owe_truncation(env, cause.message);
-    farmer_log(batch->farmer, FARMER_LOG_WARNING, "env %zu: %s", env->index, cause.message);
-    env_proceed(batch, env, now);
+    report(env, ENV_REPORT_REPLAY_FAILED, cause.message);
+    release_instance(env);
+    give_up_episode(env, cause.message);
 }
 
-void recovery_verify_replay(struct farmer_batch *batch, struct env *env, struct span digest,
-                            mono_ms now)
+void recovery_complete_move(struct env *env)
+{
+    env->moves_at_reset = false;
+    report(env, ENV_REPORT_MOVED, NULL);
+    env->policy->effects->release_target(env);
+}
+
+/* Goes back to the old instance, which is as it was. */
+static void abandon_move(struct env *env, const char *why, bool would_recur)
+{
+    env->policy->effects->swap_with_target(env);
+    env->moves_at_reset |= would_recur;
+    report(env, would_recur ? ENV_REPORT_MOVE_POSTPONED : ENV_REPORT_MOVE_FAILED, why);
+    env->policy->effects->release_target(env);
+}
+
+void recovery_verify_replay(struct env *env, struct span digest)
 {
     const char *differs = "its steps gave other results the second time";
     bool same = wire_type_of(digest) == WIRE_UINT && wire_uint(digest, 0) == env->recorder.digest;
 
-    if (env->on_trial && same) {
-        moving_complete(batch, env);
-        env_proceed(batch, env, now);
-    } else if (env->on_trial) {
-        moving_revert(batch, env, differs, true, now);
-    } else if (!same) {
-        abandon_replay(batch, env, differs, now);
+    if (env_is_moving(env) && same) {
+        recovery_complete_move(env);
+    } else if (env_is_moving(env)) {
+        abandon_move(env, differs, true);
+    } else if (same) {
+        env->instance = INSTANCE_CURRENT;
+        report(env, ENV_REPORT_REPLAYED, NULL);
     } else {
-        batch->counts[COUNT_REPLAYS]++;
-        env->needs_replay = false;
-        farmer_log(batch->farmer, FARMER_LOG_INFO, "env %zu has replayed %zu items on %s",
-                   env->index, env->recorder.count, env->lease.farm->name);
-        env_proceed(batch, env, now);
+        abandon_replay(env, differs);
     }
 }
 
@@ -154,53 +156,65 @@ static bool ends_the_lease(enum farm_status status)
            status == FARM_EBUILD || status == FARM_EPROTOCOL;
 }
 
-/* The lease was lost through nothing that its env did. */
-static bool is_mishap(enum farm_status status, struct span error)
+/* Whether the lease was lost through nothing that its instance did. */
+static bool is_mishap(const struct item_failure *failure)
 {
+    enum farm_status status = failure->error.status;
     return status == FARM_ELOST || status == FARM_ESTALE ||
-           (status == FARM_EFAULT && !wire_is_true(wire_at(error, 3)));
+           (status == FARM_EFAULT && !failure->blamed);
 }
 
-static void raise_failure(struct farmer_batch *batch, struct env *env, struct farm_error *err,
-                          struct span details)
+/* Whether this farm cannot serve the env, though another may. While a batch is first built, other
+ * spaces are the trainer's to know of, and a constructor that raises gets one try on each farm. */
+static bool shows_farm_unfit(const struct env *env, enum farm_status status)
 {
-    bool ran_operation = env->purpose == PURPOSE_OPERATION || env->purpose == PURPOSE_DEPART ||
-                         env->purpose == PURPOSE_RESUME;
+    bool is_first_build = env->operation.op == OP_INSPECT && !env->policy->standby;
 
-    if (env->purpose == PURPOSE_INSPECT)
-        error_prefix(err, "%s", env->lease.farm->name);
-    if (env->purpose == PURPOSE_RESTORE)
-        error_prefix(err, "its replacement could not take over its state");
-    if (ran_operation && err->status == FARM_EENV)
-        recorder_note_other(&env->recorder, env->op, buffer_span(&env->argument));
-    env->needs_restore &= env->purpose != PURPOSE_RESTORE;
-    env->needs_resume = false;
-    env_fail(batch, env, err, details);
+    return env->state == ENV_BUILDING &&
+           (status == FARM_EPROTOCOL || status == (is_first_build ? FARM_EBUILD : FARM_ECONFIG));
 }
 
-void recovery_take_failure(struct farmer_batch *batch, struct env *env, struct farm_error *err,
-                           struct span error, mono_ms now)
+/* The instance lives on, and the trainer is given the error. */
+static void pass_on(struct env *env, struct item_failure *failure)
 {
-    bool unfit = env->purpose == PURPOSE_INSPECT &&
-                 (err->status == FARM_EPROTOCOL || (err->status == FARM_ECONFIG && batch->open));
+    const struct env_operation *operation = &env->operation;
+    bool may_have_run =
+        env->state == ENV_RESUMING ||
+        (failure->delivered && (env->state == ENV_RUNNING || env->state == ENV_DEPARTING));
 
-    if (env->on_trial) {
-        bool lasting = env->purpose == PURPOSE_MOVE && !is_mishap(err->status, error);
-        moving_revert(batch, env, err->message, lasting, now);
-    } else if (unfit || (err->status == FARM_EBUILD && !batch->open)) {
-        /* This farm cannot serve the batch, but another may. */
-        provision_exclude(batch, env->lease.farm, err, wire_at(error, 2));
-        lose_lease(batch, env);
-        env_proceed(batch, env, now);
-    } else if (ends_the_lease(err->status)) {
-        take_fault(batch, env, err, error, now);
-    } else if (env->purpose == PURPOSE_REPLAY) {
-        /* A record that was too large to pack or send has left the new env untouched. */
-        env->needs_restore =
-            (err->status == FARM_ELIMIT || err->status == FARM_ENOMEM) && env->episode.start.size;
-        error_prefix(err, "the replay failed");
-        abandon_replay(batch, env, err->message, now);
-    } else {
-        raise_failure(batch, env, err, wire_at(error, 2));
+    if (may_have_run)
+        recorder_note_other(&env->recorder, operation->op, buffer_span(&operation->argument),
+                            failure->error.status);
+    if (env->state == ENV_RESUMING)
+        env->instance = INSTANCE_CURRENT;
+    if (env->state == ENV_BUILDING)
+        error_prefix(&failure->error, "%s", failure->farm);
+    if (env->state == ENV_RESTORING) {
+        error_prefix(&failure->error, "its replacement could not take over its state");
+        recovery_note_restored(env);
     }
+}
+
+bool recovery_take_failure(struct env *env, struct item_failure *failure)
+{
+    struct farm_error *err = &failure->error;
+
+    if (env_is_moving(env)) {
+        abandon_move(env, err->message, env->state == ENV_MOVING_BY_REPLAY && !is_mishap(failure));
+        return true;
+    }
+    if (shows_farm_unfit(env, err->status)) {
+        env->policy->effects->exclude_farm(env, err, failure->details);
+        release_instance(env);
+        return !env->policy->standby;
+    }
+    if (ends_the_lease(err->status))
+        return take_fault(env, failure);
+    if (env->state == ENV_REPLAYING) {
+        error_prefix(err, "the replay failed");
+        abandon_replay(env, err->message);
+        return true;
+    }
+    pass_on(env, failure);
+    return false;
 }

@@ -1,14 +1,26 @@
-/* What a member does when an item fails: replay, truncate, look elsewhere or raise. */
+/* What an env makes of an item that has failed: replay, truncate, look elsewhere or raise. */
 #ifndef FARMER_CORE_RECOVERY_H
 #define FARMER_CORE_RECOVERY_H
 
 #include "farmer/core/env.h"
 
-/* `error` is as the farm sent it, or empty if the failure was found here. */
-void recovery_take_failure(struct farmer_batch *batch, struct env *env, struct farm_error *err,
-                           struct span error, mono_ms now);
-/* Takes the payload of a replay, and trusts the env only if it gave what the trainer was given. */
-void recovery_verify_replay(struct farmer_batch *batch, struct env *env, struct span digest,
-                            mono_ms now);
+struct item_failure {
+    struct farm_error error;
+    struct span details; /* The host's, or empty. */
+    bool blamed;         /* This very item was running when its worker ended. */
+    bool delivered;
+    const char *farm;
+};
+
+/* Updates the env's instance and fate. True if the operation goes on from there; false if it is to
+ * fail with `failure->error`, to which this may add. */
+bool recovery_take_failure(struct env *env, struct item_failure *failure);
+/* Takes the payload of a replay, and trusts the instance only if it is the right digest. */
+void recovery_verify_replay(struct env *env, struct span digest);
+
+/* The instance of a moving env has carried on from the old one, which can go. */
+void recovery_complete_move(struct env *env);
+/* A replacement has been given all the lasting state that it will get. */
+void recovery_note_restored(struct env *env);
 
 #endif

@@ -354,13 +354,18 @@ enum farm_status farmlist_of_folder(const char *path, struct farmlist **out, str
 }
 
 /* The first farm makes the folder, and a trainer may be there before it. */
-enum farmlist_form farmlist_form_of(const char *given)
+bool farmlist_is_text(const char *given)
 {
     char first = given[strspn(given, " \t\r\n")];
+    return first == '[' || first == '{';
+}
+
+enum farmlist_form farmlist_form_of(const char *given)
+{
     const char *slash = strrchr(given, '/');
     struct stat found;
 
-    if (first == '[' || first == '{')
+    if (farmlist_is_text(given))
         return FARMLIST_TEXT;
     bool is_folder = stat(given, &found) == 0 ? S_ISDIR(found.st_mode)
                                               : errno == ENOENT && slash && !strchr(slash, '.');

@@ -2,9 +2,8 @@
 #ifndef FARMER_DISCOVERY_FARMLIST_H
 #define FARMER_DISCOVERY_FARMLIST_H
 
-#include "common/config/address.h"
+#include "farmer/net/remote_farm.h"
 
-#define FARMLIST_UNLIMITED SIZE_MAX
 /* In a list, and in each folder or name. */
 #define FARMLIST_MAX_FARMS 4096
 
@@ -29,6 +28,8 @@ struct farmlist {
 
 /* What a user's word for a list turns out to be. */
 enum farmlist_form { FARMLIST_TEXT, FARMLIST_FILE, FARMLIST_FOLDER };
+bool farmlist_is_text(const char *given);
+/* It asks the file system about a path, so it can hang. */
 enum farmlist_form farmlist_form_of(const char *given);
 
 /* Failures are FARM_ECONFIG, and name file, place and cause. */

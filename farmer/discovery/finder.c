@@ -2,12 +2,11 @@
 
 #include <pthread.h>
 #include <stdio.h>
-#include <sys/eventfd.h>
 #include <unistd.h>
 
 #include "common/base/periodic_thread.h"
 #include "common/config/registry_view.h"
-#include "farmer/base/resolver.h"
+#include "farmer/net/resolver.h"
 
 #define FOLDER_PAUSE_MS 500
 #define NAME_PAUSE_MS 2000
@@ -15,6 +14,8 @@
 
 struct finder {
     struct periodic_thread *periodic_thread;
+    struct farmer *farmer;
+    finder_listener *on_news;
 
     /* These are the thread's. */
     struct address name;
@@ -23,7 +24,6 @@ struct finder {
     struct report draft;
 
     pthread_mutex_t lock; /* Guards the rest. */
-    int bell;
     unsigned looks_asked;
     bool has_news;
     struct report report;
@@ -121,12 +121,14 @@ static mono_ms look(void *context)
 
     pthread_mutex_lock(&finder->lock);
     finder->draft.pending = asked != finder->looks_asked;
-    if (finder->bell >= 0 && !are_alike(&finder->draft, &finder->report)) {
+    bool is_news = !are_alike(&finder->draft, &finder->report);
+    if (is_news) {
         copy_report(&finder->report, &finder->draft);
         finder->has_news = true;
-        eventfd_write(finder->bell, 1);
     }
     pthread_mutex_unlock(&finder->lock);
+    if (is_news)
+        finder->on_news(finder->farmer);
     return finder->view.folder ? FOLDER_PAUSE_MS : NAME_PAUSE_MS;
 }
 
@@ -138,6 +140,7 @@ static void finder_free(void *context)
     buffer_free(&finder->draft.addresses);
     buffer_free(&finder->report.addresses);
     pthread_mutex_destroy(&finder->lock);
+    farmer_drop(finder->farmer);
     free(finder);
 }
 
@@ -164,16 +167,18 @@ static struct finder *finder_new(const struct farmlist_entry *entry)
     return finder;
 }
 
-enum farm_status finder_start(const struct farmlist_entry *entry, int bell, struct finder **out,
-                              struct farm_error *err)
+enum farm_status finder_start(struct farmer *farmer, const struct farmlist_entry *entry,
+                              finder_listener *on_news, struct finder **out, struct farm_error *err)
 {
-    static const struct periodic_thread_plan plan = {"farmer-scout", look, finder_free};
+    static const struct periodic_thread_plan plan = {"farmer-finder", look, finder_free};
     struct finder *finder = finder_new(entry);
 
     *out = NULL;
     if (!finder)
         return farm_out_of_memory(err);
-    finder->bell = bell;
+    farmer_retain(farmer);
+    finder->farmer = farmer;
+    finder->on_news = on_news;
     enum farm_status status = periodic_thread_start(&plan, finder, &finder->periodic_thread, err);
     if (status == FARM_OK)
         *out = finder;
@@ -204,10 +209,6 @@ bool finder_take_report(struct finder *finder, struct report *report)
 
 void finder_stop(struct finder *finder)
 {
-    if (!finder)
-        return;
-    pthread_mutex_lock(&finder->lock);
-    finder->bell = -1;
-    pthread_mutex_unlock(&finder->lock);
-    periodic_thread_stop(finder->periodic_thread, STOP_PATIENCE_MS);
+    if (finder)
+        periodic_thread_stop(finder->periodic_thread, STOP_PATIENCE_MS);
 }

@@ -2,16 +2,8 @@
 #ifndef FARMER_DISCOVERY_FINDER_H
 #define FARMER_DISCOVERY_FINDER_H
 
-#include "common/base/buffer.h"
 #include "farmer/discovery/farmlist.h"
-
-/* Why a place gives no farms, or not all that it might. */
-struct gap {
-    char place[512];
-    char message[512]; /* Empty if nothing is amiss. */
-    const char *remedy;
-    bool is_fault; /* It is more than that no farm is there yet. */
-};
+#include "farmer/net/context.h"
 
 struct report {
     struct buffer addresses; /* Of struct address, in an order that does not vary. */
@@ -21,9 +13,13 @@ struct report {
 
 struct finder;
 
-/* Writes to the eventfd `bell` whenever there is a new report. */
-FARM_MUST_CHECK enum farm_status finder_start(const struct farmlist_entry *entry, int bell,
-                                              struct finder **out, struct farm_error *err);
+/* Called on a finder's thread when it has a new report. It may come after finder_stop(). */
+typedef void finder_listener(struct farmer *farmer);
+
+FARM_MUST_CHECK enum farm_status finder_start(struct farmer *farmer,
+                                              const struct farmlist_entry *entry,
+                                              finder_listener *on_news, struct finder **out,
+                                              struct farm_error *err);
 /* Reports are pending until a look that begins after this call is over. So is the first. */
 void finder_look_again(struct finder *finder);
 /* Overwrites `*report` and returns true if there is a new one. */

@@ -1,6 +1,7 @@
 #include "farmer/discovery/merge.h"
 
-#include "farmer/net/context.h"
+#include "farmer/net/farm_table.h"
+#include "farmer/net/key_file.h"
 
 /* A "dir" or "dns" entry of the list in force. */
 struct source {
@@ -10,40 +11,32 @@ struct source {
     mono_ms asked_at; /* For the look that is pending. */
 };
 
-static bool same_text(const char *a, const char *b)
+static bool set_key_file(struct remote_farm *farm, const struct farmlist_entry *entry)
 {
-    return a && b ? strcmp(a, b) == 0 : a == b;
+    struct key_file *fallback = farm->farmer->key_file;
+    const char *path = entry->key_file || !fallback ? entry->key_file : key_file_path(fallback);
+
+    if (path && farm->key_file && strcmp(path, key_file_path(farm->key_file)) == 0)
+        return true;
+    struct key_file *file = path ? key_file_open(farm->farmer, path) : NULL;
+    if (path && !file)
+        return false;
+    key_file_drop(farm->key_file);
+    farm->key_file = file;
+    return true;
 }
 
-static struct remote_farm *farm_for(struct farmer *farmer, const struct address *address)
-{
-    for (size_t i = 0; i < farmer->farm_count; i++) {
-        if (address_equal(&farmer->farms[i]->address, address))
-            return farmer->farms[i];
-    }
-    return farmer_add_farm(farmer, address);
-}
-
-/* The first entry to name a farm sets its terms. */
+/* The first entry to name a farm sets its capacity and its key. */
 static bool add_listed(struct farmer *farmer, const struct address *address,
-                       const struct farmlist_entry *entry)
+                       const struct farmlist_entry *entry, size_t *hint)
 {
-    struct remote_farm *farm = farm_for(farmer, address);
-    const char *key_file = entry->key_file ? entry->key_file : farmer->key_file;
+    struct remote_farm *farm = farm_table_add(farmer, address, hint);
 
     if (!farm || farm->listed)
         return farm != NULL;
-    if (!same_text(farm->key_file, key_file)) {
-        char *copy = key_file ? strdup(key_file) : NULL;
-        if (key_file && !copy)
-            return false;
-        free(farm->key_file);
-        farm->key_file = copy;
-        farm->has_key = false;
-    }
-    farm->listed = true;
+    farm->listed = set_key_file(farm, entry);
     farm->capacity = entry->capacity;
-    return true;
+    return farm->listed;
 }
 
 static size_t count_found(const struct report *report)
@@ -51,15 +44,15 @@ static size_t count_found(const struct report *report)
     return report->addresses.size / sizeof(struct address);
 }
 
-static bool add_found(struct farmer *farmer, const struct source *source)
+static bool add_found(struct farmer *farmer, const struct source *source, size_t *hint)
 {
     const struct report *report = &source->report;
     struct search *search = &farmer->search;
     bool whole = true;
 
     for (size_t i = 0; i < count_found(report); i++)
-        whole &=
-            add_listed(farmer, (const struct address *)report->addresses.data + i, source->entry);
+        whole &= add_listed(farmer, (const struct address *)report->addresses.data + i,
+                            source->entry, hint);
     if (report->gap.message[0])
         buffer_append(&search->gaps, &report->gap, sizeof report->gap);
     if (report->pending && source->asked_at + farmer->connect_timeout > search->pending_until)
@@ -73,6 +66,7 @@ static bool apply(const struct merge *merge)
                                            "Look at whatever starts the farms and writes the list.",
                                            false};
     struct farmer *farmer = merge->farmer;
+    size_t hint = 0;
     bool whole = true;
 
     farmer_lock(farmer);
@@ -81,23 +75,25 @@ static bool apply(const struct merge *merge)
     for (size_t i = 0; i < merge->list->count; i++) {
         const struct farmlist_entry *entry = &merge->list->entries[i];
         if (entry->kind == FARMLIST_HOST)
-            whole &= add_listed(farmer, &entry->address, entry);
+            whole &= add_listed(farmer, &entry->address, entry, &hint);
     }
     farmer->search.goes_on = merge->source_count || merge->list->growing;
-    farmer->search.finds_strangers = merge->source_count > 0;
+    farmer->search.finds_unnamed = merge->source_count > 0;
     farmer->search.pending_until = 0;
     buffer_clear(&farmer->search.gaps);
     if (merge->list->growing && !merge->list->count)
         buffer_append(&farmer->search.gaps, &nothing_yet, sizeof nothing_yet);
     for (size_t i = 0; i < merge->source_count; i++)
-        whole &= add_found(farmer, &merge->sources[i]);
+        whole &= add_found(farmer, &merge->sources[i], &hint);
+    farm_table_prune(farmer);
     farmer->list_version++;
     farmer_unlock(farmer);
+    notice_post(&farmer->list_changed);
     return whole;
 }
 
 /* What a look that was asked for finds amiss is told to the one who asked. */
-static bool hear_from(struct farmer *farmer, struct source *source)
+static bool take_report(struct farmer *farmer, struct source *source)
 {
     const struct report *report = &source->report;
     size_t found = count_found(report);
@@ -113,18 +109,18 @@ static bool hear_from(struct farmer *farmer, struct source *source)
     return true;
 }
 
-static bool hear_from_all(struct merge *merge)
+static bool take_reports(struct merge *merge)
 {
     bool any = false;
 
     for (size_t i = 0; i < merge->source_count; i++)
-        any |= hear_from(merge->farmer, &merge->sources[i]);
+        any |= take_report(merge->farmer, &merge->sources[i]);
     return any;
 }
 
 void merge_update(struct merge *merge)
 {
-    if (hear_from_all(merge) && !apply(merge))
+    if (take_reports(merge) && !apply(merge))
         farmer_log(merge->farmer, FARMER_LOG_WARNING, "out of memory: some farms are left out");
 }
 
@@ -145,7 +141,7 @@ void merge_stop(struct merge *merge)
     }
     free(merge->sources);
     farmlist_free(merge->list);
-    *merge = (struct merge){.farmer = merge->farmer, .bell = merge->bell};
+    *merge = (struct merge){.farmer = merge->farmer, .on_news = merge->on_news};
 }
 
 static struct source *source_at(const struct merge *merge, const struct farmlist_entry *entry)
@@ -157,7 +153,7 @@ static struct source *source_at(const struct merge *merge, const struct farmlist
     return NULL;
 }
 
-/* Makes the posts of `next`, and sends scouts to the places where `old` has none. */
+/* Makes the sources of `next`, and starts finders for the places where `old` has none. */
 static enum farm_status open_sources(struct merge *next, const struct merge *old,
                                      struct farm_error *err)
 {
@@ -173,7 +169,7 @@ static enum farm_status open_sources(struct merge *next, const struct merge *old
         struct source *source = &next->sources[next->source_count++];
         *source = (struct source){.entry = entry, .report.pending = true, .asked_at = clock_now()};
         if (!source_at(old, entry))
-            status = finder_start(entry, next->bell, &source->finder, err);
+            status = finder_start(next->farmer, entry, next->on_news, &source->finder, err);
     }
     return status;
 }
@@ -191,7 +187,7 @@ static void take_over_sources(struct merge *next, struct merge *old)
 
 enum farm_status merge_adopt(struct merge *merge, struct farmlist *list, struct farm_error *err)
 {
-    struct merge next = {.farmer = merge->farmer, .bell = merge->bell, .list = list};
+    struct merge next = {.farmer = merge->farmer, .on_news = merge->on_news, .list = list};
     enum farm_status status = open_sources(&next, merge, err);
 
     if (status != FARM_OK) {
@@ -202,6 +198,6 @@ enum farm_status merge_adopt(struct merge *merge, struct farmlist *list, struct 
     struct merge old = *merge;
     *merge = next;
     merge_stop(&old);
-    hear_from_all(merge);
+    take_reports(merge);
     return apply(merge) ? FARM_OK : farm_out_of_memory(err);
 }

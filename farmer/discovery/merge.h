@@ -1,13 +1,13 @@
-/* Turns the list in force, and what scouts find for its folders and names, into the farmer's listed
- * sites. For one thread at a time. */
+/* Turns the list in force, and what finders find for its folders and names, into the farmer's
+ * listed farms. For one thread at a time. */
 #ifndef FARMER_DISCOVERY_MERGE_H
 #define FARMER_DISCOVERY_MERGE_H
 
-#include "farmer/discovery/farmlist.h"
+#include "farmer/discovery/finder.h"
 
 struct merge {
     struct farmer *farmer;
-    int bell; /* An eventfd, which rings when it is time for merge_update(). */
+    finder_listener *on_news; /* Called when it is time for merge_update(). */
 
     struct farmlist *list;
     struct source *sources;
@@ -18,9 +18,9 @@ struct merge {
 FARM_MUST_CHECK enum farm_status merge_adopt(struct merge *merge, struct farmlist *list,
                                              struct farm_error *err);
 void merge_update(struct merge *merge);
-/* Has every scout look now. Those who need farms wait a while for that: see `struct search`. */
+/* Has every finder look now. Those who need farms wait a while for that: see `struct search`. */
 void merge_look_again(struct merge *merge);
-/* Stops the scouts and frees the list. The sites stay as they are. */
+/* Stops the finders and frees the list. The farms stay as they are. */
 void merge_stop(struct merge *merge);
 
 #endif

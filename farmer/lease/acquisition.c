@@ -1,6 +1,9 @@
 #include "farmer/lease/acquisition.h"
 
 #include "common/base/random.h"
+#include "farmer/discovery/list_watcher.h"
+#include "farmer/lease/exclusion.h"
+#include "farmer/lease/queue.h"
 #include "farmer/lease/reservation.h"
 #include "farmer/net/context.h"
 
@@ -10,256 +13,120 @@
 #define SPREAD_MS 500
 /* Even a single try waits this long for a slow farm, or for others' reservations to clear. */
 #define LEAST_PATIENCE_MS 1000
-/* The list, and this farmer's other threads, are looked at this often. */
-#define RECHECK_MS 20
 #define MOST_LATE_ROUNDS 8
 /* A longer wait for farms to turn up is logged. */
 #define QUIET_WAIT_MS 5000
 
+enum stage { STAGE_QUEUED, STAGE_GATHERING, STAGE_COMMITTING };
+
 struct acquisition {
     struct farmer *farmer;
-    struct request request;
-    struct terms terms;
-    mono_ms deadline;
+    struct acquisition_request request;
+    struct reservation_terms terms;
+    enum stage stage;
+    struct list_check list_check;
+    struct queue_place place;
+    struct subscription list_changed, allowance_grown;
+
     mono_ms round_began, wave_began;
     size_t wave_size;
     unsigned late_rounds; /* Begun after the deadline, because a commit failed. */
-    bool committing;
-    bool fresh; /* It has something to do without waiting. */
 
     unsigned list_version;
-    bool more_may_come, finds_strangers; /* These three are as in struct search. */
+    bool more_may_come, finds_unnamed; /* These three are as in struct search. */
     mono_ms pending_until;
     bool has_warned;
-    struct reservation *reservations; /* In the order of asking. */
-    size_t reservation_count;
+    struct reservation **reservations; /* One for each listed farm, in the order of asking. */
+    size_t count;
 };
 
-/* Where the bids stand, taken together. */
+/* Where the reservations stand, taken together. */
 struct standing {
     size_t unasked, silent, down, refused, answered, granting;
+    bool starting;   /* A silent farm is one that is known to take long. */
     size_t granted;  /* Slots that could be committed now. */
     size_t unleased; /* The same, if others' reservations cleared. */
     size_t possible; /* The same, if every lease ended. */
 };
 
-static struct reservation *reservation_for(const struct acquisition *acquisition,
-                                           const struct remote_farm *farm)
+/* ---- Following the list ---- */
+
+static bool is_among(struct reservation *const *reservations, size_t count,
+                     const struct remote_farm *farm)
 {
-    for (size_t i = 0; i < acquisition->reservation_count; i++) {
-        if (acquisition->reservations[i].farm == farm)
-            return &acquisition->reservations[i];
+    for (size_t i = 0; i < count; i++) {
+        if (reservations[i]->farm == farm)
+            return true;
     }
-    return NULL;
+    return false;
 }
 
-/* With the lock held. Each goes to a random place among the new ones. */
-static void add_reservations(struct acquisition *acquisition)
+/* With the farmer's lock held. Each goes to a random place among the new ones. */
+static bool add_reservations(struct acquisition *acquisition)
 {
     struct farmer *farmer = acquisition->farmer;
-    struct reservation *reservations = acquisition->reservations;
-    size_t first = acquisition->reservation_count;
+    size_t first = acquisition->count;
+    struct reservation **all = (struct reservation **)reallocarray(
+        (void *)acquisition->reservations, first + farmer->farm_count + 1, sizeof(void *));
 
+    if (!all)
+        return false;
+    acquisition->reservations = all;
     for (size_t i = 0; i < farmer->farm_count; i++) {
-        struct remote_farm *farm = farmer->farms[i];
-        if (!farm->listed || (first && reservation_for(acquisition, farm)))
+        if (is_among(all, first, farmer->farms[i]))
             continue;
-        size_t last = acquisition->reservation_count++;
+        struct reservation *added = reservation_make(farmer->farms[i], &acquisition->terms);
+        if (!added)
+            return false;
+        size_t last = acquisition->count++;
         size_t place = first + random_next(&farmer->random_state) % (last - first + 1);
-        if (place != last)
-            reservations[last] = reservations[place];
-        reservations[place] =
-            (struct reservation){.farm = farm, .passed_over = backoff_begin_round(&farm->backoff)};
+        all[last] = place == last ? added : all[place];
+        all[place] = added;
     }
+    return true;
 }
 
-static void drop_reservation(struct acquisition *acquisition, struct reservation *reservation)
-{
-    reservation_withdraw(reservation, &acquisition->terms);
-    buffer_free(&reservation->said);
-    *reservation = acquisition->reservations[--acquisition->reservation_count];
-}
-
-static bool follow_list(struct acquisition *acquisition)
+static bool read_list(struct acquisition *acquisition)
 {
     struct farmer *farmer = acquisition->farmer;
 
     farmer_lock(farmer);
     acquisition->list_version = farmer->list_version;
     acquisition->more_may_come = farmer->search.goes_on;
-    acquisition->finds_strangers = farmer->search.finds_strangers;
-    acquisition->pending_until = farmer->search.pending_until;
-    struct reservation *reservations =
-        reallocarray(acquisition->reservations, farmer->farm_count + 1, sizeof *reservations);
-    if (reservations) {
-        acquisition->reservations = reservations;
-        add_reservations(acquisition);
-        for (size_t i = 0; i < acquisition->reservation_count; i++) {
-            reservations[i].listed = reservations[i].farm->listed;
-            reservations[i].list_capacity = reservations[i].farm->capacity;
-        }
+    acquisition->finds_unnamed = farmer->search.finds_unnamed;
+    acquisition->pending_until = farmer->search.pending_until - farmer->loop.paused;
+    bool whole = add_reservations(acquisition);
+    for (size_t i = 0; i < acquisition->count; i++) {
+        struct reservation *reservation = acquisition->reservations[i];
+        reservation->listed = reservation->farm->listed;
+        reservation->list_capacity = reservation->farm->capacity;
     }
     farmer_unlock(farmer);
-
-    for (size_t i = acquisition->reservation_count; reservations && i--;) {
-        if (!reservations[i].listed)
-            drop_reservation(acquisition, &reservations[i]);
-    }
-    for (const struct exclusion *exclusion = acquisition->request.exclusions; exclusion;
-         exclusion = exclusion->next) {
-        struct reservation *reservation = reservation_for(acquisition, exclusion->farm);
-        if (reservation && reservation->state == RESERVATION_UNASKED)
-            reservation_refuse(reservation, exclusion->why.status, exclusion->why.message);
-    }
-    return reservations != NULL;
+    return whole;
 }
 
-static void begin_round(struct acquisition *acquisition, mono_ms now)
+static bool follow_list(struct acquisition *acquisition, mono_ms now)
 {
-    random_id(&acquisition->terms.token);
-    acquisition->round_began = now;
-    acquisition->wave_size = acquisition->request.count;
-    acquisition->committing = false;
-    acquisition->fresh = true;
-}
+    bool whole = read_list(acquisition);
 
-struct acquisition *acquisition_new(struct farmer *farmer, const struct request *request)
-{
-    struct acquisition *acquisition = calloc(1, sizeof *acquisition);
-    mono_ms now = clock_now();
-
-    if (!acquisition)
-        return NULL;
-    acquisition->farmer = farmer;
-    acquisition->request = *request;
-    acquisition->terms = (struct terms){.env = request->env, .ticket = request->ticket};
-    acquisition->deadline = now + request->timeout;
-    begin_round(acquisition, now);
-    if (follow_list(acquisition))
-        return acquisition;
-    acquisition_free(acquisition);
-    return NULL;
-}
-
-void acquisition_free(struct acquisition *acquisition)
-{
-    if (!acquisition)
-        return;
-    while (acquisition->reservation_count)
-        drop_reservation(acquisition,
-                         &acquisition->reservations[acquisition->reservation_count - 1]);
-    free(acquisition->reservations);
-    free(acquisition);
-}
-
-void acquisition_extend(struct acquisition *acquisition, mono_ms length)
-{
-    acquisition->deadline += length;
-    acquisition->wave_began += length;
-}
-
-void acquisition_watch(struct acquisition *acquisition, struct poll_set *watch)
-{
-    for (size_t i = 0; i < acquisition->reservation_count; i++)
-        reservation_watch(&acquisition->reservations[i], watch);
-    watch_until(watch, acquisition->fresh ? 0 : clock_now() + RECHECK_MS);
-}
-
-static struct standing take_stock(struct acquisition *acquisition, mono_ms now)
-{
-    struct standing standing = {.silent = now < acquisition->pending_until};
-
-    for (size_t i = 0; i < acquisition->reservation_count; i++) {
-        struct reservation *reservation = &acquisition->reservations[i];
-        enum reservation_state verdict = reservation_verdict(reservation);
-        reservation->allowance = remote_farm_allowance(reservation->farm);
-        standing.unasked += verdict == RESERVATION_UNASKED;
-        standing.silent += verdict == RESERVATION_ASKING;
-        standing.down += verdict == RESERVATION_DOWN;
-        standing.refused += verdict == RESERVATION_REFUSED;
-        if (verdict == RESERVATION_ANSWERED || verdict == RESERVATION_ASKING)
-            standing.possible += size_min(reservation->most, reservation->list_capacity);
-        if (reservation->state != RESERVATION_ANSWERED)
-            continue;
-        standing.answered++;
-        standing.granting += reservation->granted && reservation->allowance;
-        standing.granted += size_min(reservation->granted, reservation->allowance);
-        standing.unleased += size_min(reservation->unleased, reservation->allowance);
-    }
-    return standing;
-}
-
-/* Farms that are backed off are asked only in a wave of their own, when no other is left. */
-static void ask_next_wave(struct acquisition *acquisition, mono_ms now)
-{
-    size_t asked = 0;
-
-    for (int passed_over = 0; passed_over < 2 && !asked; passed_over++) {
-        for (size_t i = 0; i < acquisition->reservation_count && asked < acquisition->wave_size;
-             i++) {
-            struct reservation *reservation = &acquisition->reservations[i];
-            if (reservation->state == RESERVATION_UNASKED &&
-                reservation->passed_over == passed_over) {
-                reservation_ask(reservation, now);
-                asked++;
-            }
+    for (size_t i = acquisition->count; i--;) {
+        struct reservation *reservation = acquisition->reservations[i];
+        const struct exclusion *exclusion =
+            exclusions_find(acquisition->request.exclusions, reservation->farm);
+        if (!reservation->listed) {
+            reservation_discard(reservation);
+            acquisition->reservations[i] = acquisition->reservations[--acquisition->count];
+        } else if (exclusion && now < exclusion->until &&
+                   reservation->state == RESERVATION_UNASKED) {
+            reservation_refuse(reservation, &exclusion->why, exclusion->until);
         }
     }
-    acquisition->wave_size = size_min(acquisition->wave_size * 2, acquisition->reservation_count);
-    acquisition->wave_began = now;
+    return whole;
 }
 
-/* Each slot goes to the farm that would then have the fewest of them for each CPU. */
-static void share_out(struct acquisition *acquisition)
-{
-    for (size_t i = 0; i < acquisition->reservation_count; i++)
-        acquisition->reservations[i].share = 0;
-    for (size_t left = acquisition->request.count; left; left--) {
-        struct reservation *best = NULL;
-        for (size_t i = 0; i < acquisition->reservation_count; i++) {
-            struct reservation *reservation = &acquisition->reservations[i];
-            if (reservation->state == RESERVATION_ANSWERED &&
-                reservation->share < size_min(reservation->granted, reservation->allowance) &&
-                (!best ||
-                 (reservation->share + 1) * best->cpus < (best->share + 1) * reservation->cpus))
-                best = reservation;
-        }
-        INVARIANT(best);
-        best->share++;
-    }
-}
+/* ---- Saying what stands in the way ---- */
 
-static void commit(struct acquisition *acquisition, mono_ms now)
-{
-    const struct span *codes = acquisition->request.codes;
-
-    share_out(acquisition);
-    acquisition->committing = true;
-    for (size_t i = 0; i < acquisition->reservation_count; i++) {
-        struct reservation *reservation = &acquisition->reservations[i];
-        if (reservation->share) {
-            reservation_send_commit(reservation, &acquisition->terms, acquisition->request.options,
-                                    codes, now);
-            codes = codes ? codes + reservation->share : NULL;
-            continue;
-        }
-        if (reservation->state == RESERVATION_ASKING && !reservation->judged &&
-            now >= reservation->asked_at + WAVE_MS)
-            remote_farm_judge(reservation->farm, REMOTE_FARM_FAILED);
-        reservation_withdraw(reservation, &acquisition->terms);
-    }
-}
-
-/* The status that all the refusals share, or else that of one which is more than a missing env. */
-static enum farm_status refusal_status(const struct acquisition *acquisition)
-{
-    enum farm_status status = FARM_ENOENV;
-    for (size_t i = 0; i < acquisition->reservation_count && status == FARM_ENOENV; i++)
-        status = acquisition->reservations[i].status;
-    return status;
-}
-
-static void describe_demand(const struct request *request, struct buffer *out)
+static void describe_request(const struct acquisition_request *request, struct buffer *out)
 {
     bool shipped = strcmp(request->env, CODE_ENV_NAME) == 0;
 
@@ -278,9 +145,9 @@ static void describe_obstacles(const struct acquisition *acquisition, struct buf
     for (size_t i = 0; i < farmer->search.gaps.size / sizeof *gaps; i++)
         buffer_printf(out, "\n  %s: %s", gaps[i].place, gaps[i].message);
     farmer_unlock(farmer);
-    for (size_t i = 0; i < acquisition->reservation_count; i++) {
+    for (size_t i = 0; i < acquisition->count; i++) {
         buffer_printf(out, "\n  ");
-        reservation_explain(&acquisition->reservations[i], out, now);
+        reservation_explain(acquisition->reservations[i], out, now);
     }
 }
 
@@ -295,7 +162,7 @@ static void warn_of_waiting(struct acquisition *acquisition, const struct standi
          (!standing->refused || standing->silent)))
         return;
     acquisition->has_warned = true;
-    describe_demand(&acquisition->request, &text);
+    describe_request(&acquisition->request, &text);
     describe_obstacles(acquisition, &text, now);
     farmer_log(acquisition->farmer, FARMER_LOG_WARNING, "waiting for more farms, to lease %s",
                buffer_text(&text));
@@ -305,16 +172,16 @@ static void warn_of_waiting(struct acquisition *acquisition, const struct standi
 static enum farm_status give_up(struct acquisition *acquisition, enum farm_status status,
                                 mono_ms now, struct farm_error *err)
 {
-    const struct request *request = &acquisition->request;
+    const struct acquisition_request *request = &acquisition->request;
     struct buffer text = {0};
 
     buffer_printf(&text, "cannot lease ");
-    describe_demand(request, &text);
+    describe_request(request, &text);
     if (status == FARM_ENOFIT)
         buffer_printf(&text, ": that many can never fit on the listed farms");
-    else if (request->timeout && now >= acquisition->deadline)
+    else if (request->timeout && now >= request->deadline)
         buffer_printf(&text, " within %g s", clock_to_seconds(request->timeout));
-    if (!acquisition->reservation_count && !acquisition->more_may_come)
+    if (!acquisition->count && !acquisition->more_may_come)
         buffer_printf(&text, ": the farm list is empty");
     describe_obstacles(acquisition, &text, now);
     error_set(err, status, "%s", buffer_text(&text));
@@ -322,30 +189,108 @@ static enum farm_status give_up(struct acquisition *acquisition, enum farm_statu
     return status;
 }
 
+/* ---- Gathering ---- */
+
+static void begin_round(struct acquisition *acquisition, mono_ms now)
+{
+    random_id(&acquisition->terms.token);
+    acquisition->round_began = now;
+    acquisition->wave_size = acquisition->request.count;
+    acquisition->stage = STAGE_GATHERING;
+}
+
+static struct standing take_stock(struct acquisition *acquisition, mono_ms now)
+{
+    struct standing standing = {.silent = now < acquisition->pending_until};
+
+    for (size_t i = 0; i < acquisition->count; i++) {
+        struct reservation *each = acquisition->reservations[i];
+        enum reservation_state verdict = reservation_verdict(each);
+        each->allowance = remote_farm_allowance(each->farm);
+        standing.unasked += verdict == RESERVATION_UNASKED;
+        standing.silent += verdict == RESERVATION_ASKING;
+        standing.down += verdict == RESERVATION_DOWN;
+        standing.refused += verdict == RESERVATION_REFUSED;
+        standing.starting |= remote_farm_is_starting(each->farm);
+        if (verdict == RESERVATION_ANSWERED || verdict == RESERVATION_ASKING)
+            standing.possible += size_min(each->most, each->list_capacity);
+        if (each->state != RESERVATION_ANSWERED)
+            continue;
+        standing.answered++;
+        standing.granting += each->granted && each->allowance;
+        standing.granted += size_min(each->granted, each->allowance);
+        standing.unleased += size_min(each->unleased, each->allowance);
+    }
+    return standing;
+}
+
+/* Farms that are backed off are asked only in a wave of their own, when no other is left. */
+static void ask_next_wave(struct acquisition *acquisition, mono_ms now)
+{
+    size_t asked = 0;
+
+    for (int backed_off = 0; backed_off < 2 && !asked; backed_off++) {
+        for (size_t i = 0; i < acquisition->count && asked < acquisition->wave_size; i++) {
+            struct reservation *reservation = acquisition->reservations[i];
+            if (reservation->state == RESERVATION_UNASKED &&
+                reservation->backed_off == backed_off) {
+                reservation_ask(reservation, now);
+                asked++;
+            }
+        }
+    }
+    acquisition->wave_size = size_min(acquisition->wave_size * 2, acquisition->count);
+    acquisition->wave_began = now;
+}
+
+/* The status that all the refusals share, or else that of one which is more than a missing env. */
+static enum farm_status refusal_status(const struct acquisition *acquisition)
+{
+    enum farm_status status = FARM_ENOENV;
+    for (size_t i = 0; i < acquisition->count && status == FARM_ENOENV; i++)
+        status = acquisition->reservations[i]->status;
+    return status;
+}
+
 /* FARM_EBUSY if it is worth going on. */
 static enum farm_status prospects(const struct acquisition *acquisition,
                                   const struct standing *standing, mono_ms now)
 {
-    size_t count = acquisition->request.count;
+    const struct acquisition_request *request = &acquisition->request;
     bool all_heard = !standing->unasked && !standing->silent && !standing->down;
 
-    if (all_heard && acquisition->reservation_count && standing->possible < count) {
+    if (all_heard && acquisition->count && standing->possible < request->count) {
         if (standing->answered && !acquisition->more_may_come)
             return FARM_ENOFIT;
-        if (!standing->answered && (!acquisition->finds_strangers || now >= acquisition->deadline))
+        if (!standing->answered && (!acquisition->finds_unnamed || now >= request->deadline))
             return refusal_status(acquisition);
     }
-    if (now < acquisition->deadline || standing->unasked)
+    if (now < request->deadline || standing->unasked)
         return FARM_EBUSY;
 
-    bool unsettled = standing->silent || standing->unleased >= count;
+    bool unsettled = standing->silent || standing->unleased >= request->count;
     if (unsettled && now < acquisition->wave_began + LEAST_PATIENCE_MS)
         return FARM_EBUSY;
     /* With no other word to go by, a single try takes as long as connecting may. */
-    if (standing->silent && !standing->answered &&
-        (!acquisition->request.timeout || acquisition->farmer->private_farm))
+    if (standing->silent && !standing->answered && (!request->timeout || standing->starting))
         return FARM_EBUSY;
     return standing->answered ? FARM_EFULL : FARM_EUNREACHABLE;
+}
+
+/* While the farms that are up could not serve it even if empty, it keeps nobody else waiting. */
+static void keep_reserving(struct acquisition *acquisition, const struct standing *standing,
+                           mono_ms now)
+{
+    size_t count = acquisition->request.count;
+    bool hopeless = !standing->unasked && standing->possible < count;
+
+    if (hopeless)
+        warn_of_waiting(acquisition, standing, now);
+    for (size_t i = 0; i < acquisition->count; i++) {
+        struct reservation *each = acquisition->reservations[i];
+        bool stands_back = hopeless && each->capacity && (!standing->silent || !each->want);
+        reservation_keep_open(each, stands_back ? 0 : size_min(count, each->allowance), now);
+    }
 }
 
 static bool can_commit(const struct acquisition *acquisition, const struct standing *standing,
@@ -356,40 +301,66 @@ static bool can_commit(const struct acquisition *acquisition, const struct stand
                                           now >= acquisition->round_began + SPREAD_MS);
 }
 
+/* Each slot goes to the farm that would then have the fewest of them for each CPU. */
+static void share_out(struct acquisition *acquisition)
+{
+    for (size_t i = 0; i < acquisition->count; i++)
+        acquisition->reservations[i]->share = 0;
+    for (size_t left = acquisition->request.count; left; left--) {
+        struct reservation *best = NULL;
+        for (size_t i = 0; i < acquisition->count; i++) {
+            struct reservation *each = acquisition->reservations[i];
+            if (each->state == RESERVATION_ANSWERED &&
+                each->share < size_min(each->granted, each->allowance) &&
+                (!best || (each->share + 1) * best->cpus < (best->share + 1) * each->cpus))
+                best = each;
+        }
+        INVARIANT(best);
+        best->share++;
+    }
+}
+
+static void commit(struct acquisition *acquisition, mono_ms now)
+{
+    const struct span *codes = acquisition->request.codes;
+
+    share_out(acquisition);
+    acquisition->stage = STAGE_COMMITTING;
+    for (size_t i = 0; i < acquisition->count; i++) {
+        struct reservation *each = acquisition->reservations[i];
+        if (each->share) {
+            reservation_send_commit(each, acquisition->request.options, codes, now);
+            codes = codes ? codes + each->share : NULL;
+            continue;
+        }
+        if (each->state == RESERVATION_ASKING && !each->judged && now >= each->asked_at + WAVE_MS)
+            remote_farm_judge(each->farm, REMOTE_FARM_FAILED);
+        reservation_withdraw(each);
+    }
+    task_wake(acquisition->terms.task); /* A commit may have failed already. */
+}
+
 static enum farm_status gather(struct acquisition *acquisition, mono_ms now, struct farm_error *err)
 {
-    size_t count = acquisition->request.count;
-
-    if (acquisition->list_version != acquisition->farmer->list_version && !follow_list(acquisition))
+    if (acquisition->list_version != acquisition->farmer->list_version &&
+        !follow_list(acquisition, now))
         return farm_out_of_memory(err);
     struct standing standing = take_stock(acquisition, now);
     if (can_commit(acquisition, &standing, now)) {
         commit(acquisition, now);
-        acquisition->fresh = true;
         return FARM_EBUSY;
     }
     enum farm_status status = prospects(acquisition, &standing, now);
     if (status != FARM_EBUSY)
         return give_up(acquisition, status, now, err);
-    if (standing.unasked && standing.granted < count &&
+    if (standing.unasked && standing.granted < acquisition->request.count &&
         (!standing.silent || now >= acquisition->wave_began + WAVE_MS))
         ask_next_wave(acquisition, now);
-
-    /* While the farms that are up could not serve it even if empty, it keeps nobody else waiting.
-     */
-    bool hopeless = !standing.unasked && standing.possible < count;
-    if (hopeless)
-        warn_of_waiting(acquisition, &standing, now);
-    for (size_t i = 0; i < acquisition->reservation_count; i++) {
-        struct reservation *reservation = &acquisition->reservations[i];
-        bool stands_back = hopeless && reservation->capacity && !standing.silent;
-        bool stays_back = hopeless && reservation->capacity && !reservation->want;
-        reservation_keep_open(
-            reservation, &acquisition->terms,
-            stands_back || stays_back ? 0 : size_min(count, reservation->allowance), now);
-    }
+    keep_reserving(acquisition, &standing, now);
     return FARM_EBUSY;
 }
+
+/* ---- Committing ---- */
 
 static void hand_over(struct reservation *reservation, struct grant *grants)
 {
@@ -405,42 +376,127 @@ static void hand_over(struct reservation *reservation, struct grant *grants)
     reservation->state = RESERVATION_UNASKED;
 }
 
+static enum farm_status start_over(struct acquisition *acquisition, mono_ms now,
+                                   struct farm_error *err)
+{
+    if (now >= acquisition->request.deadline && ++acquisition->late_rounds > MOST_LATE_ROUNDS)
+        return give_up(acquisition, FARM_EFULL, now, err);
+    for (size_t i = 0; i < acquisition->count; i++)
+        reservation_withdraw(acquisition->reservations[i]);
+    begin_round(acquisition, now);
+    task_wake(acquisition->terms.task);
+    return FARM_EBUSY;
+}
+
 static enum farm_status await_commits(struct acquisition *acquisition, mono_ms now,
                                       struct grant *grants, struct farm_error *err)
 {
     bool waiting = false;
-    bool failed = false;
 
-    for (size_t i = 0; i < acquisition->reservation_count; i++) {
-        const struct reservation *reservation = &acquisition->reservations[i];
-        waiting |= reservation->state == RESERVATION_COMMITTING;
-        failed |= reservation->share && reservation->state != RESERVATION_COMMITTING &&
-                  reservation->state != RESERVATION_COMMITTED;
+    for (size_t i = 0; i < acquisition->count; i++) {
+        const struct reservation *each = acquisition->reservations[i];
+        waiting |= each->state == RESERVATION_COMMITTING;
+        if (each->share && each->state != RESERVATION_COMMITTING &&
+            each->state != RESERVATION_COMMITTED)
+            return start_over(acquisition, now, err);
     }
-    if (failed && now >= acquisition->deadline && ++acquisition->late_rounds > MOST_LATE_ROUNDS)
-        return give_up(acquisition, FARM_EFULL, now, err);
-    if (failed) {
-        for (size_t i = 0; i < acquisition->reservation_count; i++)
-            reservation_withdraw(&acquisition->reservations[i], &acquisition->terms);
-        begin_round(acquisition, now);
-    }
-    if (failed || waiting)
+    if (waiting)
         return FARM_EBUSY;
-
-    for (size_t i = 0; i < acquisition->reservation_count; i++) {
-        if (acquisition->reservations[i].share)
-            hand_over(&acquisition->reservations[i], grants);
-        grants += acquisition->reservations[i].share;
+    for (size_t i = 0; i < acquisition->count; i++) {
+        if (acquisition->reservations[i]->share)
+            hand_over(acquisition->reservations[i], grants);
+        grants += acquisition->reservations[i]->share;
     }
     return FARM_OK;
 }
 
-enum farm_status acquisition_advance(struct acquisition *acquisition, const struct poll_set *watch,
-                                     mono_ms now, struct grant *grants, struct farm_error *err)
+/* ---- Its life ---- */
+
+struct acquisition *acquisition_new(struct farmer *farmer,
+                                    const struct acquisition_request *request, struct task *task)
 {
-    acquisition->fresh = false;
-    for (size_t i = 0; i < acquisition->reservation_count; i++)
-        reservation_advance(&acquisition->reservations[i], watch, now);
-    return acquisition->committing ? await_commits(acquisition, now, grants, err)
-                                   : gather(acquisition, now, err);
+    struct acquisition *acquisition = calloc(1, sizeof *acquisition);
+
+    if (!acquisition)
+        return NULL;
+    acquisition->farmer = farmer;
+    acquisition->request = *request;
+    acquisition->terms =
+        (struct reservation_terms){.env = request->env, .ticket = request->ticket, .task = task};
+    if (request->is_new) {
+        list_check_begin(&acquisition->list_check, farmer->list_watcher);
+        queue_join(&acquisition->place, farmer, request->env, request->count, task);
+    }
+    return acquisition;
+}
+
+/* One whose time is up asks the farms out of turn, to learn what to tell the trainer. */
+static bool may_begin(struct acquisition *acquisition, mono_ms now)
+{
+    if (queue_is_waiting(&acquisition->place) && now < acquisition->request.deadline) {
+        task_wake_at(acquisition->terms.task, acquisition->request.deadline);
+        return false;
+    }
+    if (queue_is_waiting(&acquisition->place))
+        queue_leave(&acquisition->place);
+    return list_check_is_over(&acquisition->list_check, acquisition->terms.task, now);
+}
+
+static bool begin(struct acquisition *acquisition, mono_ms now)
+{
+    struct farmer *farmer = acquisition->farmer;
+    struct task *task = acquisition->terms.task;
+
+    notice_subscribe(&farmer->list_changed, &acquisition->list_changed, task);
+    notice_subscribe(&farmer->allowance_grown, &acquisition->allowance_grown, task);
+    begin_round(acquisition, now);
+    return follow_list(acquisition, now);
+}
+
+/* These are all the times at which a decision above can change without any news. */
+static void set_timer(struct acquisition *acquisition, mono_ms now)
+{
+    const mono_ms times[] = {
+        acquisition->request.deadline,        acquisition->pending_until,
+        acquisition->wave_began + WAVE_MS,    acquisition->wave_began + LEAST_PATIENCE_MS,
+        acquisition->round_began + SPREAD_MS, acquisition->round_began + QUIET_WAIT_MS};
+    mono_ms due = NEVER;
+
+    for (size_t i = 0; i < sizeof times / sizeof *times; i++)
+        due = times[i] > now ? clock_min(due, times[i]) : due;
+    for (size_t i = 0; i < acquisition->count; i++)
+        due = clock_min(due, reservation_due(acquisition->reservations[i]));
+    task_wake_at(acquisition->terms.task, due);
+}
+
+enum farm_status acquisition_advance(struct acquisition *acquisition, mono_ms now,
+                                     struct grant *grants, struct farm_error *err)
+{
+    if (acquisition->stage == STAGE_QUEUED && !may_begin(acquisition, now))
+        return FARM_EBUSY;
+    if (acquisition->stage == STAGE_QUEUED && !begin(acquisition, now))
+        return farm_out_of_memory(err);
+
+    for (size_t i = 0; i < acquisition->count; i++)
+        reservation_advance(acquisition->reservations[i], now);
+    enum farm_status status = acquisition->stage == STAGE_COMMITTING
+                                  ? await_commits(acquisition, now, grants, err)
+                                  : gather(acquisition, now, err);
+    if (status == FARM_EBUSY)
+        set_timer(acquisition, now);
+    return status;
+}
+
+void acquisition_free(struct acquisition *acquisition)
+{
+    if (!acquisition)
+        return;
+    list_check_end(&acquisition->list_check);
+    queue_leave(&acquisition->place);
+    notice_unsubscribe(&acquisition->list_changed);
+    notice_unsubscribe(&acquisition->allowance_grown);
+    for (size_t i = 0; i < acquisition->count; i++)
+        reservation_discard(acquisition->reservations[i]);
+    free((void *)acquisition->reservations);
+    free(acquisition);
 }

@@ -1,5 +1,5 @@
 /* Leasing a number of slots from the listed farms, all or nothing. It never blocks, so a batch can
- * go on stepping while it finds a replacement.
+ * go on stepping while it finds a replacement. Everything needs the lock of the farmer's loop.
  *
  * It gathers reservations, asking ever more of the shuffled farms and the backed-off ones last,
  * until they add up. Then it commits its share at each. If any commit fails it undoes the rest and
@@ -7,42 +7,27 @@
 #ifndef FARMER_LEASE_ACQUISITION_H
 #define FARMER_LEASE_ACQUISITION_H
 
-#include "farmer/base/poll_set.h"
-#include "farmer/net/remote_farm.h"
-
-/* A farm that is not to be asked. */
-struct exclusion {
-    const struct remote_farm *farm;
-    struct farm_error why;
-    struct exclusion *next;
-};
+#include "farmer/lease/route.h"
 
 /* All of it is borrowed until the acquisition is freed. */
-struct request {
+struct acquisition_request {
     const char *env;
     size_t count;
     uint64_t ticket;
-    mono_ms timeout;
+    bool is_new;      /* Its ticket is from just now. It rereads the list and takes its turn. */
+    mono_ms timeout;  /* As the trainer gave it. 0 is a single try. */
+    mono_ms deadline; /* When that time is up. */
     struct span options;
-    const struct span *codes; /* One for each slot, or NULL. */
-    const struct exclusion *exclusions;
+    const struct span *codes;      /* One for each slot, or NULL. */
+    const struct list *exclusions; /* See exclusion.h. */
 };
 
-struct grant {
-    struct remote_farm *farm;
-    unsigned epoch;
-    struct id id;
-    bool new_worker; /* It does not share a worker with the grant before it. */
-};
-
-/* NULL when out of memory. */
-struct acquisition *acquisition_new(struct farmer *farmer, const struct request *request);
-void acquisition_extend(struct acquisition *acquisition, mono_ms length);
-void acquisition_watch(struct acquisition *acquisition, struct poll_set *watch);
-/* After the wait. FARM_EBUSY while it goes on. On FARM_OK it has written `request->count` grants,
- * in the order of the codes, and the caller must release them. */
-FARM_MUST_CHECK enum farm_status acquisition_advance(struct acquisition *acquisition,
-                                                     const struct poll_set *watch, mono_ms now,
+/* `task` is woken whenever it should be advanced. NULL when out of memory. */
+struct acquisition *acquisition_new(struct farmer *farmer,
+                                    const struct acquisition_request *request, struct task *task);
+/* FARM_EBUSY while it goes on. On FARM_OK it has written `request->count` grants, in the order of
+ * the codes, and the caller must adopt them before freeing it. */
+FARM_MUST_CHECK enum farm_status acquisition_advance(struct acquisition *acquisition, mono_ms now,
                                                      struct grant *grants, struct farm_error *err);
 /* Gives up whatever it has not handed over. Accepts NULL. */
 void acquisition_free(struct acquisition *acquisition);

@@ -16,13 +16,15 @@ static void judge(struct reservation *reservation, enum remote_farm_verdict verd
     reservation->judged = true;
 }
 
-void reservation_refuse(struct reservation *reservation, enum farm_status status, const char *why)
+void reservation_refuse(struct reservation *reservation, const struct farm_error *why,
+                        mono_ms until)
 {
     reservation->state = RESERVATION_REFUSED;
-    reservation->status = status;
+    reservation->status = why->status;
     reservation->granted = reservation->request = 0;
-    reservation->deadline = NEVER;
-    buffer_assign(&reservation->said, span_of_text(why));
+    reservation->deadline = until;
+    buffer_assign(&reservation->said, span_of_text(why->message));
+    task_wake(reservation->terms->task);
 }
 
 static bool may_pass(enum farm_status status)
@@ -45,25 +47,39 @@ static void undo_commit(struct reservation *reservation)
                            &reservation->token);
 }
 
+static void leave_channel(struct reservation *reservation)
+{
+    if (reservation->channel)
+        channel_remove_reservation(reservation->channel, &reservation->user);
+    reservation->channel = NULL;
+}
+
+/* Has the farm forget the token, on the connection that the reservation belongs to. */
+static void send_withdrawal(struct reservation *reservation)
+{
+    struct connection *connection = reservation->channel ? reservation->channel->connection : NULL;
+
+    if (!connection_is_ready(connection))
+        return;
+    connection_request(connection, "release_batch", 2);
+    pack_array(&connection->stream.out, 0);
+    pack_array(&connection->stream.out, 1);
+    pack_text(&connection->stream.out, reservation->terms->token.text);
+}
+
 static void fail(struct reservation *reservation, const struct farm_error *err, mono_ms now)
 {
+    struct remote_farm *farm = reservation->farm;
+
     undo_commit(reservation);
-    connection_close(&reservation->connection);
-    /* A link that lay idle may have been closed long ago, which says nothing about the farm. */
-    if (err->status == FARM_ELOST && !reservation->redialled) {
-        reservation->redialled = true;
-        connection_close_idle(reservation->farm);
-        reservation_ask(reservation, now);
-        return;
-    }
+    send_withdrawal(reservation);
+    leave_channel(reservation);
     if (!reservation->failures)
-        farmer_log(reservation->farm->farmer, FARMER_LOG_DEBUG, "%s: %s", reservation->farm->name,
-                   err->message);
+        farmer_log(farm->farmer, FARMER_LOG_DEBUG, "%s: %s", farm->name, err->message);
     if (err->status != FARM_ENOENV) /* It may be the best farm for another env. */
         judge(reservation, REMOTE_FARM_FAILED);
-    reservation_refuse(reservation, err->status, err->message);
+    reservation_refuse(reservation, err, now + REFUSAL_RETRY_MS);
     reservation->failures++;
-    reservation->deadline = now + REFUSAL_RETRY_MS;
     if (may_pass(err->status)) {
         reservation->state = RESERVATION_DOWN;
         reservation->deadline =
@@ -73,20 +89,15 @@ static void fail(struct reservation *reservation, const struct farm_error *err, 
 
 void reservation_ask(struct reservation *reservation, mono_ms now)
 {
-    reservation->connection = connection_take(reservation->farm);
+    if (!reservation->channel)
+        reservation->channel = channel_add_reservation(reservation->farm, &reservation->user);
     reservation->state = RESERVATION_ASKING;
     reservation->granted = reservation->request = 0;
     reservation->asked_at = now;
-    if (!reservation->connection)
-        reservation_refuse(reservation, FARM_ENOMEM, "out of memory");
-}
-
-void reservation_watch(struct reservation *reservation, struct poll_set *watch)
-{
-    if (reservation->connection)
-        connection_watch(reservation->connection, watch);
-    if (reservation->request || reservation->state >= RESERVATION_DOWN)
-        watch_until(watch, reservation->deadline);
+    if (reservation->channel)
+        channel_dial(reservation->channel);
+    else
+        reservation_refuse(reservation, &(struct farm_error){FARM_ENOMEM, "out of memory"}, NEVER);
 }
 
 static enum farm_status take_grant(struct reservation *reservation, struct span answer,
@@ -123,97 +134,153 @@ static bool holds_ids(struct span workers, size_t count)
     return !reader.failed && found == count;
 }
 
-static enum farm_status take_reply(struct reservation *reservation, const struct rpc_message *reply,
-                                   struct farm_error *err)
+static enum farm_status take_commit(struct reservation *reservation, struct span answer,
+                                    struct farm_error *err)
 {
-    enum farm_status status =
-        wire_is_nil(reply->error) ? FARM_OK : rpc_read_error(reply->error, err);
-
-    reservation->request = 0;
-    if (reservation->state != RESERVATION_COMMITTING)
-        return status == FARM_OK ? take_grant(reservation, reply->result, err) : status;
-    if (status == FARM_EFULL) { /* An older ticket took the slots in between. */
-        undo_commit(reservation);
-        reservation->state = RESERVATION_ASKING;
-        return FARM_OK;
-    }
-    if (status != FARM_OK)
-        return status;
-    buffer_assign(&reservation->said, reply->result);
+    buffer_assign(&reservation->said, answer);
     if (!holds_ids(buffer_span(&reservation->said), reservation->share))
         return farm_fail(err, FARM_EPROTOCOL, "its answer to a commit makes no sense");
     reservation->state = RESERVATION_COMMITTED;
     judge(reservation, REMOTE_FARM_SERVED);
-    connection_give_back(&reservation->connection);
     return FARM_OK;
 }
 
-static enum farm_status work_connection(struct reservation *reservation,
-                                        const struct poll_set *watch, mono_ms now,
-                                        struct farm_error *err)
+static enum farm_status take_answer(struct reservation *reservation,
+                                    const struct rpc_message *reply, struct farm_error *err)
 {
-    mono_ms patience = reservation->farm->farmer->connect_timeout;
-    enum farm_status status = connection_advance(reservation->connection, watch, now, err);
-    struct rpc_message reply;
+    enum farm_status status =
+        wire_is_nil(reply->error) ? FARM_OK : rpc_read_error(reply->error, err);
 
-    if (status == FARM_OK && reservation->state == RESERVATION_COMMITTING &&
-        reservation->moved != reservation->connection->stream.moved) {
-        reservation->moved =
-            reservation->connection->stream.moved; /* Shipping code can take a while. */
-        reservation->deadline = now + patience;
-    }
-    while (status == FARM_OK && reservation->connection &&
-           reservation->connection->state == CONNECTION_READY &&
-           (status = connection_next_reply(reservation->connection, &reply, err)) == FARM_OK &&
-           reply.id) {
-        if (reply.id == reservation->request)
-            status = take_reply(reservation, &reply, err);
-    }
-    if (status == FARM_OK && reservation->request && now >= reservation->deadline)
-        return farm_fail(err, FARM_EUNREACHABLE, "no answer within %g s",
-                         clock_to_seconds(patience));
-    return status;
+    if (reservation->state != RESERVATION_COMMITTING)
+        return status == FARM_OK ? take_grant(reservation, reply->result, err) : status;
+    if (status != FARM_EFULL)
+        return status == FARM_OK ? take_commit(reservation, reply->result, err) : status;
+    undo_commit(reservation); /* An older ticket took the slots in between. */
+    reservation->state = RESERVATION_ASKING;
+    return FARM_OK;
 }
 
-void reservation_advance(struct reservation *reservation, const struct poll_set *watch, mono_ms now)
+static enum farm_status take_reply(struct channel_user *user, const struct rpc_message *reply,
+                                   mono_ms now, bool *taken, struct farm_error *err)
 {
-    struct farm_error err;
+    struct reservation *reservation = list_item(user, struct reservation, user);
 
-    if (reservation->state >= RESERVATION_DOWN && now >= reservation->deadline)
-        reservation_ask(reservation, now);
-    if (reservation->connection && work_connection(reservation, watch, now, &err) != FARM_OK)
-        fail(reservation, &err, now);
+    *taken = reply->id == reservation->request;
+    if (!*taken)
+        return FARM_OK;
+    reservation->request = 0;
+    if (take_answer(reservation, reply, err) != FARM_OK)
+        fail(reservation, err, now);
+    task_wake(reservation->terms->task);
+    return FARM_OK;
 }
 
-static void send_request(struct reservation *reservation, mono_ms wait, mono_ms now)
+/* A connection may have been closed long ago, or refused before this reservation was made. That
+ * says nothing about the farm now. */
+static bool is_old_news(const struct reservation *reservation, const struct farm_error *why)
 {
-    struct farm_error err;
+    const struct connection *connection = reservation->channel->connection;
 
-    reservation->deadline = now + wait + reservation->farm->farmer->connect_timeout;
-    if (connection_send(reservation->connection, &err) != FARM_OK)
-        fail(reservation, &err, now);
+    return why->status == FARM_ELOST ||
+           (connection && connection->was_refused && connection->began < reservation->asked_at);
 }
 
-void reservation_keep_open(struct reservation *reservation, const struct terms *terms, size_t want,
-                           mono_ms now)
+static void take_break(struct channel_user *user, const struct farm_error *why, mono_ms now)
 {
-    if (!reservation->connection || reservation->connection->state != CONNECTION_READY ||
-        (reservation->request && want == reservation->want))
+    struct reservation *reservation = list_item(user, struct reservation, user);
+
+    if (reservation->state == RESERVATION_COMMITTED)
         return;
-    struct buffer *out = &reservation->connection->stream.out;
+    if (reservation->redialled || !is_old_news(reservation, why)) {
+        fail(reservation, why, now);
+        return;
+    }
+    undo_commit(reservation);
+    reservation->redialled = true;
+    reservation_ask(reservation, now);
+    task_wake(reservation->terms->task);
+}
+
+static void take_ready(struct channel_user *user, mono_ms now)
+{
+    (void)now;
+    task_wake(list_item(user, struct reservation, user)->terms->task);
+}
+
+struct reservation *reservation_make(struct remote_farm *farm,
+                                     const struct reservation_terms *terms)
+{
+    static const struct channel_handlers handlers = {take_reply, take_break, take_ready, NULL};
+    struct reservation *reservation = calloc(1, sizeof *reservation);
+
+    if (!reservation)
+        return NULL;
+    reservation->farm = remote_farm_retain(farm);
+    reservation->terms = terms;
+    reservation->user.handlers = &handlers;
+    reservation->backed_off = backoff_begin_round(&farm->backoff);
+    return reservation;
+}
+
+void reservation_discard(struct reservation *reservation)
+{
+    reservation_withdraw(reservation);
+    remote_farm_drop(reservation->farm);
+    buffer_free(&reservation->said);
+    free(reservation);
+}
+
+mono_ms reservation_due(const struct reservation *reservation)
+{
+    if (!reservation->request)
+        return reservation->state >= RESERVATION_DOWN ? reservation->deadline : NEVER;
+    /* Shipping code takes a while, and so does another batch's large message that is in the way. */
+    mono_ms after_transfer =
+        reservation->channel->transferring_at + reservation->farm->farmer->connect_timeout;
+    return after_transfer > reservation->deadline ? after_transfer : reservation->deadline;
+}
+
+void reservation_advance(struct reservation *reservation, mono_ms now)
+{
+    struct farm_error err;
+
+    if (now < reservation_due(reservation))
+        return;
+    if (!reservation->request) {
+        reservation_ask(reservation, now);
+        return;
+    }
+    channel_doubt(reservation->channel, "a request has had no answer");
+    error_set(&err, FARM_EUNREACHABLE, "no answer within %g s",
+              clock_to_seconds(reservation->farm->farmer->connect_timeout));
+    fail(reservation, &err, now);
+}
+
+static void await_answer(struct reservation *reservation, mono_ms wait, mono_ms now)
+{
+    reservation->deadline = now + wait + reservation->farm->farmer->connect_timeout;
+    task_wake(&reservation->channel->task);
+}
+
+void reservation_keep_open(struct reservation *reservation, size_t want, mono_ms now)
+{
+    struct connection *connection = reservation->channel ? reservation->channel->connection : NULL;
+
+    if (!connection_is_ready(connection) || (reservation->request && want == reservation->want))
+        return;
+    const struct reservation_terms *terms = reservation->terms;
+    struct buffer *out = &connection->stream.out;
     bool watching = reservation->state == RESERVATION_ANSWERED && want == reservation->want;
-    mono_ms wait =
-        watching ? clock_min(connection_patience(reservation->connection) / 3, LONGEST_WATCH_MS)
-                 : 0;
+    mono_ms wait = watching ? clock_min(connection_patience(connection) / 3, LONGEST_WATCH_MS) : 0;
     size_t ids;
     size_t tokens;
 
-    /* The keeper sends these too. Here they make sure that a slot just released is seen as free. */
-    connection_request_releases(reservation->connection, &ids, &tokens);
+    /* The heartbeat thread sends these too. Here they make a slot just released count as free. */
+    connection_request_releases(connection, &ids, &tokens);
     reservation->state = watching ? RESERVATION_ANSWERED : RESERVATION_ASKING;
     reservation->want = want;
     reservation->granted = size_min(reservation->granted, want);
-    reservation->request = connection_request(reservation->connection, "reserve", 1);
+    reservation->request = connection_request(connection, "reserve", 1);
     pack_map(out, 5 + (size_t)watching);
     pack_field_text(out, "env", terms->env);
     pack_field_text(out, "token", terms->token.text);
@@ -222,51 +289,57 @@ void reservation_keep_open(struct reservation *reservation, const struct terms *
     pack_field_real(out, "wait", clock_to_seconds(wait));
     if (watching)
         pack_field_uint(out, "seen", reservation->granted);
-    send_request(reservation, wait, now);
+    await_answer(reservation, wait, now);
 }
 
-void reservation_send_commit(struct reservation *reservation, const struct terms *terms,
-                             struct span options, const struct span *codes, mono_ms now)
+static void pack_commit(struct reservation *reservation, struct span options,
+                        const struct span *codes)
 {
-    struct buffer *out = &reservation->connection->stream.out;
-    size_t mark = out->size;
-    struct farm_error err;
+    struct connection *connection = reservation->channel->connection;
+    struct buffer *out = &connection->stream.out;
 
-    reservation->epoch = reservation->connection->epoch;
-    reservation->token = terms->token;
-    if (!remote_farm_hold(reservation->farm, reservation->epoch, reservation->share))
-        return;
-    reservation->state = RESERVATION_COMMITTING;
-    reservation->request = connection_request(reservation->connection, "commit", codes ? 4 : 3);
-    pack_text(out, terms->token.text);
+    reservation->request = connection_request(connection, "commit", codes ? 4 : 3);
+    pack_text(out, reservation->token.text);
     pack_uint(out, reservation->share);
     pack_raw(out, options);
     if (codes)
         pack_array(out, reservation->share);
     for (size_t i = 0; codes && i < reservation->share; i++)
         pack_bin(out, codes[i].data, codes[i].size);
+}
 
-    if (out->size - mark <= reservation->connection->facts.max_message) {
-        send_request(reservation, 0, now);
+void reservation_send_commit(struct reservation *reservation, struct span options,
+                             const struct span *codes, mono_ms now)
+{
+    struct connection *connection = reservation->channel->connection;
+    struct buffer *out = &connection->stream.out;
+    size_t mark = out->size;
+    struct farm_error err;
+
+    reservation->epoch = connection->epoch;
+    reservation->token = reservation->terms->token;
+    if (!remote_farm_hold(reservation->farm, reservation->epoch, reservation->share))
+        return;
+    reservation->state = RESERVATION_COMMITTING;
+    pack_commit(reservation, options, codes);
+    if (out->size - mark <= connection->facts.max_message) {
+        await_answer(reservation, 0, now);
         return;
     }
     error_set(&err, FARM_EINVAL, "the env's arguments and code, %zu bytes, pass its --max-message",
               out->size - mark);
+    out->size = mark;
     fail(reservation, &err, now);
 }
 
-void reservation_withdraw(struct reservation *reservation, const struct terms *terms)
+void reservation_withdraw(struct reservation *reservation)
 {
+    bool is_open = reservation->state != RESERVATION_UNASKED;
+
     undo_commit(reservation);
-    if (reservation->connection && reservation->connection->state == CONNECTION_READY) {
-        connection_request(reservation->connection, "release_batch", 2);
-        pack_array(&reservation->connection->stream.out, 0);
-        pack_array(&reservation->connection->stream.out, 1);
-        pack_text(&reservation->connection->stream.out, terms->token.text);
-        if (connection_send(reservation->connection, NULL) != FARM_OK)
-            connection_close(&reservation->connection);
-    }
-    connection_give_back(&reservation->connection);
+    if (is_open)
+        send_withdrawal(reservation);
+    leave_channel(reservation);
     if (reservation->state < RESERVATION_DOWN)
         reservation->state = RESERVATION_UNASKED;
     reservation->granted = reservation->request = 0;

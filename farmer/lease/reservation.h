@@ -2,13 +2,14 @@
 #ifndef FARMER_LEASE_RESERVATION_H
 #define FARMER_LEASE_RESERVATION_H
 
-#include "farmer/net/connection.h"
+#include "farmer/net/channel.h"
 
-/* What all the bids of an acquisition ask for. */
-struct terms {
+/* What all the reservations of an acquisition have in common. */
+struct reservation_terms {
     const char *env;
     uint64_t ticket;
     struct id token;
+    struct task *task; /* It is woken whenever one of them has news. */
 };
 
 /* UNASKED -> ASKING -> ANSWERED -> COMMITTING -> COMMITTED.  A failure -> DOWN, which is worth
@@ -26,17 +27,18 @@ enum reservation_state {
 
 struct reservation {
     struct remote_farm *farm;
-    bool listed, passed_over;
+    const struct reservation_terms *terms;
+    bool listed, backed_off;
     size_t list_capacity;
     enum reservation_state state;
-    struct connection *connection;
+    struct channel *channel; /* While it is asking or committing. */
+    struct channel_user user;
     unsigned epoch; /* Of the commit, as is the token. */
     struct id token;
     uint32_t request;  /* The one that is unanswered, or 0. */
     mono_ms deadline;  /* For its answer; or, after a failure, to ask again. */
-    uint64_t moved;    /* The link's count of bytes, as last seen. */
-    bool redialled;    /* A link that broke has been replaced without counting as a failure. */
-    bool judged;       /* The site's back-off has been told. */
+    bool redialled;    /* A connection that broke has been replaced, which counts as no failure. */
+    bool judged;       /* The farm's back-off has been told. */
     unsigned failures; /* In a row. */
     mono_ms asked_at;
 
@@ -50,26 +52,30 @@ struct reservation {
     struct buffer said;      /* Then, why. While COMMITTED, the packed ids. */
 };
 
+/* Needs the farmer's lock. NULL when out of memory. */
+struct reservation *reservation_make(struct remote_farm *farm,
+                                     const struct reservation_terms *terms);
+/* Withdraws it first. */
+void reservation_discard(struct reservation *reservation);
+
 void reservation_ask(struct reservation *reservation, mono_ms now);
-void reservation_watch(struct reservation *reservation, struct poll_set *watch);
-/* After the wait: takes the farm's answers. */
-void reservation_advance(struct reservation *reservation, const struct poll_set *watch,
-                         mono_ms now);
-/* Keeps a reservation for `want` slots open, with a request that is answered when its grant
- * changes. */
-void reservation_keep_open(struct reservation *reservation, const struct terms *terms, size_t want,
-                           mono_ms now);
-/* Commits `reservation->share` slots. `codes` is NULL or has one for each. On failure it is not
- * COMMITTING.
- */
-void reservation_send_commit(struct reservation *reservation, const struct terms *terms,
-                             struct span options, const struct span *codes, mono_ms now);
+/* Acts on a deadline that has passed. */
+void reservation_advance(struct reservation *reservation, mono_ms now);
+/* When it next needs to be advanced, or NEVER. */
+mono_ms reservation_due(const struct reservation *reservation);
+/* Keeps `want` slots reserved, with a request that is answered when the grant changes. */
+void reservation_keep_open(struct reservation *reservation, size_t want, mono_ms now);
+/* Commits `reservation->share` slots. `codes` is NULL or has one for each. After a failure it is
+ * not COMMITTING. */
+void reservation_send_commit(struct reservation *reservation, struct span options,
+                             const struct span *codes, mono_ms now);
 /* Gives up whatever it has reserved or committed. One that was under way is UNASKED again. */
-void reservation_withdraw(struct reservation *reservation, const struct terms *terms);
+void reservation_withdraw(struct reservation *reservation);
 /* Its state, except that one which is asking again is still DOWN or REFUSED. */
 enum reservation_state reservation_verdict(const struct reservation *reservation);
-/* The farm is not asked again. */
-void reservation_refuse(struct reservation *reservation, enum farm_status status, const char *why);
+/* The farm counts as having refused, and is not asked before `until`. */
+void reservation_refuse(struct reservation *reservation, const struct farm_error *why,
+                        mono_ms until);
 /* Appends what stands in the way at this farm. */
 void reservation_explain(const struct reservation *reservation, struct buffer *out, mono_ms now);
 

@@ -9,10 +9,9 @@
 #include "common/msgpack/writer.h"
 #include "farmer/base/descriptor.h"
 #include "farmer/net/context.h"
+#include "farmer/net/key_file.h"
 #include "farmer/net/private_farm.h"
 
-#define MOST_IDLE_CONNECTIONS 256
-#define RESOLVER_POLL_MS 2
 /* What one of several addresses gets before the next is tried. */
 #define ADDRESS_PATIENCE_MS 2000
 /* A reply may pass the farm's limit by the headers of its items. */
@@ -20,71 +19,38 @@
 #define LARGEST_MESSAGE_LIMIT ((size_t)2 << 30)
 #define SHORTEST_TTL_MS 10
 
-struct connection *connection_open(struct remote_farm *farm)
+struct connection *connection_open(struct remote_farm *farm, struct task *task, mono_ms now)
 {
     struct connection *connection = calloc(1, sizeof *connection);
     if (!connection)
         return NULL;
     connection->farm = farm;
+    connection->task = task;
     connection->epoch = remote_farm_token(farm, &connection->token);
-    connection->place = NOT_WATCHED;
     connection->only_refused = true;
-    connection->began = connection->next_step_at = clock_now();
-    list_init(&connection->idle_link);
+    connection->began = now;
     stream_init(&connection->stream, -1, MAX_GREETING);
+    notice_subscribe(&farm->farmer->job_done, &connection->job_done, task);
     return connection;
 }
 
-static struct connection *take_idle(struct remote_farm *farm)
+static void close_socket(struct connection *connection)
 {
-    farmer_lock(farm->farmer);
-    struct list *node = list_shift(&farm->idle_connections);
-    farm->idle_count -= node != NULL;
-    farmer_unlock(farm->farmer);
-    return node ? list_item(node, struct connection, idle_link) : NULL;
-}
-
-struct connection *connection_take(struct remote_farm *farm)
-{
-    struct connection *connection = take_idle(farm);
-    return connection ? connection : connection_open(farm);
+    task_unwatch(connection->task);
+    descriptor_close(&connection->stream.fd);
 }
 
 void connection_close(struct connection **connection)
 {
     if (!*connection)
         return;
-    descriptor_close(&(*connection)->stream.fd);
+    notice_unsubscribe(&(*connection)->job_done);
+    close_socket(*connection);
     stream_free(&(*connection)->stream);
+    key_wipe(&(*connection)->key);
     free((*connection)->endpoints);
     free(*connection);
     *connection = NULL;
-}
-
-void connection_give_back(struct connection **connection)
-{
-    struct connection *idle = *connection;
-
-    if (idle && idle->state == CONNECTION_READY && !stream_unsent(&idle->stream)) {
-        struct remote_farm *farm = idle->farm;
-        idle->place = NOT_WATCHED;
-        farmer_lock(farm->farmer);
-        if (idle->epoch == farm->epoch && farm->idle_count < MOST_IDLE_CONNECTIONS &&
-            !farm->farmer->closed) {
-            list_append(farm->idle_connections.next,
-                        &idle->idle_link); /* The warmest is taken first. */
-            farm->idle_count++;
-            *connection = NULL;
-        }
-        farmer_unlock(farm->farmer);
-    }
-    connection_close(connection);
-}
-
-void connection_close_idle(struct remote_farm *farm)
-{
-    for (struct connection *connection; (connection = take_idle(farm));)
-        connection_close(&connection);
 }
 
 uint32_t connection_request(struct connection *connection, const char *method, size_t params)
@@ -108,7 +74,13 @@ uint32_t connection_request_releases(struct connection *connection, size_t *ids,
 
 enum farm_status connection_send(struct connection *connection, struct farm_error *err)
 {
-    return stream_flush(&connection->stream, err);
+    struct stream *stream = &connection->stream;
+    enum farm_status status = stream_flush(stream, err);
+
+    if (status == FARM_OK && !task_watch(connection->task, stream->fd,
+                                         stream_wants_write(stream) ? EPOLLIN | EPOLLOUT : EPOLLIN))
+        return farm_fail(err, FARM_ESYSTEM, "cannot watch a socket (%s)", error_text(errno));
+    return status;
 }
 
 /* An abstract name is free for anyone to take once our private farm has gone. */
@@ -123,21 +95,16 @@ static enum farm_status greet(struct connection *connection, struct farm_error *
 {
     const struct farmer *farmer = connection->farm->farmer;
     struct buffer *out = &connection->stream.out;
-    struct key key;
-    bool has_key;
 
     if (connection->farm->is_private && !is_run_by_us(connection->stream.fd))
         return farm_fail(err, FARM_EDENIED, "its socket belongs to another user");
-    enum farm_status status = remote_farm_find_key(connection->farm, &key, &has_key, err);
-    if (status == FARM_OK && has_key &&
-        !(connection->stream.tls = tls_client(connection->stream.fd, &key)))
-        status = farm_out_of_memory(err);
-    key_wipe(&key);
-    if (status != FARM_OK)
-        return status;
+    if (connection->has_key)
+        connection->stream.tls = tls_client(connection->stream.fd, &connection->key);
+    key_wipe(&connection->key);
+    if (connection->has_key && !connection->stream.tls)
+        return farm_out_of_memory(err);
 
     connection->state = CONNECTION_GREETING;
-    connection->next_step_at = NEVER;
     connection_request(connection, "hello", 1);
     pack_map(out, 8);
     pack_field_bool(out, "notices", connection->takes_notices);
@@ -164,9 +131,11 @@ static int start_connecting(struct connection *connection, mono_ms now)
     if (address->sa_family != AF_UNIX)
         setsockopt(connection->stream.fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     connection->state = CONNECTION_CONNECTING;
-    connection->next_step_at =
+    connection->next_address_at =
         connection->tried < connection->endpoints->count ? now + ADDRESS_PATIENCE_MS : NEVER;
-    return connect(connection->stream.fd, address, size) == 0 || errno == EINPROGRESS ? 0 : errno;
+    if (connect(connection->stream.fd, address, size) != 0 && errno != EINPROGRESS)
+        return errno;
+    return task_watch(connection->task, connection->stream.fd, EPOLLOUT) ? 0 : errno;
 }
 
 /* `cause` is why the address before failed, or 0 at first. */
@@ -178,7 +147,7 @@ static enum farm_status try_next_address(struct connection *connection, int caus
         connection->only_refused &=
             !cause || cause == ECONNREFUSED || cause == EADDRNOTAVAIL || cause == EAFNOSUPPORT;
         connection->was_refused |= cause == ECONNREFUSED;
-        descriptor_close(&connection->stream.fd);
+        close_socket(connection);
         if (connection->tried == connection->endpoints->count)
             break;
         cause = start_connecting(connection, now);
@@ -200,21 +169,33 @@ static enum farm_status look_up(struct connection *connection, mono_ms now, stru
         return farm_out_of_memory(err);
     enum farm_status status =
         remote_farm_find_endpoints(connection->farm, connection->endpoints, err);
-    if (status != FARM_EBUSY)
-        return status == FARM_OK ? try_next_address(connection, 0, now, err) : status;
-    connection->next_step_at = now + RESOLVER_POLL_MS + (now - connection->began) / 16;
-    return FARM_OK;
+    if (status != FARM_OK)
+        return status == FARM_EBUSY ? FARM_OK : status;
+    notice_unsubscribe(&connection->job_done);
+    return try_next_address(connection, 0, now, err);
 }
 
-static enum farm_status finish_connecting(struct connection *connection, short events, mono_ms now,
-                                          struct farm_error *err)
+static enum farm_status read_key(struct connection *connection, mono_ms now, struct farm_error *err)
+{
+    enum farm_status status = remote_farm_find_key(connection->farm, &connection->key_read,
+                                                   &connection->key, &connection->has_key, err);
+    if (status == FARM_EBUSY)
+        task_wake_at(connection->task, now + KEY_FILE_PATIENCE_MS);
+    if (status != FARM_OK)
+        return status == FARM_EBUSY ? FARM_OK : status;
+    connection->state = CONNECTION_LOOKING_UP;
+    return look_up(connection, now, err);
+}
+
+static enum farm_status finish_connecting(struct connection *connection, uint32_t events,
+                                          mono_ms now, struct farm_error *err)
 {
     int cause = ETIMEDOUT;
     socklen_t size = sizeof cause;
 
     if (events)
         getsockopt(connection->stream.fd, SOL_SOCKET, SO_ERROR, &cause, &size);
-    else if (now < connection->next_step_at)
+    else if (now < connection->next_address_at)
         return FARM_OK;
     return cause ? try_next_address(connection, cause, now, err) : greet(connection, err);
 }
@@ -255,9 +236,9 @@ static enum farm_status read_greeting(struct connection *connection, struct span
                    sizeof facts->boot.text);
     facts->ttl = read_length_of_time(greeting, "lease_ttl");
     facts->max_message = wire_uint(wire_get(greeting, "max_message"), 0);
-    facts->longest_item = clock_min(NEVER, read_length_of_time(greeting, "construct_timeout") +
-                                               read_length_of_time(greeting, "reset_timeout") +
-                                               read_length_of_time(greeting, "step_timeout"));
+    facts->deadlines = (struct deadlines){read_length_of_time(greeting, "construct_timeout"),
+                                          read_length_of_time(greeting, "reset_timeout"),
+                                          read_length_of_time(greeting, "step_timeout")};
     if (version && version != PROTOCOL_VERSION)
         return farm_fail(err, FARM_EVERSION, "it speaks protocol %" PRIu64 ", not %d", version,
                          PROTOCOL_VERSION);
@@ -287,41 +268,32 @@ static enum farm_status finish_greeting(struct connection *connection, struct fa
                                     : rpc_read_error(reply.error, err);
 }
 
-static enum farm_status exchange_bytes(struct connection *connection, short events,
+static enum farm_status exchange_bytes(struct connection *connection, uint32_t events,
                                        struct farm_error *err)
 {
     enum farm_status status = FARM_OK;
 
-    if (events & ~POLLOUT)
+    if (events & ~(uint32_t)EPOLLOUT)
         status = stream_fill(&connection->stream, err);
     if (status == FARM_OK && events && connection->state == CONNECTION_GREETING)
         status = finish_greeting(connection, err);
     return status == FARM_OK && events ? connection_send(connection, err) : status;
 }
 
-/* A private farm answers only when it has loaded its sources, and its death closes the socket. */
+/* The death of a private farm that is starting closes the socket, so it needs no deadline. */
 static mono_ms greeting_deadline(const struct connection *connection)
 {
-    return connection->farm->is_private
+    return remote_farm_is_starting(connection->farm)
                ? NEVER
                : connection->began + connection->farm->farmer->connect_timeout;
 }
 
-void connection_watch(struct connection *connection, struct poll_set *watch)
+static enum farm_status advance(struct connection *connection, mono_ms now, struct farm_error *err)
 {
-    bool writing =
-        connection->state == CONNECTION_CONNECTING || stream_wants_write(&connection->stream);
+    uint32_t events = task_take_events(connection->task);
 
-    connection->place = connection->stream.fd < 0 ? NOT_WATCHED
-                                                  : watch_add(watch, connection->stream.fd,
-                                                              writing ? POLLIN | POLLOUT : POLLIN);
-    if (connection->state != CONNECTION_READY)
-        watch_until(watch, clock_min(connection->next_step_at, greeting_deadline(connection)));
-}
-
-static enum farm_status advance(struct connection *connection, short events, mono_ms now,
-                                struct farm_error *err)
-{
+    if (connection->state == CONNECTION_READING_KEY)
+        return read_key(connection, now, err);
     if (connection->state == CONNECTION_LOOKING_UP)
         return look_up(connection, now, err);
     if (connection->state == CONNECTION_CONNECTING)
@@ -329,28 +301,40 @@ static enum farm_status advance(struct connection *connection, short events, mon
     return exchange_bytes(connection, events, err);
 }
 
-enum farm_status connection_advance(struct connection *connection, const struct poll_set *watch,
-                                    mono_ms now, struct farm_error *err)
+static enum farm_status check_deadline(struct connection *connection, mono_ms now,
+                                       struct farm_error *err)
 {
-    bool was_ready = connection->state == CONNECTION_READY;
-    short events = watch_events(watch, connection->place);
+    double seconds = clock_to_seconds(connection->farm->farmer->connect_timeout);
 
-    connection->place = NOT_WATCHED;
-    enum farm_status status = advance(connection, events, now, err);
-    if (status == FARM_OK && connection->epoch != connection->farm->epoch)
+    if (connection->state == CONNECTION_CONNECTING)
+        task_wake_at(connection->task, connection->next_address_at);
+    task_wake_at(connection->task, greeting_deadline(connection));
+    if (now < greeting_deadline(connection))
+        return FARM_OK;
+    if (connection->state == CONNECTION_READING_KEY)
+        return farm_fail(err, FARM_EUNREACHABLE,
+                         "the file system of its key file has not answered within %g s", seconds);
+    remote_farm_doubt_endpoints(connection->farm);
+    return farm_fail(err, FARM_EUNREACHABLE, "no answer within %g s", seconds);
+}
+
+enum farm_status connection_advance(struct connection *connection, mono_ms now,
+                                    struct farm_error *err)
+{
+    struct remote_farm *farm = connection->farm;
+    bool was_ready = connection_is_ready(connection);
+    enum farm_status status = advance(connection, now, err);
+
+    if (status == FARM_OK && connection->epoch != farm->epoch)
         status = farm_fail(err, FARM_ELOST, "the farm was lost");
-    if (status == FARM_OK && connection->state != CONNECTION_READY &&
-        now >= greeting_deadline(connection)) {
-        remote_farm_doubt_endpoints(connection->farm);
-        status = farm_fail(err, FARM_EUNREACHABLE, "no answer within %g s",
-                           clock_to_seconds(connection->farm->farmer->connect_timeout));
-    }
+    if (status == FARM_OK && !connection_is_ready(connection))
+        status = check_deadline(connection, now, err);
     if (status == FARM_OK || was_ready)
         return status;
 
-    if (connection->farm->is_private && (status == FARM_ELOST || connection->was_refused))
-        status = private_farm_explain(connection->farm->farmer->private_farm, status, err);
+    if (farm->is_private && (status == FARM_ELOST || connection->was_refused))
+        status = private_farm_explain(farm->farmer->private_farm, status, err);
     if (status == FARM_EDENIED || status == FARM_EVERSION)
-        remote_farm_lose(connection->farm, connection->epoch, err->message);
+        remote_farm_lose(farm, connection->epoch, err->message);
     return status;
 }

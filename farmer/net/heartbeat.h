@@ -1,5 +1,6 @@
-/* The keeper thread. Over one control link to each farm it sends heartbeats, retries releases and
- * notices silence, however long the program's own threads are busy. */
+/* The heartbeat thread. Over a connection of its own to each farm where something is held, it sends
+ * heartbeats, retries releases and notices silence, however long the program's threads are busy. It
+ * reads no file and never blocks on one farm. */
 #ifndef FARMER_NET_HEARTBEAT_H
 #define FARMER_NET_HEARTBEAT_H
 
@@ -7,11 +8,10 @@
 
 struct heartbeat;
 
-/* Sets `farmer->keeper`, even on failure. */
+/* Sets `farmer->heartbeat`, even on failure. */
 FARM_MUST_CHECK enum farm_status heartbeat_start(struct farmer *farmer, struct farm_error *err);
-void heartbeat_wake(struct heartbeat *heartbeat);
-/* Once the farmer is marked closed: waits while the farms are told goodbye. Both accept NULL. */
+/* Once the farmer is marked closed: waits while the farms are told goodbye, and frees it. Accepts
+ * NULL. */
 void heartbeat_stop(struct heartbeat *heartbeat);
-void heartbeat_free(struct heartbeat *heartbeat);
 
 #endif

@@ -15,8 +15,7 @@
 #include "common/base/text.h"
 #include "common/protocol/private_farm.h"
 #include "farmer/base/descriptor.h"
-#include "farmer/discovery/farmlist.h"
-#include "farmer/net/context.h"
+#include "farmer/net/farm_table.h"
 #include "farmer/net/heartbeat.h"
 #include "farmer/net/private_farm_api.h"
 
@@ -266,7 +265,7 @@ static enum farm_status launch(struct private_farm *farm, struct remote_farm *re
 static enum farm_status start(struct farmer *farmer, const char *const *command,
                               const char *const *environment, struct farm_error *err)
 {
-    struct remote_farm *remote = farmer_add_farm(farmer, &(struct address){.port = 0});
+    struct remote_farm *remote = farm_table_add(farmer, &(struct address){.port = 0}, &(size_t){0});
     struct private_farm *farm = remote ? calloc(1, sizeof *farm) : NULL;
 
     if (!farm)
@@ -286,11 +285,12 @@ enum farm_status farmer_open_private(const char *program, const char *const *arg
                                      const char *const *environment, struct farmer **out,
                                      struct farm_error *err)
 {
-    struct farmer *farmer = farmer_new();
+    struct farmer *farmer;
     const char **command = command_for(program, arguments);
-    enum farm_status status =
-        farmer && command ? start(farmer, command, environment, err) : farm_out_of_memory(err);
+    enum farm_status status = farmer_new(&farmer, err);
 
+    if (status == FARM_OK)
+        status = command ? start(farmer, command, environment, err) : farm_out_of_memory(err);
     free((void *)command);
     *out = status == FARM_OK ? farmer : NULL;
     if (status != FARM_OK)

@@ -4,8 +4,8 @@
 
 #include "common/base/random.h"
 #include "common/msgpack/writer.h"
-#include "farmer/net/connection.h"
 #include "farmer/net/context.h"
+#include "farmer/net/key_file.h"
 
 /* So that a release_batch fits the smallest message limit that a farm can have. */
 #define MOST_IDS_AT_ONCE 1536
@@ -20,21 +20,50 @@ struct remote_farm *remote_farm_new(struct farmer *farmer, const struct address 
     farm->address = *address;
     address_format(address, farm->name);
     farm->facts.ttl = FALLBACK_TTL;
-    farm->heartbeat_state.silent_since = NEVER;
     random_id(&farm->token);
-    list_init(&farm->idle_connections);
+    notice_init(&farm->epoch_ended);
+    list_init(&farm->channels);
+    list_init(&farm->changed_link);
     return farm;
 }
 
 void remote_farm_free(struct remote_farm *farm)
 {
-    connection_close_idle(farm);
-    resolver_free(farm->resolver);
-    key_wipe(&farm->key);
-    free(farm->key_file);
+    job_drop(farm->lookup);
+    key_file_drop(farm->key_file);
+    notice_free(&farm->epoch_ended);
     buffer_free(&farm->releases);
     buffer_free(&farm->cancels);
     free(farm);
+}
+
+bool remote_farm_is_listed(struct remote_farm *farm)
+{
+    farmer_lock(farm->farmer);
+    bool listed = farm->listed;
+    farmer_unlock(farm->farmer);
+    return listed;
+}
+
+/* With the lock held. A look-up that fails leaves the endpoints that there were. */
+static enum farm_status refresh_endpoints(struct remote_farm *farm, struct farm_error *err)
+{
+    enum farm_status status = FARM_OK;
+    struct endpoints numeric;
+
+    if (!farm->lookup && resolver_parse(&farm->address, &numeric))
+        farm->endpoints = numeric;
+    else if (farm->lookup ||
+             (farm->lookup = resolver_start(&farm->address, &farm->farmer->job_done)))
+        status = resolver_result(farm->lookup, &farm->endpoints, err);
+    else
+        status = farm_fail(err, FARM_ESYSTEM, "cannot start to look up its name");
+    if (status != FARM_EBUSY) {
+        job_drop(farm->lookup);
+        farm->lookup = NULL;
+        farm->endpoints_stale = false;
+    }
+    return status;
 }
 
 enum farm_status remote_farm_find_endpoints(struct remote_farm *farm, struct endpoints *out,
@@ -43,17 +72,8 @@ enum farm_status remote_farm_find_endpoints(struct remote_farm *farm, struct end
     enum farm_status status = FARM_OK;
 
     farmer_lock(farm->farmer);
-    if (!farm->is_private && (farm->endpoints_stale || !farm->endpoints.count)) {
-        if (!farm->resolver)
-            farm->resolver = resolver_start(&farm->address);
-        status = farm->resolver ? resolver_result(farm->resolver, &farm->endpoints, err)
-                                : farm_fail(err, FARM_ESYSTEM, "cannot start to look up its name");
-        if (status != FARM_EBUSY) {
-            resolver_free(farm->resolver);
-            farm->resolver = NULL;
-            farm->endpoints_stale = false;
-        }
-    }
+    if (!farm->is_private && (farm->endpoints_stale || !farm->endpoints.count))
+        status = refresh_endpoints(farm, err);
     *out = farm->endpoints;
     farmer_unlock(farm->farmer);
     return out->count ? FARM_OK : status;
@@ -66,27 +86,38 @@ void remote_farm_doubt_endpoints(struct remote_farm *farm)
     farmer_unlock(farm->farmer);
 }
 
-enum farm_status remote_farm_find_key(struct remote_farm *farm, struct key *key, bool *has_key,
-                                      struct farm_error *err)
+enum farm_status remote_farm_find_key(struct remote_farm *farm, uint64_t *read, struct key *key,
+                                      bool *has_key, struct farm_error *err)
 {
     farmer_lock(farm->farmer);
     *has_key = farm->key_file != NULL;
-    char *path = farm->key_file ? strdup(farm->key_file) : NULL;
-    farmer_unlock(farm->farmer);
-    if (!*has_key)
-        return FARM_OK;
-
-    enum farm_status status = path ? key_load(path, key, err) : farm_out_of_memory(err);
-    free(path);
-    farmer_lock(farm->farmer);
-    if (status == FARM_OK)
-        farm->key = *key;
-    else if (farm->has_key)
-        *key = farm->key;
-    farm->has_key |= status == FARM_OK;
-    status = farm->has_key ? FARM_OK : status;
+    enum farm_status status = *has_key ? key_file_get(farm->key_file, read, key, err) : FARM_OK;
     farmer_unlock(farm->farmer);
     return status;
+}
+
+/* With the lock held. */
+static void note_holdings_changed(struct remote_farm *farm)
+{
+    if (list_is_empty(&farm->changed_link))
+        list_append(&farm->farmer->changed_farms, &remote_farm_retain(farm)->changed_link);
+}
+
+struct remote_farm *remote_farm_next_changed(struct farmer *farmer)
+{
+    farmer_lock(farmer);
+    struct list *node = list_shift(&farmer->changed_farms);
+    farmer_unlock(farmer);
+    return node ? list_item(node, struct remote_farm, changed_link) : NULL;
+}
+
+/* With the lock held. */
+static void stop_holding(struct remote_farm *farm, size_t count)
+{
+    farm->held -= count;
+    note_holdings_changed(farm);
+    if (count && farm->capacity != FARMLIST_UNLIMITED)
+        notice_post(&farm->farmer->allowance_grown);
 }
 
 unsigned remote_farm_token(struct remote_farm *farm, struct id *token)
@@ -104,14 +135,16 @@ static void end_epoch_and_unlock(struct remote_farm *farm, const char *cause)
     size_t held = farm->held;
 
     (void)snprintf(farm->loss, sizeof farm->loss, "%.255s", cause);
-    farm->held = 0;
+    stop_holding(farm, held);
     buffer_clear(&farm->releases);
     buffer_clear(&farm->cancels);
     farm->draining = false;
     farm->epoch++;
     farm->farmer->drain_version++;
     farmer_unlock(farm->farmer);
-    connection_close_idle(farm);
+    notice_post(&farm->epoch_ended);
+    notice_post(&farm->farmer->drain_changed);
+    farmer_wake_heartbeat(farm->farmer);
     if (held)
         farmer_log(farm->farmer, FARMER_LOG_WARNING, "%s is lost, with %zu leases: %s", farm->name,
                    held, cause);
@@ -124,6 +157,7 @@ void remote_farm_greeted(struct remote_farm *farm, const struct farm_facts *fact
     bool same = strcmp(farm->facts.boot.text, facts->boot.text) == 0;
     bool current = *epoch == farm->epoch;
 
+    farm->has_answered = true;
     if (current)
         farm->facts = *facts;
     if (current && known && !same) {
@@ -139,6 +173,7 @@ void remote_farm_set_draining(struct remote_farm *farm, bool draining)
     if (atomic_exchange(&farm->draining, draining) == draining)
         return;
     farm->farmer->drain_version++;
+    notice_post(&farm->farmer->drain_changed);
     farmer_log(farm->farmer, FARMER_LOG_INFO, "%s is %s", farm->name,
                draining ? "draining" : "serving again");
 }
@@ -182,6 +217,8 @@ bool remote_farm_hold(struct remote_farm *farm, unsigned epoch, size_t count)
     bool allowed = epoch == farm->epoch && count <= allowance(farm);
     bool first = allowed && !farm->held;
     farm->held += allowed ? count : 0;
+    if (first)
+        note_holdings_changed(farm);
     farmer_unlock(farm->farmer);
     if (first)
         farmer_wake_heartbeat(farm->farmer);
@@ -193,7 +230,7 @@ static void let_go(struct remote_farm *farm, unsigned epoch, size_t count, struc
 {
     farmer_lock(farm->farmer);
     if (epoch == farm->epoch) {
-        farm->held -= count;
+        stop_holding(farm, count);
         buffer_append(queue, id, sizeof *id);
     }
     farmer_unlock(farm->farmer);

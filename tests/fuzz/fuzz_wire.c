@@ -9,6 +9,7 @@
 #include "common/protocol/compression.h"
 #include "common/protocol/rpc.h"
 #include "farmer/core/episode.h"
+#include "farmer/core/recorder.h"
 #include "tests/fuzz/fuzz.h"
 
 #define MAX_SIZE 4096
@@ -149,21 +150,38 @@ static void read_error(struct span error)
     buffer_free(&safe);
 }
 
+/* Whatever has been recorded, the snapshots and the reset that it gives are well formed. */
+static void record(const struct transition *transition, struct span argument)
+{
+    struct recorder recorder = {.limit = 512};
+    struct buffer scratch = {0};
+    struct buffer packed = {0};
+
+    recorder_note_reset(&recorder, argument, transition);
+    recorder_note_other(&recorder, OP_CALL, transition->observation, FARM_OK);
+    recorder_note_step(&recorder, transition->info, transition);
+    recorder_note_other(&recorder, OP_CALL, transition->info, FARM_OK);
+    struct snapshot replay = recorder_take_replay(&recorder);
+    struct snapshot restart = recorder_take_restart(&recorder, &scratch);
+    pack_array(&packed, 4);
+    transition_pack(&packed, transition);
+    snapshot_pack_restore(&packed, &replay);
+    snapshot_pack_restore(&packed, &restart);
+    recorder_pack_first_reset(&recorder, argument, &packed);
+    INVARIANT(is_one_value(buffer_span(&packed)));
+    recorder_free(&recorder);
+    buffer_free(&scratch);
+    buffer_free(&packed);
+}
+
 static void play_episode(struct span payload, struct span next)
 {
     struct span fault = span_of_text("lost");
     struct episode episode = {0};
-    struct buffer packed = {0};
 
-    if (episode_take_reset(&episode, payload, next, 1)) {
+    if (episode_take_reset(&episode, payload, 1)) {
         INVARIANT(episode_take_step(&episode, payload, 2));
-        episode_note_call(&episode, episode.transition.observation);
-        episode_note_call(&episode, episode.transition.info);
-        pack_array(&packed, 3);
-        transition_pack(&packed, &episode.transition);
-        episode_pack_restore(&episode, &packed);
-        episode_pack_reset(&episode, &packed);
-        INVARIANT(is_one_value(buffer_span(&packed)));
+        record(&episode.transition, next);
 
         if (!episode_truncate(&episode, fault, span_of_text("episode"), next, 3))
             INVARIANT(episode_truncate(&episode, fault, NOTHING, NOTHING, 3));
@@ -171,7 +189,6 @@ static void play_episode(struct span payload, struct span next)
                   span_equal(wire_text(wire_get(episode.transition.info, "fault")), fault));
     }
     episode_free(&episode);
-    buffer_free(&packed);
 }
 
 static void unwrap(struct span payload)

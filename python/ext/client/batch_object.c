@@ -1,6 +1,8 @@
 /* The Batch type: the order of calls, and one thread at a time. */
 #include "python/ext/client/client.h"
 
+#include "farmer/net/blocking.h"
+
 static PyTypeObject *batch_type;
 
 static const char *const pending_names[] = {
@@ -287,6 +289,8 @@ static PyObject *method_close(struct batch_object *self, PyObject *unused)
     self->closing = true;
     if (!self->in_use)
         release(self);
+    else if (self->owner->farmer)
+        farmer_recheck_waits(self->owner->farmer);
     return log_flush() < 0 ? NULL : Py_NewRef(Py_None);
 }
 

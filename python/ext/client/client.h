@@ -88,6 +88,7 @@ struct wait {
 };
 
 int waiting_init(void);
+farmer_interrupt waiting_should_interrupt;
 void waiting_set_hooks(struct farmer *farmer, enum farmer_log_level least);
 /* Lets go of the GIL. `farmer` is NULL for the wait that closes it. */
 void wait_begin(struct wait *wait, struct farmer_object *farmer, const bool *closing);

@@ -4,7 +4,9 @@
 #include <unistd.h>
 
 #include "common/config/native_env.h"
+#include "farmer/net/blocking.h"
 #include "farmer/net/private_farm_api.h"
+#include "farmer/open.h"
 #include "farmer/private_farm_plan.h"
 
 #define CLOSE_WAIT_MS 500 /* Waits notice a close within 100 ms. */
@@ -53,6 +55,8 @@ static int close_when_unused(struct farmer_object *self)
         return 0;
     self->closing = true;
     self->awaited = true;
+    if (self->users)
+        farmer_recheck_waits(self->farmer);
     for (int ms = 0; self->users && self->process == getpid() && ms < CLOSE_WAIT_MS; ms++) {
         PyThreadState *thread = PyEval_SaveThread();
         usleep(1000);
@@ -270,8 +274,14 @@ static PyObject *open_listed(PyObject *module, PyObject *arguments)
         (list == Py_None || PyArg_Parse(list, "y", &text))) {
         struct farmer *farmer;
         struct farm_error err;
-        enum farm_status status = farmer_open(text, options, &farmer, &err);
-        result = status == FARM_OK ? wrap(farmer, level) : raise_error(&err);
+        struct wait wait;
+        wait_begin(&wait, NULL, NULL);
+        enum farm_status status =
+            farmer_open_interruptibly(text, options, waiting_should_interrupt, &farmer, &err);
+        if (wait_end(&wait) < 0)
+            farmer_close(farmer);
+        else
+            result = status == FARM_OK ? wrap(farmer, level) : raise_error(&err);
     }
     PyMem_Free(options);
     return result;

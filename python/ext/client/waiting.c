@@ -8,6 +8,8 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "farmer/net/blocking.h"
+
 #define MAX_QUEUED_LINES 1024
 
 struct line {
@@ -24,6 +26,7 @@ static struct {
 } queue = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static PyObject *logger;
+static unsigned long main_thread;
 static _Thread_local struct wait *current_wait;
 
 static void queue_line(void *context, enum farmer_log_level level, const char *message)
@@ -103,7 +106,7 @@ static int check_still_wanted(const struct wait *wait)
     return -1;
 }
 
-static bool should_interrupt(void *context)
+bool waiting_should_interrupt(void *context)
 {
     (void)context;
     struct wait *wait = current_wait;
@@ -136,15 +139,44 @@ int wait_end(struct wait *wait)
     return wait->abandoned ? -1 : log_flush();
 }
 
+/* Python runs signal handlers on its main thread alone, so no other has to wake up for them. */
+static bool is_main_thread(void)
+{
+    return PyThread_get_thread_ident() == main_thread;
+}
+
 void waiting_set_hooks(struct farmer *farmer, enum farmer_log_level least)
 {
     farmer_set_logger(farmer, least, queue_line, NULL);
-    farmer_set_interrupt(farmer, should_interrupt, NULL);
+    farmer_set_interrupt(farmer, waiting_should_interrupt, NULL);
+    farmer->thread_takes_signals = is_main_thread;
+}
+
+static int find_main_thread(void)
+{
+    PyObject *threading = PyImport_ImportModule("threading");
+    PyObject *thread = threading ? PyObject_CallMethod(threading, "main_thread", NULL) : NULL;
+    PyObject *ident = thread ? PyObject_GetAttrString(thread, "ident") : NULL;
+
+    main_thread = ident ? PyLong_AsUnsignedLong(ident) : 0;
+    Py_XDECREF(ident);
+    Py_XDECREF(thread);
+    Py_XDECREF(threading);
+    return PyErr_Occurred() ? -1 : 0;
+}
+
+/* The thread that forks is the child's main thread. */
+static void start_child(void)
+{
+    forget_lines_in_child();
+    main_thread = PyThread_get_thread_ident();
 }
 
 int waiting_init(void)
 {
-    if (pthread_atfork(NULL, NULL, forget_lines_in_child) != 0) {
+    if (find_main_thread() < 0)
+        return -1;
+    if (pthread_atfork(NULL, NULL, start_child) != 0) {
         PyErr_NoMemory();
         return -1;
     }

@@ -1,0 +1,289 @@
+/* The way of an operation through a batch: it is staged, submitted and collected. */
+#include "farmer/batch/operations.h"
+
+#include "farmer/batch/provision.h"
+#include "farmer/net/blocking.h"
+
+static struct batch_env *env_at(struct list *node)
+{
+    return list_item(node, struct batch_env, link);
+}
+
+static void forget_collected(struct farmer_batch *batch)
+{
+    while (list_shift(&batch->collected))
+        continue;
+}
+
+/* ---- Staging ---- */
+
+static enum farm_status check_stageable(const struct farmer_batch *batch, size_t index,
+                                        struct farm_error *err)
+{
+    enum farm_status status = farmer_check_usable(batch->farmer, err);
+
+    if (status != FARM_OK)
+        return status;
+    if (index >= batch->config.count)
+        return farm_fail(err, FARM_EINVAL, "there is no env %zu in a batch of %zu", index,
+                         batch->config.count);
+    if (batch->envs[index].phase == PHASE_STAGED)
+        return farm_fail(err, FARM_EINVAL, "env %zu is named twice", index);
+    if (batch->envs[index].phase == PHASE_FREE)
+        return FARM_OK;
+    error_set(err, FARM_EBUSY, "the last %s has not been waited for; do that, or reset",
+              op_name(batch->envs[index].staged_op));
+    if (!batch->config.single)
+        error_prefix(err, "env %zu", index);
+    return FARM_EBUSY;
+}
+
+struct buffer *batch_stage(struct farmer_batch *batch, size_t index, enum op op,
+                           struct farm_error *err)
+{
+    forget_collected(batch);
+    if (check_stageable(batch, index, err) != FARM_OK) {
+        batch_unstage(batch);
+        return NULL;
+    }
+    struct batch_env *env = &batch->envs[index];
+    env->phase = PHASE_STAGED;
+    env->staged_op = op;
+    buffer_clear(&env->core.operation.argument);
+    list_append(&batch->staged, &env->link);
+    return &env->core.operation.argument;
+}
+
+void batch_unstage(struct farmer_batch *batch)
+{
+    for (struct list *node; (node = list_shift(&batch->staged));)
+        env_at(node)->phase = PHASE_FREE;
+}
+
+/* ---- Submitting ---- */
+
+static enum farm_status check_staged(const struct batch_env *env, struct farm_error *err)
+{
+    const struct buffer *argument = &env->core.operation.argument;
+
+    if (argument->failed)
+        return farm_out_of_memory(err);
+    enum farm_status status = env_check_operation(&env->core, env->staged_op, err);
+    if (status != FARM_OK || env->staged_op != OP_STEP ||
+        space_check(env->batch->action_space, buffer_span(argument), err) == FARM_OK)
+        return status;
+    error_prefix(err, "the action was refused");
+    return FARM_EINVAL;
+}
+
+/* What broke one env may have taken others that were idle, and one reset must do for them all. */
+static bool is_repair(const struct farmer_batch *batch)
+{
+    if (batch->config.on_fault != ON_FAULT_RAISE)
+        return false;
+    list_each (node, &batch->staged) {
+        if (env_at(node)->core.fate == EPISODE_BROKEN)
+            return true;
+    }
+    return false;
+}
+
+void batch_start_staged(struct farmer_batch *batch, enum batch_pace pace)
+{
+    mono_ms now = clock_now();
+    bool repairs = is_repair(batch);
+
+    for (struct list *node; (node = list_shift(&batch->staged));) {
+        struct batch_env *env = env_at(node);
+        env->phase = PHASE_PENDING;
+        env->pace = pace;
+        batch->pending++;
+        env_start(&env->core, env->staged_op, repairs && env->staged_op == OP_RESET, now);
+    }
+    provision_resume(batch);
+    loop_run(&batch->farmer->loop);
+}
+
+enum farm_status batch_submit(struct farmer_batch *batch, enum batch_pace pace,
+                              struct farm_error *err)
+{
+    enum farm_status status = farmer_check_usable(batch->farmer, err);
+
+    batch->last_failed = NULL;
+    for (struct list *node = batch->staged.next; node != &batch->staged && status == FARM_OK;
+         node = node->next) {
+        status = check_staged(env_at(node), err);
+        if (status != FARM_OK && !batch->config.single)
+            error_prefix(err, "env %zu", env_at(node)->index);
+    }
+    if (status != FARM_OK) {
+        batch_unstage(batch);
+        return status;
+    }
+    loop_lock(&batch->farmer->loop);
+    batch_start_staged(batch, pace);
+    loop_unlock(&batch->farmer->loop);
+    return FARM_OK;
+}
+
+/* ---- Collecting ---- */
+
+static bool is_reached(void *context)
+{
+    const struct batch_goal *goal = context;
+    const struct farmer_batch *batch = goal->batch;
+
+    if (goal->kind != GOAL_ALL && batch->failed_count)
+        return true;
+    if (goal->kind == GOAL_FIRST)
+        return batch->done_count >= goal->count;
+    return batch->done_count == batch->pending &&
+           (goal->kind == GOAL_ALL || !provision_is_stocking(batch));
+}
+
+static enum farm_status await_goal(struct batch_goal *goal, double timeout, struct farm_error *err)
+{
+    struct farmer_batch *batch = goal->batch;
+    struct task *observer = batch->observer;
+    struct loop_wait wait;
+
+    if (is_reached(goal))
+        return FARM_OK;
+    loop_wait_begin(&wait, &batch->farmer->loop, is_reached, goal);
+    batch->observer = &wait.task;
+    enum farm_status status =
+        farmer_block(batch->farmer, &wait, clock_now() + clock_from_seconds(timeout), err);
+    batch->observer = observer;
+    loop_wait_end(&wait);
+    if (status == FARM_ETIMEOUT)
+        error_set(err, status, "%zu of the envs have not answered within %g s",
+                  batch->pending - batch->done_count, timeout);
+    return status;
+}
+
+static void take(struct batch_env *env)
+{
+    struct farmer_batch *batch = env->batch;
+
+    list_remove(&env->link);
+    list_append(&batch->collected, &env->link);
+    env->phase = PHASE_FREE;
+    batch->pending--;
+    batch->done_count--;
+    batch->failed_count -= env->core.status != FARM_OK;
+}
+
+static enum farm_status report(struct batch_env *env, struct farm_error *err)
+{
+    struct farmer_batch *batch = env->batch;
+
+    batch->last_failed = env;
+    error_set(err, env->core.status, "%s", buffer_text(&env->core.message));
+    if (!batch->config.single && (batch->open || (batch->config.codes && env->core.value.size)))
+        error_prefix(err, "env %zu", env->index);
+    return env->core.status;
+}
+
+/* Takes all that are done, and reports the failure with the lowest index. */
+static enum farm_status take_all(struct farmer_batch *batch, struct farm_error *err)
+{
+    struct batch_env *failed = NULL;
+
+    list_each (node, &batch->done) {
+        struct batch_env *env = env_at(node);
+        if (env->core.status != FARM_OK && (!failed || env < failed))
+            failed = env;
+        take(env);
+    }
+    return failed ? report(failed, err) : FARM_OK;
+}
+
+static enum farm_status take_first(const struct batch_goal *goal, struct farm_error *err)
+{
+    struct farmer_batch *batch = goal->batch;
+
+    for (struct list *node = batch->done.next; batch->failed_count; node = node->next) {
+        if (env_at(node)->core.status != FARM_OK) {
+            take(env_at(node));
+            return report(env_at(node), err);
+        }
+    }
+    for (size_t i = 0; i < goal->count; i++) {
+        goal->indices[i] = env_at(batch->done.next)->index;
+        take(env_at(batch->done.next));
+    }
+    return FARM_OK;
+}
+
+enum farm_status batch_collect(struct batch_goal *goal, double timeout, struct farm_error *err)
+{
+    struct farmer_batch *batch = goal->batch;
+    enum farm_status status = farmer_check_usable(batch->farmer, err);
+
+    forget_collected(batch);
+    batch->last_failed = NULL;
+    if (status != FARM_OK)
+        return status;
+    loop_lock(&batch->farmer->loop);
+    status = await_goal(goal, timeout, err);
+    if (status == FARM_OK)
+        status = goal->kind == GOAL_FIRST ? take_first(goal, err) : take_all(batch, err);
+    loop_unlock(&batch->farmer->loop);
+    return status;
+}
+
+enum farm_status batch_collect_all(struct farmer_batch *batch, double timeout,
+                                   struct farm_error *err)
+{
+    return batch_collect(&(struct batch_goal){.batch = batch, .kind = GOAL_ALL}, timeout, err);
+}
+
+enum farm_status batch_drain(struct farmer_batch *batch, struct farm_error *err)
+{
+    enum farm_status status = batch_collect_all(batch, FARMER_FOREVER, err);
+
+    status = batch->last_failed ? FARM_OK : status;
+    batch->last_failed = NULL;
+    return status;
+}
+
+enum farm_status batch_collect_first(struct farmer_batch *batch, size_t *indices, size_t count,
+                                     double timeout, struct farm_error *err)
+{
+    if (count && count <= batch->pending)
+        return batch_collect(&(struct batch_goal){batch, GOAL_FIRST, count, indices}, timeout, err);
+    forget_collected(batch);
+    batch->last_failed = NULL;
+    return farm_fail(err, FARM_EINVAL, "cannot wait for %zu envs, with %zu sent", count,
+                     batch->pending);
+}
+
+void batch_undo_collect(struct farmer_batch *batch)
+{
+    if (farmer_is_inherited(batch->farmer))
+        return;
+    loop_lock(&batch->farmer->loop);
+    struct list *others = batch->done.next;
+    for (struct list *node; (node = list_shift(&batch->collected));) {
+        list_append(others, node);
+        env_at(node)->phase = PHASE_PENDING;
+        batch->pending++;
+        batch->done_count++;
+        batch->failed_count += env_at(node)->core.status != FARM_OK;
+    }
+    loop_unlock(&batch->farmer->loop);
+}
+
+size_t batch_pending(const struct farmer_batch *batch)
+{
+    return batch->pending;
+}
+
+bool batch_failure(const struct farmer_batch *batch, size_t *index, struct span *details)
+{
+    if (!batch->last_failed)
+        return false;
+    *index = batch->last_failed->index;
+    *details = buffer_span(&batch->last_failed->core.value);
+    return true;
+}

@@ -2,24 +2,23 @@
 
 #include "common/msgpack/writer.h"
 #include "farmer/core/recovery.h"
+#include "farmer/core/successors.h"
 
 #define NOTHING ((struct span){NULL, 0})
 #define TO(state) (1U << (state))
 
-/* The states in which an instance that is current, or a replacement that is ready, does its work.
- */
+/* The states in which an instance that is current does its work. A replacement has two more. */
 #define CURRENT_WORK (TO(ENV_RUNNING) | TO(ENV_DEPARTING) | TO(ENV_MOVING_BY_REPLAY))
-#define REPLACEMENT_WORK (TO(ENV_RUNNING) | TO(ENV_PRIMING) | TO(ENV_RESTARTING))
+#define ANY_WORK (CURRENT_WORK | TO(ENV_PRIMING) | TO(ENV_RESTARTING))
 /* An item can always end the operation, or lose the lease. */
 #define AFTER_ANY_ITEM (TO(ENV_IDLE) | TO(ENV_AWAITING_LEASE))
 
-static const unsigned successors[ENV_STATE_COUNT] = {
-    [ENV_IDLE] = AFTER_ANY_ITEM | TO(ENV_BUILDING) | CURRENT_WORK | REPLACEMENT_WORK,
+const unsigned env_successors[ENV_STATE_COUNT] = {
+    [ENV_IDLE] = AFTER_ANY_ITEM | TO(ENV_BUILDING) | ANY_WORK,
     [ENV_AWAITING_LEASE] = TO(ENV_IDLE) | TO(ENV_BUILDING),
-    [ENV_BUILDING] =
-        AFTER_ANY_ITEM | TO(ENV_REPLAYING) | TO(ENV_RESTORING) | CURRENT_WORK | REPLACEMENT_WORK,
+    [ENV_BUILDING] = AFTER_ANY_ITEM | TO(ENV_REPLAYING) | TO(ENV_RESTORING) | ANY_WORK,
     [ENV_REPLAYING] = AFTER_ANY_ITEM | CURRENT_WORK,
-    [ENV_RESTORING] = AFTER_ANY_ITEM | CURRENT_WORK | REPLACEMENT_WORK,
+    [ENV_RESTORING] = AFTER_ANY_ITEM | ANY_WORK,
     [ENV_PRIMING] = AFTER_ANY_ITEM | TO(ENV_RUNNING),
     [ENV_RESTARTING] = AFTER_ANY_ITEM,
     [ENV_RUNNING] = AFTER_ANY_ITEM,
@@ -32,7 +31,7 @@ static const unsigned successors[ENV_STATE_COUNT] = {
 /* Nothing else changes an env's state. */
 static void enter(struct env *env, enum env_state state)
 {
-    INVARIANT(successors[env->state] & TO(state));
+    INVARIANT(env_successors[env->state] & TO(state));
     env->state = state;
 }
 

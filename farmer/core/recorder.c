@@ -91,18 +91,24 @@ static void add(struct recorder *recorder, const struct snapshot_operation *oper
         compact(recorder);
 }
 
+static void start_afresh(struct recorder *recorder, struct span start)
+{
+    buffer_assign(&recorder->start, start);
+    buffer_clear(&recorder->checkpoint);
+    buffer_clear(&recorder->log);
+    recorder->count = recorder->older_count = recorder->older_size = 0;
+    recorder->digest = 0;
+    recorder->has_setters = recorder->incomplete = false;
+    recorder->overflowed = recorder->start.failed;
+}
+
 void recorder_note_reset(struct recorder *recorder, struct span argument,
                          const struct transition *transition)
 {
     struct span seed = wire_at(argument, 0);
 
-    buffer_assign(&recorder->start, transition->start);
+    start_afresh(recorder, transition->start);
     recorder->seed_hash = wire_is_nil(seed) ? 0 : span_hash(seed, 0);
-    buffer_clear(&recorder->checkpoint);
-    buffer_clear(&recorder->log);
-    recorder->count = recorder->older_count = recorder->older_size = 0;
-    recorder->has_setters = false;
-    recorder->overflowed = recorder->start.failed;
     if (!recorder->limit)
         return;
     add(recorder, &(struct snapshot_operation){.op = OP_RESET, .argument = argument});
@@ -115,6 +121,7 @@ static void start_from_checkpoint(struct recorder *recorder, struct span checkpo
     compact(recorder);
     buffer_assign(&recorder->checkpoint, checkpoint);
     recorder->overflowed = recorder->checkpoint.failed;
+    recorder->incomplete = false;
     recorder->digest = 0;
 }
 
@@ -140,11 +147,25 @@ void recorder_note_other(struct recorder *recorder, enum op op, struct span argu
         add(recorder, &(struct snapshot_operation){op, argument, true, status});
 }
 
+void recorder_note_partial(struct recorder *recorder)
+{
+    recorder->incomplete = true;
+}
+
 void recorder_keep_only_setters(struct recorder *recorder)
 {
     compact(recorder);
     recorder->older_count = recorder->older_size = 0;
     recorder->overflowed = recorder->log.failed;
+    recorder->incomplete = false;
+}
+
+/* The state held the generator, so a seed that follows from it keeps a seeded run repeatable. */
+void recorder_forget_state(struct recorder *recorder)
+{
+    if (!recorder->seed_hash && recorder->start.size)
+        recorder->seed_hash = span_hash(buffer_span(&recorder->start), 0);
+    start_afresh(recorder, (struct span){NULL, 0});
 }
 
 struct snapshot recorder_take_replay(const struct recorder *recorder)
@@ -172,8 +193,7 @@ struct snapshot recorder_take_restart(const struct recorder *recorder, struct bu
 }
 
 /* The saved state is from before the seed took effect, so by itself it would give an episode that
- * differs from run to run. A seed that follows from the last one gives another episode, repeatably.
- */
+ * differs from run to run. A seed that follows from the last one gives another, repeatably. */
 void recorder_pack_first_reset(const struct recorder *recorder, struct span wanted,
                                struct buffer *out)
 {

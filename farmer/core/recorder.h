@@ -10,8 +10,10 @@
 
 /* All zeroes but `limit` is the recorder of an env that has done nothing. */
 struct recorder {
-    size_t limit;    /* The most bytes that a replay may take. With 0, only setters are logged. */
-    bool overflowed; /* The limit was passed. The next episode or checkpoint clears this. */
+    size_t limit; /* The most bytes that a replay may take. With 0, only setters are logged. */
+    /* Either of these rules out a replay, until the next episode or checkpoint. */
+    bool overflowed; /* The limit was passed. */
+    bool incomplete; /* The env may have run only a part of an operation. */
 
     struct buffer start;      /* The env's state from just before the episode's reset. */
     uint64_t seed_hash;       /* 0 unless that reset had a seed, which the state does not show. */
@@ -26,7 +28,7 @@ struct recorder {
 
 static inline bool recorder_can_replay(const struct recorder *recorder)
 {
-    return recorder->limit && !recorder->overflowed;
+    return recorder->limit && !recorder->overflowed && !recorder->incomplete;
 }
 
 static inline size_t recorder_replay_length(const struct recorder *recorder)
@@ -44,8 +46,12 @@ void recorder_note_step(struct recorder *recorder, struct span action,
  * the env all the same. */
 void recorder_note_other(struct recorder *recorder, enum op op, struct span argument,
                          enum farm_status status);
+/* Notes a step or a reset that may have stopped half-way, which a replay cannot repeat. */
+void recorder_note_partial(struct recorder *recorder);
 /* For an env that was replaced before its first episode, and has been given only the setters. */
 void recorder_keep_only_setters(struct recorder *recorder);
+/* Drops the saved state and the setters, so that the next replacement starts as a new env. */
+void recorder_forget_state(struct recorder *recorder);
 
 /* Takes the snapshot that rebuilds the env exactly. It borrows from the recorder. */
 struct snapshot recorder_take_replay(const struct recorder *recorder);

@@ -14,6 +14,7 @@ static void release_instance(struct env *env)
 {
     env->policy->effects->release_lease(env);
     env->instance = INSTANCE_NONE;
+    env->moves_at_reset = false;
 }
 
 /* The first cause stands until the trainer has been told of it. */
@@ -39,6 +40,8 @@ void recovery_note_restored(struct env *env)
 /* Why the episode cannot be replayed, or NULL if it can. */
 static const char *obstacle_to_replay(const struct env *env)
 {
+    if (env->recorder.incomplete)
+        return "an earlier step or reset may have run only in part";
     if (!recorder_can_replay(&env->recorder))
         return "its record has passed replay_limit";
     if (env->operation.blames > 1)
@@ -174,25 +177,49 @@ static bool shows_farm_unfit(const struct env *env, enum farm_status status)
            (status == FARM_EPROTOCOL || status == (is_first_build ? FARM_EBUILD : FARM_ECONFIG));
 }
 
-/* The instance lives on, and the trainer is given the error. */
-static void pass_on(struct env *env, struct item_failure *failure)
+/* Whether the instance may have come to a reset and left it undone. A lost result of `depart` may
+ * have been a handover, and a `resume` that never arrived has not finished one. */
+static bool may_have_run_in_part(const struct env *env, const struct item_failure *failure)
+{
+    enum farm_status status = failure->error.status;
+
+    if (!failure->delivered)
+        return env->state == ENV_RESUMING;
+    return env->state == ENV_DEPARTING && (status == FARM_ELIMIT || status == FARM_ENOMEM);
+}
+
+/* The instance lives on, and may have been changed by the operation that has failed. */
+static void record_failed_operation(struct env *env, const struct item_failure *failure)
 {
     const struct env_operation *operation = &env->operation;
-    bool may_have_run =
-        env->state == ENV_RESUMING ||
-        (failure->delivered && (env->state == ENV_RUNNING || env->state == ENV_DEPARTING));
 
-    if (may_have_run)
+    if (may_have_run_in_part(env, failure))
+        recorder_note_partial(&env->recorder);
+    else if (failure->delivered)
         recorder_note_other(&env->recorder, operation->op, buffer_span(&operation->argument),
                             failure->error.status);
     if (env->state == ENV_RESUMING)
         env->instance = INSTANCE_CURRENT;
+}
+
+/* The instance may have taken a part of the state, so it goes. The state goes too, because every
+ * later replacement might refuse it. The error tells the trainer of that loss. */
+static void abandon_state(struct env *env, struct farm_error *err)
+{
+    error_prefix(err, "its replacement could not take over its state");
+    release_instance(env);
+    recorder_forget_state(&env->recorder);
+}
+
+/* The failure is no fault, and the trainer is given the error. */
+static void pass_on(struct env *env, struct item_failure *failure)
+{
     if (env->state == ENV_BUILDING)
         error_prefix(&failure->error, "%s", failure->farm);
-    if (env->state == ENV_RESTORING) {
-        error_prefix(&failure->error, "its replacement could not take over its state");
-        recovery_note_restored(env);
-    }
+    else if (env->state == ENV_RESTORING)
+        abandon_state(env, &failure->error);
+    else if (env->state != ENV_PRIMING && env->state != ENV_RESTARTING)
+        record_failed_operation(env, failure);
 }
 
 bool recovery_take_failure(struct env *env, struct item_failure *failure)

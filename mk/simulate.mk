@@ -3,7 +3,13 @@
 #
 # A simulation is a folder, tests/c/simulation/NAME/, with one Check suite and a mutants.sh.
 
-simulation_parts = $(call objects,tests/c/simulation/$1/*.c) $(SUPPORT_A) $(INTERNAL_ARCHIVES)
+# The env's simulation links no other part of the client, which shows that its core needs none.
+FARMER_CORE_A := $(BUILD)/obj/farmer-core.a
+$(FARMER_CORE_A): $(call objects,farmer/core/*.c)
+simulation_archives_env := $(FARMER_CORE_A) $(WORKER_A) $(COMMON_A)
+
+simulation_parts = $(call objects,tests/c/simulation/$1/*.c) $(SUPPORT_A) \
+                   $(or $(simulation_archives_$1),$(INTERNAL_ARCHIVES))
 
 $(foreach name,$(SIMULATIONS), \
     $(eval $(BUILD)/tests/test_simulation-$(name): $(call simulation_parts,$(name))))

@@ -30,8 +30,9 @@ $(BUILD)/tests/plugins/%.so: $(BUILD)/obj/tests/plugins/%.o
 $(SUPPORT_A): $(call objects,tests/c/support/*.c)
 $(BUILD)/obj/tests/c/%.o: INCLUDES += $(CHECK_CFLAGS)
 $(foreach folder,unit e2e,$(foreach name,$(call suites,$(folder)), \
-    $(eval $(BUILD)/tests/test_$(name): $(BUILD)/obj/tests/c/$(folder)/test_$(name).o)))
-$(CHECK_PROGRAMS): $(SUPPORT_A) $(INTERNAL_ARCHIVES)
+    $(eval $(BUILD)/tests/test_$(name): $(BUILD)/obj/tests/c/$(folder)/test_$(name).o \
+                                         $(SUPPORT_A) $(INTERNAL_ARCHIVES))))
+$(CHECK_PROGRAMS):
 	$(call announce,LD)
 	$(Q)$(LINK) $(filter %.o,$^) $(filter %.a,$^) $(CHECK_PROGRAM_LIBS) -o $@
 

@@ -86,6 +86,12 @@ FARM_MUST_CHECK enum farm_status batch_collect_all(struct farmer_batch *batch, d
 FARM_MUST_CHECK enum farm_status batch_collect_first(struct farmer_batch *batch, size_t *indices,
                                                      size_t count, double timeout,
                                                      struct farm_error *err);
+/* Waits for these envs, whatever becomes of the others, and collects them. If any failed, the first
+ * of those in `indices` is collected alone, and its failure returned. FARM_EINVAL, with nothing
+ * collected, if there are none, or if one is named twice or has nothing pending. */
+FARM_MUST_CHECK enum farm_status batch_collect_chosen(struct farmer_batch *batch,
+                                                      const size_t *indices, size_t count,
+                                                      double timeout, struct farm_error *err);
 /* Waits for every pending operation and drops its result or failure. */
 FARM_MUST_CHECK enum farm_status batch_drain(struct farmer_batch *batch, struct farm_error *err);
 /* Makes the envs that the latest collect or drain took pending and done again, in the same order

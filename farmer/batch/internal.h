@@ -27,6 +27,7 @@ struct batch_env {
     enum phase phase;
     enum op staged_op;
     enum batch_pace pace;
+    bool named;           /* Set only while a list of indices is checked for repeats. */
     bool left_unfit_farm; /* That is why it needs the lease that it is about to ask for. */
     uint64_t spaces_hash;
 };

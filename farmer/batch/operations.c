@@ -128,11 +128,39 @@ enum farm_status batch_submit(struct farmer_batch *batch, enum batch_pace pace,
 
 /* ---- Collecting ---- */
 
+/* Of an env whose operation is pending. */
+static bool is_done(const struct batch_env *env)
+{
+    return env->core.state == ENV_IDLE;
+}
+
+/* An env stays done until it is collected, so a whole wait passes over the list only once. */
+static bool are_chosen_done(struct batch_goal *goal)
+{
+    while (goal->known_done < goal->count &&
+           is_done(&goal->batch->envs[goal->chosen[goal->known_done]]))
+        goal->known_done++;
+    return goal->known_done == goal->count;
+}
+
+static size_t count_unanswered(const struct batch_goal *goal)
+{
+    size_t count = 0;
+
+    if (goal->kind != GOAL_CHOSEN)
+        return goal->batch->pending - goal->batch->done_count;
+    for (size_t i = 0; i < goal->count; i++)
+        count += !is_done(&goal->batch->envs[goal->chosen[i]]);
+    return count;
+}
+
 static bool is_reached(void *context)
 {
-    const struct batch_goal *goal = context;
+    struct batch_goal *goal = context;
     const struct farmer_batch *batch = goal->batch;
 
+    if (goal->kind == GOAL_CHOSEN)
+        return are_chosen_done(goal);
     if (goal->kind != GOAL_ALL && batch->failed_count)
         return true;
     if (goal->kind == GOAL_FIRST)
@@ -157,7 +185,7 @@ static enum farm_status await_goal(struct batch_goal *goal, double timeout, stru
     loop_wait_end(&wait);
     if (status == FARM_ETIMEOUT)
         error_set(err, status, "%zu of the envs have not answered within %g s",
-                  batch->pending - batch->done_count, timeout);
+                  count_unanswered(goal), timeout);
     return status;
 }
 
@@ -215,6 +243,29 @@ static enum farm_status take_first(const struct batch_goal *goal, struct farm_er
     return FARM_OK;
 }
 
+static enum farm_status take_chosen(const struct batch_goal *goal, struct farm_error *err)
+{
+    struct farmer_batch *batch = goal->batch;
+
+    for (size_t i = 0; batch->failed_count && i < goal->count; i++) {
+        struct batch_env *env = &batch->envs[goal->chosen[i]];
+        if (env->core.status != FARM_OK) {
+            take(env);
+            return report(env, err);
+        }
+    }
+    for (size_t i = 0; i < goal->count; i++)
+        take(&batch->envs[goal->chosen[i]]);
+    return FARM_OK;
+}
+
+static enum farm_status take_goal(const struct batch_goal *goal, struct farm_error *err)
+{
+    if (goal->kind == GOAL_CHOSEN)
+        return take_chosen(goal, err);
+    return goal->kind == GOAL_FIRST ? take_first(goal, err) : take_all(goal->batch, err);
+}
+
 enum farm_status batch_collect(struct batch_goal *goal, double timeout, struct farm_error *err)
 {
     struct farmer_batch *batch = goal->batch;
@@ -227,7 +278,7 @@ enum farm_status batch_collect(struct batch_goal *goal, double timeout, struct f
     loop_lock(&batch->farmer->loop);
     status = await_goal(goal, timeout, err);
     if (status == FARM_OK)
-        status = goal->kind == GOAL_FIRST ? take_first(goal, err) : take_all(batch, err);
+        status = take_goal(goal, err);
     loop_unlock(&batch->farmer->loop);
     return status;
 }
@@ -250,12 +301,58 @@ enum farm_status batch_drain(struct farmer_batch *batch, struct farm_error *err)
 enum farm_status batch_collect_first(struct farmer_batch *batch, size_t *indices, size_t count,
                                      double timeout, struct farm_error *err)
 {
+    struct batch_goal goal = {.batch = batch, .kind = GOAL_FIRST, .count = count};
+
+    goal.indices = indices;
     if (count && count <= batch->pending)
-        return batch_collect(&(struct batch_goal){batch, GOAL_FIRST, count, indices}, timeout, err);
+        return batch_collect(&goal, timeout, err);
     forget_collected(batch);
     batch->last_failed = NULL;
     return farm_fail(err, FARM_EINVAL, "cannot wait for %zu envs, with %zu sent", count,
                      batch->pending);
+}
+
+static enum farm_status name_chosen(struct farmer_batch *batch, size_t index,
+                                    struct farm_error *err)
+{
+    if (index >= batch->config.count)
+        return farm_fail(err, FARM_EINVAL, "there is no env %zu in a batch of %zu", index,
+                         batch->config.count);
+    if (batch->envs[index].named)
+        return farm_fail(err, FARM_EINVAL, "env %zu is named twice", index);
+    if (batch->envs[index].phase != PHASE_PENDING)
+        return farm_fail(err, FARM_EINVAL,
+                         "env %zu has no step to wait for: none was sent, or it has been received",
+                         index);
+    batch->envs[index].named = true;
+    return FARM_OK;
+}
+
+static enum farm_status check_chosen(struct farmer_batch *batch, const size_t *indices,
+                                     size_t count, struct farm_error *err)
+{
+    size_t named = 0;
+
+    if (!count)
+        return farm_fail(err, FARM_EINVAL, "the list of envs to wait for is empty");
+    while (named < count && name_chosen(batch, indices[named], err) == FARM_OK)
+        named++;
+    for (size_t i = 0; i < named; i++)
+        batch->envs[indices[i]].named = false;
+    return named == count ? FARM_OK : FARM_EINVAL;
+}
+
+enum farm_status batch_collect_chosen(struct farmer_batch *batch, const size_t *indices,
+                                      size_t count, double timeout, struct farm_error *err)
+{
+    struct batch_goal goal = {
+        .batch = batch, .kind = GOAL_CHOSEN, .count = count, .chosen = indices};
+
+    if (check_chosen(batch, indices, count, err) == FARM_OK)
+        return batch_collect(&goal, timeout, err);
+    forget_collected(batch);
+    batch->last_failed = NULL;
+    return FARM_EINVAL;
 }
 
 void batch_undo_collect(struct farmer_batch *batch)

@@ -8,12 +8,15 @@
 struct batch_goal {
     struct farmer_batch *batch;
     enum {
-        GOAL_ALL,   /* Every pending operation is done. */
-        GOAL_FIRST, /* `count` are done, or one has failed. */
-        GOAL_BUILT  /* The envs and the spares are built, or an env has failed. */
+        GOAL_ALL,    /* Every pending operation is done. */
+        GOAL_FIRST,  /* `count` are done, or one has failed. */
+        GOAL_CHOSEN, /* The `count` envs in `chosen` are done. */
+        GOAL_BUILT   /* The envs and the spares are built, or an env has failed. */
     } kind;
     size_t count;
     size_t *indices; /* Gets the `count` that were first. */
+    const size_t *chosen;
+    size_t known_done; /* So many at the start of `chosen` need not be looked at again. */
 };
 
 /* Starts all that is staged, without checking it. Needs the loop's lock. */

@@ -74,6 +74,13 @@ def _masked_envs(mask: object, count: int) -> list[int]:
     return [int(index) for index in np.flatnonzero(mask)]
 
 
+def _listed_envs(env_ids: ArrayLike) -> list[int]:
+    envs: list[int] = np.atleast_1d(env_ids).tolist()
+    if envs and isinstance(envs[0], bool):
+        raise TypeError("env_ids takes indices, not a mask: use np.flatnonzero(mask)")
+    return envs
+
+
 class FarmVectorEnv(VectorEnv[Any, Any, Any]):
     """Stands in for `AsyncVectorEnv`, with envs that run on farms and are replaced if they die.
 
@@ -201,24 +208,32 @@ class FarmVectorEnv(VectorEnv[Any, Any, Any]):
 
     def send(self, actions: Any, env_ids: ArrayLike | None = None) -> None:
         """Start a step on each of `env_ids`, or on all envs. `actions` has a row for each."""
-        envs = None if env_ids is None else np.atleast_1d(env_ids).tolist()
-        if envs and isinstance(envs[0], bool):
-            raise TypeError("env_ids takes indices, not a mask: use np.flatnonzero(mask)")
+        envs = None if env_ids is None else _listed_envs(env_ids)
         count = self.num_envs if envs is None else len(envs)
         self._batch.send_steps(envs, self._split(actions, count))
 
     def recv(
-        self, batch_size: int | None = None, timeout: float | None = None
+        self,
+        batch_size: int | None = None,
+        timeout: float | None = None,
+        *,
+        env_ids: ArrayLike | None = None,
     ) -> tuple[Any, NDArray[np.float64], Flags, Flags, dict[str, Any], NDArray[np.int64]]:
-        """Wait for the first `batch_size` sent steps to finish, or for all.
+        """Wait for the first `batch_size` sent steps to finish, for those of `env_ids`, or for all.
 
         Returns:
             What `step` does, with a row for each of those envs, and then their ids.
         """
         limit = seconds(timeout)
+        if env_ids is not None and batch_size is not None:
+            raise UsageError("recv takes batch_size or env_ids, not both")
+        envs = None if env_ids is None else _listed_envs(env_ids)
         try:
-            step, env_ids = self._batch.receive_steps(batch_size, limit)
-            return *step, env_ids
+            if envs is None:
+                step, received = self._batch.receive_steps(batch_size, limit)
+            else:
+                step, received = self._batch.receive_chosen(envs, limit)
+            return *step, received
         except BaseException:
             self._batch.results_lost = True
             raise

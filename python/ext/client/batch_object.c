@@ -223,6 +223,23 @@ static PyObject *receive_steps(struct batch_object *self, PyObject *arguments)
     return collect_deliver(self, &wait, &collected);
 }
 
+static PyObject *receive_chosen(struct batch_object *self, PyObject *arguments)
+{
+    PyObject *envs;
+    double timeout;
+    if (!PyArg_ParseTuple(arguments, "Od", &envs, &timeout) ||
+        check_started(self, PENDING_SEND) < 0 || choose(self, envs) < 0)
+        return NULL;
+
+    struct collected collected;
+    struct wait wait;
+    collected.convert = results_of_recv;
+    wait_begin(&wait, self->owner, &self->closing);
+    collected.status = batch_collect_chosen(self->batch, self->chosen, self->chosen_count, timeout,
+                                            &collected.err);
+    return collect_deliver(self, &wait, &collected);
+}
+
 static PyObject *drain(struct batch_object *self, PyObject *unused)
 {
     (void)unused;
@@ -321,6 +338,7 @@ static PyGetSetDef attributes[] = {
     X(wait_call, METH_O)                                                                           \
     X(send_steps, METH_VARARGS)                                                                    \
     X(receive_steps, METH_VARARGS)                                                                 \
+    X(receive_chosen, METH_VARARGS)                                                                \
     X(drain, METH_NOARGS)                                                                          \
     X(settle, METH_O)                                                                              \
     X(stack_with, METH_O)                                                                          \

@@ -118,6 +118,13 @@ def test_an_interrupted_recv_leaves_its_envs_first_in_line(envs):
     assert envs.recv()[-1].tolist() == [2, 0, 1]
 
 
+def test_an_interrupted_recv_of_chosen_envs_can_be_repeated(envs):
+    envs.send([GO] * 3)
+    with interrupted_at("c_return", "receive_chosen"):
+        envs.recv(env_ids=[2, 0])
+    assert counts(envs.recv(env_ids=[0, 1, 2])) == [1, 1, 1]
+
+
 def test_a_call_that_is_refused_brings_no_earlier_results_back(envs):
     envs.step([GO] * 3)
     with interrupted_at("call", "seconds"):

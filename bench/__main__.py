@@ -14,6 +14,7 @@ from types import ModuleType
 from bench import network, sections
 from bench.isolated import measure_apart
 from bench.paired import Settings
+from bench.pools.contenders import NAMES
 from bench.report import Report
 
 
@@ -36,6 +37,13 @@ def choose(words: list[str], known: dict[str, ModuleType]) -> dict[str, list[str
     return chosen
 
 
+def contender_names(text: str) -> str:
+    for name in text.split(",") if text else ():
+        if name not in NAMES:
+            raise argparse.ArgumentTypeError(f"no contender {name!r}; there are {','.join(NAMES)}")
+    return text
+
+
 def make_parser(known: dict[str, ModuleType]) -> argparse.ArgumentParser:
     listing = "\n".join(f"  {name}: {' '.join(section.ROWS)}" for name, section in known.items())
     parser = argparse.ArgumentParser(
@@ -48,6 +56,8 @@ def make_parser(known: dict[str, ModuleType]) -> argparse.ArgumentParser:
     parser.add_argument("--rounds", type=int, default=Settings.rounds)
     parser.add_argument("--round-seconds", type=float, default=Settings.round_seconds)
     parser.add_argument("--verified-steps", type=int, default=Settings.verified_steps)
+    only = f"measure only some of the pools in `loop`: {','.join(NAMES)}"
+    parser.add_argument("--only", type=contender_names, default="", metavar="NAME,...", help=only)
     parser.add_argument("--output", type=Path, default=Path("build/bench"), metavar="DIRECTORY")
     return parser
 
@@ -71,7 +81,9 @@ def main() -> None:
     arguments = parser.parse_args()
     try:
         chosen = choose(arguments.words, known)
-        settings = Settings(arguments.rounds, arguments.round_seconds, arguments.verified_steps)
+        settings = Settings(
+            arguments.rounds, arguments.round_seconds, arguments.verified_steps, arguments.only
+        )
     except ValueError as error:
         parser.error(str(error))
 

@@ -33,15 +33,18 @@ PORTS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 
 
-@contextmanager
-def envpool_port(workload: Workload) -> Iterator[Runner]:
+def make_port(env: str, count: int, seed: int = SEED, **options: Any) -> Any:
     import envpool
 
-    name, options = PORTS[workload.env]
+    name, defaults = PORTS[env]
+    return envpool.make_gymnasium(name, num_envs=count, seed=seed, **defaults, **options)
+
+
+@contextmanager
+def checked_port(workload: Workload, **options: Any) -> Iterator[Any]:
     with gym.make(workload.env) as original:
         expected = original.reset(seed=SEED)[0]
-    envs = envpool.make_gymnasium(name, num_envs=workload.count, seed=SEED, **options)
-    with closing(envs):
+    with closing(make_port(workload.env, workload.count, **options)) as envs:
         envs.reset()
         observations = np.asarray(envs.step(workload.actions[0])[0])
         require_equal(
@@ -49,4 +52,10 @@ def envpool_port(workload: Workload) -> Iterator[Runner]:
             (expected.size * workload.count, expected.dtype.name),
             "the size and dtype of EnvPool's observations",
         )
+        yield envs
+
+
+@contextmanager
+def envpool_port(workload: Workload) -> Iterator[Runner]:
+    with checked_port(workload) as envs:
         yield workload.runner(envs.step)

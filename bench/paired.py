@@ -9,6 +9,7 @@ import random
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +27,7 @@ class Settings:
     rounds: int = 25
     round_seconds: float = 0.08
     verified_steps: int = 200
+    only: str = ""  # The whole loop's contenders, with commas between them. Empty means all.
 
     def __post_init__(self) -> None:
         if min(self.rounds, self.round_seconds, self.verified_steps) <= 0:
@@ -33,7 +35,9 @@ class Settings:
 
     def at_most(self, **limits: int) -> "Settings":
         """For work of which each round or verified step is costly."""
-        lower = {name: min(limit, getattr(self, name)) for name, limit in limits.items()}
+        lower: dict[str, Any] = {
+            name: min(limit, getattr(self, name)) for name, limit in limits.items()
+        }
         return replace(self, **lower)
 
 
@@ -47,6 +51,10 @@ class Figure:
     def summary(self) -> dict[str, float]:
         p10, median, p90 = np.percentile(self.samples, [10, 50, 90])
         return {"median": float(median), "p10": float(p10), "p90": float(p90)}
+
+    @property
+    def median(self) -> float:
+        return float(np.median(self.samples))
 
     def over(self, other: "Figure", unit: str = "x") -> "Figure":
         return Figure(np.divide(self.samples, other.samples).tolist(), unit)

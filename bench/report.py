@@ -14,7 +14,18 @@ from typing import Any
 
 from bench.paired import Figure, Row, Settings
 
-PACKAGES = ("numpy", "gymnasium", "mujoco", "ale-py", "stable-baselines3", "ray", "envpool")
+PACKAGES = (
+    "numpy",
+    "gymnasium",
+    "mujoco",
+    "ale-py",
+    "stable-baselines3",
+    "torch",
+    "ray",
+    "envpool",
+    "torchrl",
+    "pufferlib-core",
+)
 
 
 def describe_machine() -> dict[str, str]:

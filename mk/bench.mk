@@ -6,7 +6,12 @@ RUN_BENCH = PYTHONPATH=$(abspath $(PYTHON_ROOT)) "$(PYTHON)" -m
 .PHONY: bench bench-publish
 $(OWN_VENV)/bench.installed: | $(OWN_VENV)/test.installed
 
-bench: setup $(call requirements,bench)
+# pufferlib-core asks for another PyTorch than ours, and its vector env runs without it.
+$(OWN_VENV)/pufferlib.installed: mk/bench.mk | $(OWN_VENV)/bench.installed
+	$(Q)$(PIP_INSTALL) --no-deps pufferlib-core==3.0.23
+	@touch $@
+
+bench: setup $(call requirements,bench) $(call requirements,pufferlib)
 	@$(MAKE) $(PARALLEL) all python
 	@$(RUN_BENCH) bench --output $(BUILD)/bench $(BENCH_FLAGS) $(BENCH)
 

@@ -1,0 +1,1 @@
+"""The pools that a collection loop can run on, behind one interface."""

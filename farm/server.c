@@ -28,7 +28,7 @@
 #define STALL_MS 500
 /* What envs get to close in when the trainer of a private farm has died. */
 #define ORPHAN_GRACE_MS 500
-/* What a call gets to finish in when the trainer of a private farm closes it without waiting. */
+/* What a call gets to finish in when the trainer of a private farm closes it after Ctrl-C. */
 #define ABANDONED_CALL_GRACE_MS 1000
 
 static bool has_workers(const struct pool *pool)
@@ -212,8 +212,10 @@ static void on_lifeline(evutil_socket_t fd, short what, void *context)
 
     bool asked = read(fd, &byte, 1) == 1;
     if (asked)
-        (void)send(fd, &byte, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
-    server->kill_busy_at = clock_min(server->kill_busy_at, clock_now() + ABANDONED_CALL_GRACE_MS);
+        (void)send(fd, &(char){PRIVATE_STOP_BYTE}, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
+    if (asked && byte == PRIVATE_INTERRUPT_BYTE)
+        server->kill_busy_at =
+            clock_min(server->kill_busy_at, clock_now() + ABANDONED_CALL_GRACE_MS);
     loop_event_watch(server->lifeline, asked);
     stop(server, asked ? NEVER : ORPHAN_GRACE_MS);
     server_settle(server);

@@ -14,9 +14,12 @@
 #define PRIVATE_LISTENER_FD 3
 /* A socket. PRIVATE_STOP_BYTE from the trainer stops the farm in good order, and end of file stops
  * it in haste. The trainer repeats the byte until the farm has ended, and the farm echoes each one
- * to show that it is not frozen. A farm that cannot start writes why, as text. */
+ * to show that it is not frozen. A trainer that has been interrupted sends PRIVATE_INTERRUPT_BYTE
+ * in its place, which also cuts short the calls that are running, and is answered in the same way.
+ * A farm that cannot start writes why, as text. */
 #define PRIVATE_LIFELINE_FD 4
 #define PRIVATE_STOP_BYTE '\0'
+#define PRIVATE_INTERRUPT_BYTE '\1'
 /* The arena: see common/protocol/arena_ref.h. */
 #define PRIVATE_ARENA_FD 5
 

@@ -120,6 +120,7 @@ enum farm_status batch_submit(struct farmer_batch *batch, enum batch_pace pace,
         batch_unstage(batch);
         return status;
     }
+    atomic_store_explicit(&batch->farmer->interrupted, false, memory_order_relaxed);
     loop_lock(&batch->farmer->loop);
     batch_start_staged(batch, pace);
     loop_unlock(&batch->farmer->loop);

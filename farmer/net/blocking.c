@@ -16,9 +16,10 @@ static enum farm_status call_hook(struct farmer *farmer, struct loop *loop, stru
     loop_unlock(loop);
     bool interrupted = farmer->interrupt(farmer->interrupt_context);
     loop_lock(loop);
-    if (interrupted)
-        return farm_fail(err, FARM_EINTERRUPTED, "the wait was interrupted");
-    return farmer_check_usable(farmer, err);
+    if (!interrupted)
+        return farmer_check_usable(farmer, err);
+    farmer->interrupted = true;
+    return farm_fail(err, FARM_EINTERRUPTED, "the wait was interrupted");
 }
 
 static bool calls_hook_by_clock(const struct farmer *farmer, const struct loop *loop)

@@ -54,6 +54,9 @@ struct farmer {
 
     atomic_size_t owners; /* The caller until it closes, each batch, and each watching thread. */
     atomic_bool closed;
+    /* The trainer has been interrupted, and has submitted nothing since. If it closes now, its
+     * private farm gives the calls that are running only a moment. */
+    atomic_bool interrupted;
     atomic_uint rechecks; /* Counts the calls of farmer_recheck_waits(). */
     atomic_uint list_version;
     atomic_uint drain_version; /* Moves on when a farm begins or ends draining, or is lost. */

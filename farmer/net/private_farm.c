@@ -105,10 +105,11 @@ static void resume_if_suspended(const struct private_farm *farm)
 static bool stop_in_order(struct private_farm *farm)
 {
     mono_ms deadline = clock_now() + ORDERLY_STOP_MS;
+    char request = farm->farmer->interrupted ? PRIVATE_INTERRUPT_BYTE : PRIVATE_STOP_BYTE;
 
     for (int unanswered = 0; unanswered < MAX_UNANSWERED;) {
         resume_if_suspended(farm);
-        (void)send(farm->lifeline, &(char){PRIVATE_STOP_BYTE}, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
+        (void)send(farm->lifeline, &request, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
         if (await_end(farm, SLICE_MS) || clock_now() >= deadline || wants_haste(farm))
             return true;
         unanswered = atomic_exchange(&farm->answered, false) ? 0 : unanswered + 1;

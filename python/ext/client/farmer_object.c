@@ -9,10 +9,32 @@
 #include "farmer/open.h"
 #include "farmer/private_farm_plan.h"
 
-#define CLOSE_WAIT_MS 500 /* Waits notice a close within 100 ms. */
+#define CLOSE_WAIT_MS 500    /* Waits notice a close within 100 ms. */
+#define MAX_CONTEXT_DEPTH 64 /* A program can link exceptions in a circle. */
 
 static PyTypeObject *farmer_type;
 static struct farmer_object *open_farmers;
+
+/* Whether `exception`, which may be NULL, is a KeyboardInterrupt or arose in handling one. */
+static bool comes_of_ctrl_c(PyObject *exception)
+{
+    for (int depth = 0; exception && depth < MAX_CONTEXT_DEPTH; depth++) {
+        if (!PyExceptionInstance_Check(exception))
+            return false;
+        if (PyErr_GivenExceptionMatches(exception, PyExc_KeyboardInterrupt))
+            return true;
+        exception = PyException_GetContext(exception);
+        Py_XDECREF(exception); /* The exception before it keeps it alive. */
+    }
+    return false;
+}
+
+/* A Ctrl-C that has landed outside the library shows only as an exception. */
+static void note_ctrl_c(struct farmer *farmer, PyObject *exception)
+{
+    if (comes_of_ctrl_c(exception))
+        farmer->interrupted = true;
+}
 
 /* The library's farmer, for the caller to close. NULL if that has been done. */
 static struct farmer *detach(struct farmer_object *self)
@@ -20,6 +42,9 @@ static struct farmer *detach(struct farmer_object *self)
     struct farmer *farmer = self->farmer;
     if (!farmer)
         return NULL;
+    PyObject *handled = PyErr_GetHandledException();
+    note_ctrl_c(farmer, handled);
+    Py_XDECREF(handled);
     self->farmer = NULL;
     struct farmer_object **link = &open_farmers;
     while (*link != self)
@@ -325,6 +350,7 @@ static PyObject *close_all(PyObject *module, PyObject *unused)
             farmer = farmer->next_open;
             continue;
         }
+        note_ctrl_c(farmer->farmer, PySys_GetObject("last_value")); /* What went uncaught. */
         Py_INCREF((PyObject *)farmer);
         int result = close_when_unused(farmer);
         Py_DECREF((PyObject *)farmer);

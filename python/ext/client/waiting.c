@@ -134,6 +134,9 @@ int wait_end(struct wait *wait)
 {
     current_wait = NULL;
     PyEval_RestoreThread(wait->thread);
+    /* The hook also ends waits for other exceptions, and for a close by another thread. */
+    if (wait->farmer && wait->farmer->farmer && wait->abandoned)
+        wait->farmer->farmer->interrupted = PyErr_ExceptionMatches(PyExc_KeyboardInterrupt);
     if (wait->farmer)
         farmer_object_leave(wait->farmer);
     return wait->abandoned ? -1 : log_flush();

@@ -5,6 +5,7 @@ import math
 import os
 import shutil
 import signal
+import threading
 import time
 from pathlib import Path
 
@@ -68,7 +69,7 @@ def closed_in(folder):
     return {int(path.name) for path in folder.glob("[0-9]*")}
 
 
-def test_closing_kills_a_hung_worker_and_gives_the_others_their_time(tmp_path):
+def test_closing_after_ctrl_c_kills_a_hung_worker_and_gives_the_others_their_time(tmp_path):
     class ClosesLast(Puppet):
         def close(self):
             wait_until(lambda: not is_alive(self.hung))
@@ -79,8 +80,45 @@ def test_closing_kills_a_hung_worker_and_gives_the_others_their_time(tmp_path):
     healthy, hung = envs.get_attr("pid")
     envs.set_attr("hung", hung)
     envs.step_async([GO, HANG])
-    assert seconds_to_close(envs) < PROMPTLY
+    try:
+        raise KeyboardInterrupt
+    except KeyboardInterrupt:
+        assert seconds_to_close(envs) < PROMPTLY
     assert closed_in(tmp_path) == {healthy}
+
+
+def interrupt_a_step(envs, exception):
+    def handler(*_):
+        raise exception
+
+    envs.step_async([WAIT])
+    previous = signal.signal(signal.SIGUSR1, handler)
+    with pytest.raises(exception):
+        threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGUSR1)).start()
+        envs.step_wait()
+    signal.signal(signal.SIGUSR1, previous)
+
+
+@pytest.mark.parametrize("before", ["nothing", "ctrl_c_and_more_work", "another_exception"])
+def test_a_plain_close_lets_a_slow_step_finish_and_the_env_close(tmp_path, before):
+    gate = tmp_path / "gate"
+    envs = envfarm.FarmVectorEnv([lambda: Puppet(gate=gate, closed_dir=tmp_path)])
+    envs.reset()
+    pids = envs.get_attr("pid")
+    if before == "another_exception":
+        interrupt_a_step(envs, TimeoutError)
+    else:
+        if before == "ctrl_c_and_more_work":
+            interrupt_a_step(envs, KeyboardInterrupt)
+            gate.touch()
+            envs.step_wait()
+            gate.unlink()
+        envs.send([WAIT])
+        with pytest.raises(envfarm.FarmTimeout):
+            envs.recv(timeout=0.1)
+    threading.Timer(1.5, gate.touch).start()  # After Ctrl-C the step would get 1 s.
+    envs.close()
+    assert closed_in(tmp_path) == set(pids)
 
 
 def test_an_abandoned_step_that_ends_soon_is_followed_by_the_envs_close(tmp_path):

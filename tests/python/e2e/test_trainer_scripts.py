@@ -149,8 +149,10 @@ def test_ctrl_c_raises_once_and_leaves_the_envs_usable(start_script, tmp_path):
         "with envs: hang()",
         "try: hang()\n        except KeyboardInterrupt: envs.close()",
         "envs.step_async([GO, HANG]); print('waiting'); input()",
+        "try: hang()\n        except KeyboardInterrupt: pass\n        envs.close()",
+        "with envs: envs.step_async([GO, HANG]); print('waiting'); input()",
     ],
-    ids=["uncaught", "in_with", "caught", "before_the_wait"],
+    ids=["uncaught", "in_with", "caught", "before_the_wait", "caught_earlier", "in_with_no_wait"],
 )
 def test_ctrl_c_with_a_hung_env_ends_the_trainer_before_the_close_deadline(
     start_script, tmp_path, body

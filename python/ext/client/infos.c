@@ -8,7 +8,7 @@
 #define CACHED_KEYS 256
 #define CACHED_KEY_SIZE 64
 
-struct arena_ref {
+struct row_place {
     size_t row;
     size_t rows;
     bool pickles;
@@ -158,7 +158,7 @@ static PyObject *typed_column(PyObject *infos, PyObject *name, const struct type
                   new_column(codec_descr(value->dtype), rows, value->rank, value->dims));
 }
 
-static int mark(PyObject *infos, const struct key *key, const struct arena_ref *place)
+static int mark(PyObject *infos, const struct key *key, const struct row_place *place)
 {
     static const uint8_t one = 1;
     static const struct typed_array truth = {.dtype = FARMER_BOOL, .count = 1, .data = &one};
@@ -180,10 +180,10 @@ static PyObject *nested_infos(PyObject *infos, const struct key *key)
                         key->name);
 }
 
-static int merge_dict(PyObject *infos, PyObject *info, const struct arena_ref *place);
+static int merge_dict(PyObject *infos, PyObject *info, const struct row_place *place);
 
 static int add_object(PyObject *infos, const struct key *key, PyObject *value,
-                      const struct arena_ref *place)
+                      const struct row_place *place)
 {
     if (!key->final_obs && PyDict_Check(value)) {
         PyObject *nested = nested_infos(infos, key);
@@ -197,7 +197,7 @@ static int add_object(PyObject *infos, const struct key *key, PyObject *value,
     return column ? assign(column, place->row, value) : -1;
 }
 
-static int merge_dict(PyObject *infos, PyObject *info, const struct arena_ref *place)
+static int merge_dict(PyObject *infos, PyObject *info, const struct row_place *place)
 {
     if (Py_EnterRecursiveCall(" while merging infos"))
         return -1;
@@ -244,11 +244,11 @@ static bool as_typed(const struct wire_token *token, struct typed_array *value)
     }
 }
 
-static int merge_packed(PyObject *infos, struct span info, const struct arena_ref *place,
+static int merge_packed(PyObject *infos, struct span info, const struct row_place *place,
                         int depth);
 
 static int add_packed(PyObject *infos, const struct key *key, struct span packed,
-                      const struct arena_ref *place, int depth)
+                      const struct row_place *place, int depth)
 {
     struct reader reader = reader_of(packed);
     struct wire_token token = read_token(&reader);
@@ -268,7 +268,7 @@ static int add_packed(PyObject *infos, const struct key *key, struct span packed
     return result;
 }
 
-static int merge_packed(PyObject *infos, struct span info, const struct arena_ref *place, int depth)
+static int merge_packed(PyObject *infos, struct span info, const struct row_place *place, int depth)
 {
     struct reader reader = reader_of(info);
     size_t pairs = read_map(&reader);
@@ -290,7 +290,7 @@ static int merge_packed(PyObject *infos, struct span info, const struct arena_re
 }
 
 static int add_finals(PyObject *infos, const struct farmer_space *space,
-                      const struct transition *transition, const struct arena_ref *place)
+                      const struct transition *transition, const struct row_place *place)
 {
     struct key obs = {0}, info = {0};
     PyObject *value = codec_unpack_in_space(space, transition->final_observation, place->pickles);
@@ -307,7 +307,7 @@ static int add_finals(PyObject *infos, const struct farmer_space *space,
 
 PyObject *infos_merge(const struct batch_object *self, struct rows rows, bool by_env)
 {
-    struct arena_ref place = {.rows = by_env ? self->count : rows.count, .pickles = self->pickles};
+    struct row_place place = {.rows = by_env ? self->count : rows.count, .pickles = self->pickles};
     PyObject *infos = PyDict_New();
     for (size_t row = 0; infos && row < rows.count; row++) {
         const struct transition *transition = batch_transition(self->batch, rows.envs[row]);

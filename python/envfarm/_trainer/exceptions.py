@@ -107,3 +107,11 @@ def wrong_count(what: str, given: int, wanted: int) -> Exception:
 
 def wrong_batch_size(size: object, sent: int) -> Exception:
     return errors.UsageError(f"batch_size is {size}, but must be from 1 to the {sent} steps sent")
+
+
+def wrong_out(part: str, problem: str) -> Exception:
+    return errors.UsageError(f"{part} {problem}")
+
+
+def wrong_out_type(part: str, wanted: str, given: object) -> Exception:
+    return TypeError(f"{part} must be {wanted}, not {type(given).__name__}")

@@ -158,12 +158,15 @@ class FarmVectorEnv(VectorEnv[Any, Any, Any]):
         return self.get_attr("np_random_seed")
 
     def reset(
-        self, *, seed: Seeds = None, options: dict[str, Any] | None = None
+        self, *, seed: Seeds = None, options: dict[str, Any] | None = None, out: Any = None
     ) -> tuple[Any, dict[str, Any]]:
         """Reset all envs, or those in `options["reset_mask"]`. What is pending is dropped."""
+        if out is not None:
+            self._batch.check_out(out)
         self._batch.drain()
         self.reset_async(seed, options)
-        return self.reset_wait()
+        # A subclass's reset_wait may know nothing of `out`.
+        return self.reset_wait() if out is None else self.reset_wait(out=out)
 
     def reset_async(self, seed: Seeds = None, options: dict[str, Any] | None = None) -> None:
         """Start a reset."""
@@ -174,21 +177,28 @@ class FarmVectorEnv(VectorEnv[Any, Any, Any]):
             envs = _masked_envs(options.pop("reset_mask"), self.num_envs)
         self._batch.start_reset(envs, [[seeds[env], options] for env in envs])
 
-    def reset_wait(self, timeout: float | None = None) -> tuple[Any, dict[str, Any]]:
+    def reset_wait(
+        self, timeout: float | None = None, *, out: Any = None
+    ) -> tuple[Any, dict[str, Any]]:
         """Wait for the reset. After a `FarmTimeout` or Ctrl-C it is still pending."""
         limit = seconds(timeout)
         try:
-            return self._batch.wait_reset(limit)
+            return self._batch.wait_reset(limit, out)
         except BaseException:
             self._batch.results_lost = True
             raise
 
-    def step(self, actions: Any) -> Step:
-        """Step all envs. After Ctrl-C, `step_wait` gives the results of a step that was sent."""
+    def step(self, actions: Any, *, out: Any = None) -> Step:
+        """Step all envs. After Ctrl-C, `step_wait` gives the results of a step that was sent.
+
+        Args:
+            out: Gets the observations, and is returned in their place. It is an array of their
+                shape and dtype, or a dict or tuple of arrays that is nested as they are.
+        """
         if type(actions) is not np.ndarray or not self._takes_arrays:
             actions = self._split(actions, self.num_envs)
         try:
-            return self._batch.step(actions)
+            return self._batch.step(actions, out)
         except BaseException:
             self._batch.results_lost = True
             raise
@@ -197,11 +207,11 @@ class FarmVectorEnv(VectorEnv[Any, Any, Any]):
         """Start a step of all envs."""
         self._batch.start_step(self._split(actions, self.num_envs))
 
-    def step_wait(self, timeout: float | None = None) -> Step:
+    def step_wait(self, timeout: float | None = None, *, out: Any = None) -> Step:
         """Wait for the step. After a `FarmTimeout` or Ctrl-C it is still pending."""
         limit = seconds(timeout)
         try:
-            return self._batch.wait_step(limit)
+            return self._batch.wait_step(limit, out)
         except BaseException:
             self._batch.results_lost = True
             raise
@@ -218,6 +228,7 @@ class FarmVectorEnv(VectorEnv[Any, Any, Any]):
         timeout: float | None = None,
         *,
         env_ids: ArrayLike | None = None,
+        out: Any = None,
     ) -> tuple[Any, NDArray[np.float64], Flags, Flags, dict[str, Any], NDArray[np.int64]]:
         """Wait for the first `batch_size` sent steps to finish, for those of `env_ids`, or for all.
 
@@ -230,9 +241,9 @@ class FarmVectorEnv(VectorEnv[Any, Any, Any]):
         envs = None if env_ids is None else _listed_envs(env_ids)
         try:
             if envs is None:
-                step, received = self._batch.receive_steps(batch_size, limit)
+                step, received = self._batch.receive_steps(batch_size, limit, out)
             else:
-                step, received = self._batch.receive_chosen(envs, limit)
+                step, received = self._batch.receive_chosen(envs, limit, out)
             return *step, received
         except BaseException:
             self._batch.results_lost = True

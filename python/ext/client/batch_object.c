@@ -40,6 +40,7 @@ static PyObject *run_exclusively(struct batch_object *self, batch_method *method
     self->in_use = true;
     self->receiver = 0;
     PyObject *result = method(self, argument);
+    self->out = NULL;
     note_counts(self);
     self->in_use = false;
     if (self->closing)
@@ -145,9 +146,29 @@ static int submit_step(struct batch_object *self, PyObject *actions)
     return submit(self, PENDING_STEP);
 }
 
-static PyObject *step(struct batch_object *self, PyObject *actions)
+/* `arguments` is (timeout) or (timeout, out). */
+static PyObject *collect_observed(struct batch_object *self, enum pending kind, PyObject *arguments,
+                                  result_converter *convert)
 {
-    return submit_step(self, actions) < 0 ? NULL : collect(self, FARMER_FOREVER, results_of_step);
+    PyObject *seconds, *out = Py_None;
+    if (!PyArg_UnpackTuple(arguments, "wait", 1, 2, &seconds, &out) ||
+        observations_direct(self, out, self->count) < 0)
+        return NULL;
+    return collect_started(self, kind, seconds, convert);
+}
+
+static PyObject *check_out(struct batch_object *self, PyObject *out)
+{
+    return observations_direct(self, out, self->count) < 0 ? NULL : Py_NewRef(Py_None);
+}
+
+static PyObject *step(struct batch_object *self, PyObject *arguments)
+{
+    PyObject *actions, *out = Py_None;
+    if (!PyArg_UnpackTuple(arguments, "step", 1, 2, &actions, &out) ||
+        observations_direct(self, out, self->count) < 0 || submit_step(self, actions) < 0)
+        return NULL;
+    return collect(self, FARMER_FOREVER, results_of_step);
 }
 
 static PyObject *start_step(struct batch_object *self, PyObject *actions)
@@ -155,9 +176,9 @@ static PyObject *start_step(struct batch_object *self, PyObject *actions)
     return submit_step(self, actions) < 0 ? NULL : Py_NewRef(Py_None);
 }
 
-static PyObject *wait_step(struct batch_object *self, PyObject *timeout)
+static PyObject *wait_step(struct batch_object *self, PyObject *arguments)
 {
-    return collect_started(self, PENDING_STEP, timeout, results_of_step);
+    return collect_observed(self, PENDING_STEP, arguments, results_of_step);
 }
 
 /* `arguments` is (envs, a value for each). */
@@ -178,9 +199,9 @@ static PyObject *start_reset(struct batch_object *self, PyObject *arguments)
     return start(self, PENDING_RESET, arguments);
 }
 
-static PyObject *wait_reset(struct batch_object *self, PyObject *timeout)
+static PyObject *wait_reset(struct batch_object *self, PyObject *arguments)
 {
-    return collect_started(self, PENDING_RESET, timeout, results_of_reset);
+    return collect_observed(self, PENDING_RESET, arguments, results_of_reset);
 }
 
 static PyObject *start_call(struct batch_object *self, PyObject *arguments)
@@ -203,15 +224,17 @@ static PyObject *send_steps(struct batch_object *self, PyObject *arguments)
 
 static PyObject *receive_steps(struct batch_object *self, PyObject *arguments)
 {
-    PyObject *size;
+    PyObject *size, *out = Py_None;
     double timeout;
-    if (!PyArg_ParseTuple(arguments, "Od", &size, &timeout) ||
+    if (!PyArg_ParseTuple(arguments, "Od|O", &size, &timeout, &out) ||
         check_started(self, PENDING_SEND) < 0)
         return NULL;
     Py_ssize_t sent = (Py_ssize_t)batch_pending(self->batch);
     Py_ssize_t count = size == Py_None ? sent : PyNumber_AsSsize_t(size, NULL);
     if (count < 1 || count > sent)
         return PyErr_Occurred() ? NULL : raise_made_by("wrong_batch_size", "(On)", size, sent);
+    if (observations_direct(self, out, (size_t)count) < 0)
+        return NULL;
 
     struct collected collected;
     struct wait wait;
@@ -225,10 +248,11 @@ static PyObject *receive_steps(struct batch_object *self, PyObject *arguments)
 
 static PyObject *receive_chosen(struct batch_object *self, PyObject *arguments)
 {
-    PyObject *envs;
+    PyObject *envs, *out = Py_None;
     double timeout;
-    if (!PyArg_ParseTuple(arguments, "Od", &envs, &timeout) ||
-        check_started(self, PENDING_SEND) < 0 || choose(self, envs) < 0)
+    if (!PyArg_ParseTuple(arguments, "Od|O", &envs, &timeout, &out) ||
+        check_started(self, PENDING_SEND) < 0 || choose(self, envs) < 0 ||
+        observations_direct(self, out, self->chosen_count) < 0)
         return NULL;
 
     struct collected collected;
@@ -329,11 +353,12 @@ static PyGetSetDef attributes[] = {
 };
 
 #define EXCLUSIVE_METHODS(X)                                                                       \
-    X(step, METH_O)                                                                                \
+    X(check_out, METH_O)                                                                           \
+    X(step, METH_VARARGS)                                                                          \
     X(start_step, METH_O)                                                                          \
-    X(wait_step, METH_O)                                                                           \
+    X(wait_step, METH_VARARGS)                                                                     \
     X(start_reset, METH_VARARGS)                                                                   \
-    X(wait_reset, METH_O)                                                                          \
+    X(wait_reset, METH_VARARGS)                                                                    \
     X(start_call, METH_VARARGS)                                                                    \
     X(wait_call, METH_O)                                                                           \
     X(send_steps, METH_VARARGS)                                                                    \

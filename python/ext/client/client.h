@@ -41,8 +41,9 @@ struct batch_object {
     enum pending collected; /* What was pending when the latest wait began. */
     unsigned long receiver; /* The thread to which the latest method returned results, or 0. */
     PyObject *stack;        /* Batches a list of observations that have no fixed layout. Or NULL. */
-    size_t *all_envs;       /* 0 to count - 1. */
-    size_t *chosen;         /* The envs of the latest reset, call, send or recv. */
+    PyObject *out;    /* Borrowed: where the running method is to put observations. Or NULL. */
+    size_t *all_envs; /* 0 to count - 1. */
+    size_t *chosen;   /* The envs of the latest reset, call, send or recv. */
     size_t chosen_count;
     uint64_t counts[FAULT_COUNTS]; /* A copy, for when `batch` is in use or gone. */
 };
@@ -139,6 +140,9 @@ int stage_arguments(struct batch_object *self, struct rows rows, enum op op, PyO
 /* Arrays with a row for each env, nested as the space is. If the space has no fixed layout,
  * what the batch's `stack` makes of a list. */
 PyObject *observations_stack(const struct batch_object *self, struct rows rows);
+/* Has the running method put its observations in `out`, unless that is None. Fails if it cannot
+ * hold that many rows. */
+int observations_direct(struct batch_object *self, PyObject *out, size_t rows);
 
 /* ---- infos.c ---- */
 

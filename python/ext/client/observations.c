@@ -1,73 +1,12 @@
 /* Observations go from the farms' replies straight into the arrays that the trainer gets. */
-#include "python/ext/client/client.h"
+#include "python/ext/client/destination.h"
 
-#define FEW_LEAVES 16
-
-/* For each leaf of the space, in order: where its next row goes. */
-struct cursors {
-    uint8_t **at;
-    size_t leaf;
+/* Where the next leaf of an observation goes. */
+struct cursor {
+    const struct destination *destination;
+    size_t row, leaf;
     bool pickles;
 };
-
-static size_t count_leaves(const struct farmer_space *space)
-{
-    if (space_is_leaf(space))
-        return 1;
-    size_t leaves = 0;
-    for (size_t i = 0; i < space->count; i++)
-        leaves += count_leaves(&space->parts[i]);
-    return leaves;
-}
-
-static PyObject *allocate_leaf(const struct farmer_space *leaf, size_t rows,
-                               struct cursors *cursors)
-{
-    npy_intp dims[VALUE_MAX_RANK + 1] = {(npy_intp)rows};
-    for (size_t i = 0; i < leaf->rank; i++)
-        dims[i + 1] = (npy_intp)leaf->dims[i];
-    PyArray_Descr *descr = codec_descr(leaf->dtype);
-    Py_INCREF((PyObject *)descr);
-    PyObject *array = PyArray_Empty((int)leaf->rank + 1, dims, descr, 0);
-    if (array)
-        cursors->at[cursors->leaf++] = PyArray_DATA((PyArrayObject *)array);
-    return array;
-}
-
-/* Takes over `value`. */
-static int set_part(PyObject *whole, const struct farmer_space *space, size_t index,
-                    PyObject *value, bool pickles)
-{
-    if (space->kind == FARMER_SPACE_TUPLE)
-        return PyTuple_SetItem(whole, (Py_ssize_t)index, value);
-
-    PyObject *key = codec_unpack(space->parts[index].key, pickles);
-    int result = key ? PyDict_SetItem(whole, key, value) : -1;
-    /* Keys such as 1 and 1.0 would free an array that is yet to be filled. */
-    if (result == 0 && (size_t)PyDict_Size(whole) != index + 1) {
-        PyErr_Format(PyExc_ValueError, "the observation space has the key %R twice", key);
-        result = -1;
-    }
-    Py_XDECREF(key);
-    Py_DECREF(value);
-    return result;
-}
-
-static PyObject *allocate(const struct farmer_space *space, size_t rows, struct cursors *cursors,
-                          bool pickles)
-{
-    if (space_is_leaf(space))
-        return allocate_leaf(space, rows, cursors);
-
-    PyObject *whole =
-        space->kind == FARMER_SPACE_TUPLE ? PyTuple_New((Py_ssize_t)space->count) : PyDict_New();
-    for (size_t i = 0; whole && i < space->count; i++) {
-        PyObject *part = allocate(&space->parts[i], rows, cursors, pickles);
-        if (!part || set_part(whole, space, i, part, pickles) < 0)
-            Py_CLEAR(whole);
-    }
-    return whole;
-}
 
 /* Axes of length 1 do not count, since they cannot change the order of the elements. */
 static bool has_shape_of(PyArrayObject *array, const struct farmer_space *leaf)
@@ -110,25 +49,40 @@ static bool store_by_numpy(const struct farmer_space *leaf, struct span packed, 
     return stored;
 }
 
+static enum farm_status store_in(uint8_t *row, const struct farmer_space *leaf, struct span value,
+                                 bool pickles, struct farm_error *err)
+{
+    enum farm_status status = space_store(leaf, value, row, err);
+    return status == FARM_OK || store_by_numpy(leaf, value, row, pickles) ? FARM_OK : status;
+}
+
 static enum farm_status store_leaf(void *context, const struct farmer_space *leaf, size_t offset,
                                    struct span value, struct farm_error *err)
 {
     (void)offset;
-    struct cursors *cursors = context;
-    uint8_t *row = cursors->at[cursors->leaf];
-    cursors->at[cursors->leaf++] += leaf->size;
-    enum farm_status status = space_store(leaf, value, row, err);
-    return status == FARM_OK || store_by_numpy(leaf, value, row, cursors->pickles) ? FARM_OK
-                                                                                   : status;
+    struct cursor *cursor = context;
+    size_t index = cursor->leaf++;
+    uint8_t *row = destination_row(cursor->destination, index, cursor->row);
+    if (row)
+        return store_in(row, leaf, value, cursor->pickles, err);
+
+    row = PyMem_Malloc(leaf->size);
+    enum farm_status status =
+        row ? store_in(row, leaf, value, cursor->pickles, err) : farm_out_of_memory(err);
+    if (status == FARM_OK)
+        destination_write(cursor->destination, index, cursor->row, 1, row);
+    PyMem_Free(row);
+    return status;
 }
 
-static int store_rows(const struct batch_object *self, struct rows rows, struct cursors *cursors)
+static int store_rows(const struct batch_object *self, struct rows rows,
+                      const struct destination *destination)
 {
     struct farm_error err;
     for (size_t row = 0; row < rows.count; row++) {
         struct span value = batch_transition(self->batch, rows.envs[row])->observation;
-        cursors->leaf = 0;
-        if (space_walk(self->observation_space, value, store_leaf, cursors, &err) != FARM_OK) {
+        struct cursor cursor = {destination, row, 0, self->pickles};
+        if (space_walk(self->observation_space, value, store_leaf, &cursor, &err) != FARM_OK) {
             error_prefix(&err, "env %zu: its observation does not fit its space", rows.envs[row]);
             if (!PyErr_Occurred())
                 raise_error(&err);
@@ -138,22 +92,28 @@ static int store_rows(const struct batch_object *self, struct rows rows, struct 
     return 0;
 }
 
+/* `out` is checked again here, since another thread may have changed it during the wait. */
 static PyObject *stack_fixed(const struct batch_object *self, struct rows rows)
 {
-    uint8_t *few[FEW_LEAVES];
-    size_t leaves = count_leaves(self->observation_space);
-    struct cursors cursors = {few, 0, self->pickles};
-    if (leaves > FEW_LEAVES)
-        cursors.at = (uint8_t **)PyMem_Calloc(leaves, sizeof *cursors.at);
-    if (!cursors.at)
-        return PyErr_NoMemory();
-
-    PyObject *whole = allocate(self->observation_space, rows.count, &cursors, self->pickles);
-    if (whole && store_rows(self, rows, &cursors) < 0)
-        Py_CLEAR(whole);
-    if (cursors.at != few)
-        PyMem_Free((void *)cursors.at);
+    struct destination destination;
+    PyObject *whole = NULL;
+    if (destination_open(&destination, self->observation_space, rows.count, self->out,
+                         self->pickles) == 0 &&
+        store_rows(self, rows, &destination) == 0)
+        whole = Py_NewRef(destination.whole);
+    destination_close(&destination);
     return whole;
+}
+
+int observations_direct(struct batch_object *self, PyObject *out, size_t rows)
+{
+    if (out == Py_None)
+        return 0;
+    struct destination destination;
+    int result = destination_open(&destination, self->observation_space, rows, out, self->pickles);
+    destination_close(&destination);
+    self->out = result == 0 ? out : NULL;
+    return result;
 }
 
 PyObject *observations_stack(const struct batch_object *self, struct rows rows)

@@ -7,8 +7,8 @@
  *     seed the global generators, apart from the C library's;
  *     return worker_serve(&host);
  *
- * The farm starts `farm-worker SOURCE` for a native source, and for the others
- * `PYTHON -m envfarm._worker gymnasium|factory|code SOURCE [MODULE to preload]...`. */
+ * The farm starts `farm-worker SOURCE` for a native source, and for the others the
+ * equal of `PYTHON -m envfarm._worker gymnasium|factory|code SOURCE [MODULE to preload]...`. */
 #ifndef WORKER_WORKER_H
 #define WORKER_WORKER_H
 

@@ -14,6 +14,14 @@
 
 #define MOST_DESCRIPTORS ((rlim_t)1 << 20)
 
+/* `python -m envfarm._worker` would import from the working directory first, and would load envfarm
+ * and its libraries before it could take a trainer's module path. */
+static const char python_bootstrap[] =
+    "import sys; sys.path[:] = filter(None, sys.path); import json, os; "
+    "path = os.environ.get('ENVFARM_SYS_PATH'); "
+    "sys.path[:] = json.loads(path) if path else [*sys.path, '']; import runpy; "
+    "runpy.run_module('envfarm._worker', run_name='__main__', alter_sys=True)";
+
 static struct rlimit original_limit;
 
 void descriptor_limit_raise(void)
@@ -69,8 +77,8 @@ static const char **template_command(const struct config *config,
         return command;
     }
     *next++ = find_python(config);
-    *next++ = "-m";
-    *next++ = "envfarm._worker";
+    *next++ = "-c";
+    *next++ = python_bootstrap;
     *next++ = kinds[source->kind];
     *next++ = source->source;
     for (size_t i = 0; i < config->preload.count; i++)

@@ -1,13 +1,12 @@
 """Starts the farm of a vector env that was given none. libfarmer works out its size and flags."""
 
-import json
 import numbers
 import os
 import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from envfarm import _client
+from envfarm import _client, _trainer_settings
 from envfarm._programs import program_path
 from envfarm._trainer.options import Request, log_level
 
@@ -21,8 +20,7 @@ def check_numbers(options: Mapping[str, Any]) -> None:
 
 def open_farm(request: Request, modules: Iterable[str], spawn: bool) -> _client.Farmer:
     """A farmer whose private farm can grant `request`, and preloads `modules`."""
-    search_path = json.dumps([entry for entry in sys.path if isinstance(entry, str)])
-    environment = {**os.environ, "ENVFARM_SYS_PATH": search_path}
+    environment = {**os.environ, **_trainer_settings.as_variables()}
     return _client.open_private(
         request,
         os.fsencode(program_path("farm")),

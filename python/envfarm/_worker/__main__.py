@@ -3,7 +3,6 @@
 import contextlib
 import gc
 import io
-import json
 import os
 import random
 import sys
@@ -12,21 +11,19 @@ from typing import NoReturn
 
 import numpy as np
 
-from envfarm import _host
-from envfarm._worker import shutdown
+from envfarm import _host, _trainer_settings
+from envfarm._worker import debugger, shutdown
 from envfarm._worker.loaded_files import loaded_files
 from envfarm._worker.source import KINDS, NotFound, Source, load
 
 _USAGE = "usage: python -m envfarm._worker gymnasium|factory|code SOURCE [MODULE]..."
 
 
-def _set_module_path() -> None:
-    if trainer_path := os.environ.get("ENVFARM_SYS_PATH"):
-        sys.path[:] = json.loads(trainer_path)
-        return
-    with contextlib.suppress(FileNotFoundError):  # The directory has been removed.
-        if os.getcwd() not in sys.path:
-            sys.path.append(os.getcwd())
+def _pin_working_directory() -> None:
+    """Keep its modules importable for an env that changes directory."""
+    if "ENVFARM_SYS_PATH" not in os.environ:
+        with contextlib.suppress(FileNotFoundError):  # The directory has been removed.
+            sys.path[:] = [entry or os.getcwd() for entry in sys.path]
 
 
 def _seed_global_generators() -> None:
@@ -38,7 +35,7 @@ def _seed_global_generators() -> None:
 
 def _load(kind: str, name: str, modules: list[str]) -> Source:
     try:
-        _set_module_path()
+        _pin_working_directory()
         return load(kind, name, modules)
     except NotFound as error:
         sys.exit(str(error))
@@ -57,6 +54,8 @@ def main() -> NoReturn:
     command = [os.fsencode(word) for word in (sys.executable, *sys.orig_argv[1:])]
     _, kind, name, *modules = sys.argv
     del sys.argv[1:]  # Some envs parse the command line.
+    _trainer_settings.apply()
+    debugger.refuse_breakpoints()
     source = _load(kind, name, modules)
     _host.note_code(os.fsencode(name), *loaded_files())
 
@@ -67,6 +66,7 @@ def main() -> NoReturn:
     _host.become(*command)
     if os.getpid() != template:
         shutdown.forget_exit_handlers()
+    _trainer_settings.remove_variables()
     _seed_global_generators()
     shutdown.end(_host.serve(source, source.pickles))
 

@@ -14,7 +14,7 @@ from gymnasium.envs import registration
 
 from envfarm import _host
 from envfarm._codec import exceptions
-from envfarm._worker import sb3_monitor, shutdown
+from envfarm._worker import debugger, sb3_monitor, shutdown
 from envfarm._worker.calls import InvalidRequest
 from envfarm._worker.hosted_env import HostedEnv
 from envfarm.errors import EnvFault
@@ -67,6 +67,7 @@ class Source:
         if isinstance(error, InvalidRequest):
             return _host.REFUSED, _one_line(str(error)), b""
 
+        error = debugger.explained(error)
         details = exceptions.describe(error, self.pickles)
         faults = fault_on if isinstance(fault_on, list | tuple) else ()
         if status == _host.RAISED and (

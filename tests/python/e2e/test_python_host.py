@@ -1,6 +1,5 @@
 """The Gymnasium host in a real worker, with the test in the farm's place on its channel."""
 
-import json
 import os
 import socket
 import subprocess
@@ -296,13 +295,6 @@ def test_what_was_printed_before_a_crash_is_kept():
     worker.send(CALL, ["call", "crash", ["last words"]])
     assert worker.channel.recv(1) == b""
     assert "last words" in worker.end().output
-
-
-def test_a_private_farms_worker_takes_the_trainers_module_path():
-    path = json.dumps([str(support.TESTS / "envs"), *sys.path])
-    worker = Worker("factory", "hosted:Puppet", env={"ENVFARM_SYS_PATH": path})
-    assert worker.make().call("get", "level") == 0
-    worker.end()
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,8 @@ struct host_request {
     struct span kwargs;   /* A map, or nil or absent. */
     struct span fault_on; /* An array of "module.Class" names, or nil or absent. */
     struct span code;     /* The bytes of a pickled factory. Empty unless the farm allows code. */
+    bool shard;           /* A vector env is wanted. See common/protocol/shard.h. */
+    size_t rows;          /* Of that shard, or 0 if the code decides. */
 };
 
 struct host {
@@ -31,6 +33,7 @@ struct host {
      *   observation_space, action_space   as in common/protocol/space.h
      *   episode_key   text, only if the env records episode statistics in its info under that key
      *   uncarried     array of text, only if it has wrappers whose state save() cannot carry
+     *   rows, autoreset   only of a shard, whose spaces here are those of a single env
      * and whatever else the host's own clients want to know. */
     enum farm_status (*make)(void *context, const struct host_request *request, void **env,
                              struct buffer *out, struct host_failure *failure);
@@ -42,6 +45,10 @@ struct host {
                               struct host_failure *failure);
     enum farm_status (*step)(void *env, struct span action, struct buffer *out, bool *ended,
                              struct host_failure *failure);
+
+    /* The extras of the reset or step that has just succeeded: a packed map that lasts until the
+     * next call, or empty. common/protocol/transition.h names them. May be NULL. */
+    struct span (*extras)(void *env);
 
     /* The episode's return so far, as the env's statistics count it. Called after each step of an
      * env that has an episode_key. */

@@ -4,6 +4,7 @@
 
 #include "common/base/process.h"
 #include "common/msgpack/writer.h"
+#include "common/protocol/shard.h"
 #include "common/protocol/transition.h"
 #include "worker/fingerprint.h"
 #include "worker/restore.h"
@@ -56,20 +57,25 @@ static enum farm_status make(struct worker_context *worker, struct hosted_env *e
 {
     const struct host *host = worker->host;
     struct span options = wire_at(argument, MAKE_OPTIONS);
+    struct span shard = wire_get(options, "vector_env");
 
     read_options(worker, env, argument);
     struct host_request order = {.slot = env->slot,
                                  .kwargs = wire_get(options, "env_kwargs"),
                                  .fault_on = wire_get(options, "fault_on"),
-                                 .code = wire_text(wire_at(argument, MAKE_CODE))};
+                                 .code = wire_text(wire_at(argument, MAKE_CODE)),
+                                 .shard = wire_is_true(shard) || wire_uint(shard, 0),
+                                 .rows = wire_uint(shard, 0)};
+    if (order.shard) /* No host can hand a vector env's state to a successor. */
+        env->recycle_episodes = env->recycle_steps = env->recycle_memory = 0;
     enum farm_status status =
         host->make(host->context, &order, &env->instance, &env->description, &worker->failure);
     env->occupied = status == FARM_OK;
 
     struct span description = buffer_span(&env->description);
     if (status == FARM_OK)
-        status = space_parse(wire_get(description, "action_space"), &env->action_space,
-                             &worker->failure.error);
+        status = shard_parse_space(description, "action_space", &env->action_space,
+                                   &worker->failure.error);
     if (status != FARM_OK) {
         hosted_env_close(worker, env);
         return status == FARM_EFAULT ? status : FARM_EBUILD;
@@ -120,6 +126,23 @@ static int hand_over(struct worker_context *worker, struct hosted_env *env,
     return STATUS_HANDOVER;
 }
 
+/* Ends the transition at `mark`, which has its five values, with a map: the host's extras, and then
+ * `more` pairs, which the caller appends. */
+static void open_extras(const struct worker_context *worker, const struct hosted_env *env,
+                        size_t more, struct buffer *out, size_t mark)
+{
+    struct span own = worker->host->extras ? worker->host->extras(env->instance) : (struct span){0};
+    struct reader pairs = reader_of(own);
+    size_t count = own.size ? read_map(&pairs) : 0;
+
+    if (count + more == 0 || out->failed)
+        return;
+    out->data[mark]++; /* So short an array has its length in its one byte of header. */
+    pack_map(out, count + more);
+    if (count)
+        buffer_append(out, pairs.at, (size_t)(pairs.end - pairs.at));
+}
+
 /* Rewrites the reset's transition, which starts at `mark`, with what else its holder is owed. */
 static enum farm_status add_extras(struct worker_context *worker, struct span start,
                                    struct span finished, struct buffer *out, size_t mark)
@@ -137,6 +160,9 @@ static enum farm_status add_extras(struct worker_context *worker, struct span st
         reset.reward = last.reward;
         reset.terminated = last.terminated;
         reset.truncated = last.truncated;
+        reset.rewards = last.rewards;
+        reset.terminations = last.terminations;
+        reset.truncations = last.truncations;
         reset.final_observation = last.observation;
         reset.final_info = last.info;
     }
@@ -169,6 +195,7 @@ static int begin_episode(struct worker_context *worker, struct hosted_env *env,
                                  &worker->failure);
     if (status != FARM_OK)
         return (int)status;
+    open_extras(worker, env, 0, out, mark);
     env->ended = false;
     env->unsaved_steps = 0;
     if (env->sends_starts || !wire_is_nil(beginning->finished))
@@ -214,8 +241,9 @@ static enum farm_status step_env(struct worker_context *worker, struct hosted_en
     bool checkpointed = take_checkpoint(worker, env);
     bool sends_length = env->sends_tallies && worker->host->length;
     size_t extras = (size_t)checkpointed + env->sends_tallies + sends_length;
+    size_t mark = out->size;
 
-    pack_array(out, TRANSITION_FIELDS + (extras > 0));
+    pack_array(out, TRANSITION_FIELDS);
     enum farm_status status =
         worker->host->step(env->instance, action, out, ended, &worker->failure);
     env->ended |= *ended; /* Even if its result then could not travel. */
@@ -223,8 +251,7 @@ static enum farm_status step_env(struct worker_context *worker, struct hosted_en
         return status;
     env->steps++;
     env->in_episode = true;
-    if (extras)
-        pack_map(out, extras);
+    open_extras(worker, env, extras, out, mark);
     if (env->sends_tallies)
         pack_field_real(out, "tally", worker->host->tally(env->instance));
     if (sends_length)

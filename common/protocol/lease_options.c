@@ -7,6 +7,7 @@
 #include "common/config/units.h"
 #include "common/msgpack/writer.h"
 #include "common/protocol/rpc.h"
+#include "common/protocol/shard.h"
 
 #define AUTORESET_NAMES "\"next_step\", \"same_step\" or \"disabled\""
 
@@ -116,6 +117,26 @@ static enum farm_status parse_on_fault(const char *text, struct buffer *out, str
                      quote(text).text);
 }
 
+static bool is_shard(struct span value)
+{
+    return wire_type_of(value) == WIRE_BOOL || wire_uint(value, UINT64_MAX) <= MAX_SHARD_ROWS;
+}
+
+static enum farm_status parse_shard(const char *text, struct buffer *out, struct farm_error *err)
+{
+    uint64_t rows;
+
+    if (strcasecmp(text, "true") == 0)
+        pack_bool(out, true);
+    else if (units_parse_count(text, 1, MAX_SHARD_ROWS, &rows, NULL) == FARM_OK)
+        pack_uint(out, rows);
+    else
+        return farm_fail(err, FARM_EINVAL, "a shard has 1 to %d rows, not %s", MAX_SHARD_ROWS,
+                         quote(text).text);
+    return FARM_OK;
+}
+
+static const struct option_kind kind_shard = {is_shard, "true, or at most 65536 rows", parse_shard};
 static const struct option_kind kind_map = {is_map, "a map", parse_json_object};
 static const struct option_kind kind_autoreset = {is_autoreset, AUTORESET_NAMES, parse_autoreset};
 static const struct option_kind kind_classes = {is_array, "an array of class names",
@@ -142,6 +163,7 @@ const struct option_spec lease_options[LEASE_OPTION_COUNT] = {
                               OPTION_REUSE_KEY | OPTION_WIRE_ONLY},
     [OPTION_ENVS_PER_WORKER] = {"envs_per_worker", &kind_packing, 0},
     [OPTION_REUSE] = {"reuse", &option_kind_bool, 0},
+    [OPTION_VECTOR_ENV] = {"vector_env", &kind_shard, OPTION_REUSE_KEY},
     [OPTION_WAIT] = {"wait", &kind_seconds, OPTION_WIRE_ONLY},
     [OPTION_TOKEN] = {"token", &kind_text, OPTION_WIRE_ONLY},
     [OPTION_ON_FAULT] = {"on_fault", &kind_on_fault, OPTION_CLIENT_ONLY},

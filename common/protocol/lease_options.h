@@ -23,6 +23,7 @@ enum lease_option {
     OPTION_START_RECORDS,
     OPTION_ENVS_PER_WORKER,
     OPTION_REUSE,
+    OPTION_VECTOR_ENV, /* A shard: its rows, or true if the trainer's code decides them. */
     OPTION_WAIT,
     OPTION_TOKEN,
     OPTION_ON_FAULT,

@@ -13,6 +13,9 @@ static const struct {
     {"length", offsetof(struct transition, length)},
     {"checkpoint", offsetof(struct transition, checkpoint)},
     {"fault", offsetof(struct transition, fault)},
+    {"rewards", offsetof(struct transition, rewards)},
+    {"terminations", offsetof(struct transition, terminations)},
+    {"truncations", offsetof(struct transition, truncations)},
 };
 #define EXTRA_COUNT (sizeof extras / sizeof *extras)
 
@@ -53,11 +56,15 @@ bool transition_read(struct span payload, struct transition *transition)
 uint64_t transition_digest(const struct transition *transition, uint64_t digest)
 {
     const double rest[] = {transition->reward, transition->terminated, transition->truncated};
+    const struct span shaped[] = {transition->rewards, transition->terminations,
+                                  transition->truncations};
 
     digest = span_hash(transition->observation, digest);
-    return transition->start.size
-               ? digest
-               : span_hash((struct span){(const uint8_t *)rest, sizeof rest}, digest);
+    if (transition->start.size)
+        return digest;
+    for (size_t i = 0; i < sizeof shaped / sizeof *shaped; i++)
+        digest = shaped[i].size ? span_hash(shaped[i], digest) : digest;
+    return span_hash((struct span){(const uint8_t *)rest, sizeof rest}, digest);
 }
 
 void transition_pack(struct buffer *out, const struct transition *transition)

@@ -21,6 +21,9 @@ struct transition {
     struct span length; /* Likewise its length, which differs where frames are skipped. */
     struct span checkpoint; /* The env's saved state from just before this step. */
     struct span fault;      /* Text: the farmer made this transition up, to end a broken episode. */
+    /* From a host whose rewards and flags have a shape. The scalars above are then a summary, which
+     * alone says whether the lease's episode has ended. */
+    struct span rewards, terminations, truncations;
 };
 
 bool transition_read(struct span payload, struct transition *transition);

@@ -43,7 +43,8 @@ enum farm_status lease_spec_read(const struct config *config, size_t source, siz
     *spec = (struct lease_spec){
         .source = source,
         .options = options,
-        .has_default_spaces = !read_map(&kwargs) && config->sources[source].kind != SOURCE_CODE,
+        .has_default_spaces = !read_map(&kwargs) && wire_is_nil(values[OPTION_VECTOR_ENV]) &&
+                              config->sources[source].kind != SOURCE_CODE,
         .reuse = wire_is_true(values[OPTION_REUSE]),
         .workers = worker_per_cpu ? size_min(count, config->cpus) : (count + packing - 1) / packing,
     };

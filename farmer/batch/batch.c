@@ -9,23 +9,35 @@
 
 #define LEAST_SHARED_OBSERVATION ((size_t)2 << 10)
 #define SHARED_INFO_ROOM ((size_t)64 << 10)
+#define SHARED_ROW_ROOM ((size_t)1 << 10) /* For each row's reward, flags and info. */
 
 /* Each half of an env's part has room for a final observation too, and for an info. Pages that are
  * never written cost nothing. */
+static size_t shared_part(const struct batch_env *env)
+{
+    size_t rows = env->shard.rows;
+    size_t size = rows ? env->shard.observations->size : env->batch->observation_space->size;
+
+    if (size < LEAST_SHARED_OBSERVATION)
+        return 0;
+    return 2 * (2 * size + SHARED_INFO_ROOM + rows * SHARED_ROW_ROOM);
+}
+
 static void share_memory(struct farmer_batch *batch)
 {
-    size_t size = batch->observation_space->size;
-    size_t part = 2 * (2 * size + SHARED_INFO_ROOM);
+    size_t total = 0, used = 0;
     uint64_t offset;
 
-    if (!batch->farmer->private_farm || size < LEAST_SHARED_OBSERVATION)
+    for (size_t i = 0; i < batch->config.count; i++)
+        total += shared_part(&batch->envs[i]);
+    if (!batch->farmer->private_farm || !total)
         return;
-    batch->shared =
-        private_farm_share(batch->farmer->private_farm, part * batch->config.count, &offset);
+    batch->shared = private_farm_share(batch->farmer->private_farm, total, &offset);
     for (size_t i = 0; i < batch->config.count && batch->shared.size; i++) {
         struct episode *episode = &batch->envs[i].core.episode;
-        episode->shared = (struct span){batch->shared.data + i * part, part};
-        episode->shared_offset = offset + i * part;
+        episode->shared = (struct span){batch->shared.data + used, shared_part(&batch->envs[i])};
+        episode->shared_offset = offset + used;
+        used += episode->shared.size;
     }
 }
 
@@ -37,7 +49,8 @@ static enum farm_status make_envs(struct farmer_batch *batch, struct farm_error 
                                         .autoreset = config->autoreset,
                                         .on_fault = config->on_fault,
                                         .replay_limit = config->replay_limit,
-                                        .single = config->single};
+                                        .single = config->single,
+                                        .shard = config->shards};
     batch->standby_policy = batch->policy;
     batch->standby_policy.standby = true;
     batch->envs = calloc(config->count + config->spares, sizeof *batch->envs);
@@ -165,6 +178,16 @@ void farmer_batch_release(struct farmer_batch *batch)
 struct span batch_description(const struct farmer_batch *batch, size_t index)
 {
     return buffer_span(&batch->envs[index].core.description);
+}
+
+size_t batch_shard_rows(const struct farmer_batch *batch, size_t index)
+{
+    return batch->envs[index].shard.rows;
+}
+
+const struct farmer_space *batch_shard_observations(const struct farmer_batch *batch, size_t index)
+{
+    return batch->envs[index].shard.observations;
 }
 
 const struct transition *batch_transition(const struct farmer_batch *batch, size_t index)

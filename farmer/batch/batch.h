@@ -20,6 +20,8 @@ struct batch_request {
     /* A lone lease: it has no autoreset unless asked, may be stepped past an episode's end, ends at
      * a fault, and its errors name no index. */
     bool single;
+    /* Each env is a shard, and the caller reads results as such. It needs the option vector_env. */
+    bool shards;
     /* env_kwargs        a JSON object
      * envs_per_worker   a count, or "auto"
      * autoreset         "next_step" (the default), "same_step" or "disabled"
@@ -54,6 +56,9 @@ FARM_MUST_CHECK enum farm_status batch_collect_open(struct farmer_batch *batch, 
 /* The packed description of an env, as its host made it. Without `codes`, all have equal spaces.
  * Like the results below, it may be read only while the env has no operation pending. */
 struct span batch_description(const struct farmer_batch *batch, size_t index);
+/* Of a batch of shards: one shard's rows, and the batched space of its observations. */
+size_t batch_shard_rows(const struct farmer_batch *batch, size_t index);
+const struct farmer_space *batch_shard_observations(const struct farmer_batch *batch, size_t index);
 
 /* Gives the buffer to which the caller appends the one packed argument of `op`:
  *   OP_STEP   the action

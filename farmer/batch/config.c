@@ -64,6 +64,26 @@ static bool copy_codes(struct batch_config *config, const struct span *codes)
     return true;
 }
 
+static enum farm_status check_shards(const struct batch_config *config, struct farm_error *err)
+{
+    if (config->shards != (value_of(config, OPTION_VECTOR_ENV).size > 0))
+        return farm_fail(err, FARM_EINVAL, "vector_env is only for Python's vector envs of shards");
+    if (!config->shards)
+        return FARM_OK;
+    if (config->on_fault == ON_FAULT_REPLAY)
+        return farm_fail(err, FARM_EINVAL,
+                         "a shard cannot have on_fault \"replay\": a vector env's state cannot be "
+                         "saved");
+    if (config->recycle_episodes || config->recycle_steps || config->recycle_memory)
+        return farm_fail(err, FARM_EINVAL,
+                         "a shard cannot have recycle_episodes, recycle_steps or recycle_memory: "
+                         "its rows are never all between episodes");
+    if (config->packing != 1)
+        return farm_fail(err, FARM_EINVAL,
+                         "a shard cannot have envs_per_worker: it has a worker to itself");
+    return FARM_OK;
+}
+
 static enum farm_status check(const struct batch_config *config, struct farm_error *err)
 {
     if (config->spares > MAX_BATCH - config->count)
@@ -78,7 +98,7 @@ static enum farm_status check(const struct batch_config *config, struct farm_err
         return farm_fail(err, FARM_EINVAL,
                          "spares need one factory for all the envs, so that a spare can take the "
                          "place of any");
-    return FARM_OK;
+    return check_shards(config, err);
 }
 
 enum farm_status batch_config_read(const struct batch_request *request, struct batch_config *config,
@@ -95,6 +115,7 @@ enum farm_status batch_config_read(const struct batch_request *request, struct b
     config->env = strdup(request->env);
     config->count = request->count;
     config->single = request->single;
+    config->shards = request->shards;
     config->acquire_timeout = clock_from_seconds(request->timeout);
     buffer_assign(&config->values[OPTION_ENV_KWARGS], request->kwargs);
 

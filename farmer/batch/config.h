@@ -13,6 +13,7 @@ struct batch_config {
     char *env;
     size_t count;
     bool single;
+    bool shards;
     mono_ms acquire_timeout;
     struct buffer values[LEASE_OPTION_COUNT]; /* Packed, as the user gave them, or empty. */
     struct buffer kwargs;                     /* A packed map, or empty. */

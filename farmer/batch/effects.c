@@ -19,6 +19,8 @@ void batch_env_free(struct batch_env *env)
 {
     lease_give_back(&env->lease);
     env_free(&env->core);
+    space_free(env->shard.observations);
+    space_free(env->shard.actions);
 }
 
 /* An episode's length in seconds goes by the real clock, which does not pause with the loop's. */

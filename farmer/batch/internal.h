@@ -15,6 +15,12 @@ enum phase { PHASE_FREE, PHASE_STAGED, PHASE_PENDING };
 
 enum counter { COUNTER_FAULTS, COUNTER_REPLAYS, COUNTER_FALLBACKS, COUNTER_MOVES, COUNTER_COUNT };
 
+/* All zeroes, unless the env is a shard that has been built. It does not change after that. */
+struct shard_layout {
+    size_t rows;
+    struct farmer_space *observations, *actions; /* Batched. */
+};
+
 /* An env of the batch, or a standby: a spare or a move target, which is only built, so that an env
  * can take over its lease. */
 struct batch_env {
@@ -30,6 +36,7 @@ struct batch_env {
     bool named;           /* Set only while a list of indices is checked for repeats. */
     bool left_unfit_farm; /* That is why it needs the lease that it is about to ask for. */
     uint64_t spaces_hash;
+    struct shard_layout shard;
 };
 
 /* The first env to be built, which the others must be like. */

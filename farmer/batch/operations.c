@@ -65,12 +65,14 @@ void batch_unstage(struct farmer_batch *batch)
 static enum farm_status check_staged(const struct batch_env *env, struct farm_error *err)
 {
     const struct buffer *argument = &env->core.operation.argument;
+    const struct farmer_space *actions =
+        env->shard.rows ? env->shard.actions : env->batch->action_space;
 
     if (argument->failed)
         return farm_out_of_memory(err);
     enum farm_status status = env_check_operation(&env->core, env->staged_op, err);
     if (status != FARM_OK || env->staged_op != OP_STEP ||
-        space_check(env->batch->action_space, buffer_span(argument), err) == FARM_OK)
+        space_check(actions, buffer_span(argument), err) == FARM_OK)
         return status;
     error_prefix(err, "the action was refused");
     return FARM_EINVAL;

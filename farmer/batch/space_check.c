@@ -3,7 +3,7 @@
 
 #include "common/base/text.h"
 #include "farmer/base/spaces_hash.h"
-#include "farmer/batch/internal.h"
+#include "farmer/batch/shards.h"
 #include "farmer/net/context.h"
 
 static enum farm_status spaces_differ(const struct farmer_batch *batch, const char *other,
@@ -80,9 +80,10 @@ static enum farm_status compare_with_other_batches(const struct batch_env *env, 
                                                    struct farm_error *err)
 {
     const struct batch_config *config = &env->batch->config;
-    struct signature signature = {
-        span_hash(buffer_span(&config->kwargs), span_hash(span_of_text(config->env), 0)), hash,
-        env->lease.farm};
+    /* A vector entry point may have other spaces than the env of the same name. */
+    uint64_t name = span_hash(span_of_text(config->env), config->shards);
+    struct signature signature = {span_hash(buffer_span(&config->kwargs), name), hash,
+                                  env->lease.farm};
     struct remote_farm *other =
         config->codes ? NULL : farmer_compare_spaces(env->batch->farmer, signature);
     enum farm_status status = other ? spaces_differ(env->batch, other->name, err) : FARM_OK;
@@ -134,6 +135,8 @@ enum farm_status space_check_description(struct batch_env *env, struct span desc
     bool familiar = batch->model.is_known && batch->model.spaces_hash == hash;
     enum farm_status status = familiar ? FARM_OK : check_spaces(description, err);
 
+    if (status == FARM_OK && batch->config.shards)
+        status = shard_check_description(env, description, err);
     if (status != FARM_OK)
         return status;
     if (!batch->model.is_known)

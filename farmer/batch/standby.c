@@ -39,9 +39,10 @@ void standby_dismiss(struct batch_env *standby)
     farmer_wake_heartbeat(standby->batch->farmer);
 }
 
+/* A shard stays, because its state cannot be carried to another farm. */
 static bool must_move(const struct batch_env *env)
 {
-    return env->lease.route && env->lease.farm->draining &&
+    return env->lease.route && env->lease.farm->draining && !env->batch->config.shards &&
            batch_config_keeps_records(&env->batch->config);
 }
 

@@ -5,6 +5,7 @@
 #include "farmer/core/successors.h"
 
 #define NOTHING ((struct span){NULL, 0})
+#define LOST_SHARD "the shard was lost to a fault, so reset_mask must mark all of its rows or none"
 #define TO(state) (1U << (state))
 
 /* The states in which an instance that is current does its work. A replacement has two more. */
@@ -218,11 +219,20 @@ static void send_item(struct env *env, mono_ms now)
 static bool truncate_episode(struct env *env, struct span next, mono_ms now)
 {
     struct span key = wire_text(wire_get(buffer_span(&env->description), "episode_key"));
+    struct span fault = buffer_span(&env->fault);
 
-    if (!episode_truncate(&env->episode, buffer_span(&env->fault), key, next, now))
+    if (env->policy->shard ? !episode_truncate_shard(&env->episode, fault, next, now)
+                           : !episode_truncate(&env->episode, fault, key, next, now))
         return false;
     env->fate = EPISODE_CLOSED;
     return true;
+}
+
+/* A replacement has no episodes for the rows that a mask would leave alone. */
+static bool resets_part_of_lost_shard(const struct env *env)
+{
+    return env->policy->shard && is_first_reset(env) &&
+           wire_get(wire_at(buffer_span(&env->operation.argument), 1), "reset_mask").size;
 }
 
 /* Takes the operation one state further. */
@@ -235,6 +245,10 @@ static void advance(struct env *env, mono_ms now)
             finish(env, FARM_OK);
         else
             fail(env, &(struct farm_error){FARM_ENOMEM, "out of memory"}, NOTHING);
+        return;
+    }
+    if (state == ENV_RUNNING && resets_part_of_lost_shard(env)) {
+        fail(env, &(struct farm_error){FARM_EINVAL, LOST_SHARD}, NOTHING);
         return;
     }
     enter(env, state);

@@ -93,6 +93,7 @@ struct env_policy {
     enum on_fault on_fault;
     size_t replay_limit;
     bool single;  /* A lone lease may be stepped past an episode's end, and ends with a fault. */
+    bool shard;   /* It is a vector env, and `autoreset` is the mode that it has itself. */
     bool standby; /* A spare or a move target is only built, and gives up at its first failure. */
 };
 

@@ -1,5 +1,6 @@
 #include "farmer/core/episode.h"
 
+#include "common/msgpack/typed_value.h"
 #include "common/msgpack/writer.h"
 
 #define FAULT_KEY "fault"
@@ -132,6 +133,59 @@ bool episode_truncate(struct episode *episode, struct span fault, struct span st
     buffer_free(&cause);
     buffer_free(&last_info);
     buffer_free(&next_info);
+
+    if (!adopt(episode))
+        return false;
+    if (next.size)
+        begin(episode, now);
+    return true;
+}
+
+static bool read_flags(struct span packed, struct typed_array *flags)
+{
+    struct reader reader = reader_of(packed);
+    struct wire_token token = read_token(&reader);
+    return value_as_array(&token, flags) && flags->dtype == FARMER_BOOL;
+}
+
+/* Appends a flag for each row that `last` did not end, or nothing if it has no flags for rows. */
+static void pack_running_rows(const struct transition *last, struct buffer *out)
+{
+    struct typed_array terminated, truncated;
+
+    if (!read_flags(last->terminations, &terminated) ||
+        !read_flags(last->truncations, &truncated) || terminated.count != truncated.count)
+        return;
+    value_pack_array(out, FARMER_BOOL, 1, &terminated.count, terminated.data);
+    for (size_t row = 0; row < terminated.count && !out->failed; row++)
+        out->data[out->size - terminated.count + row] =
+            !terminated.data[row] && !truncated.data[row];
+}
+
+bool episode_truncate_shard(struct episode *episode, struct span fault, struct span next,
+                            mono_ms now)
+{
+    static const uint8_t empty_map[] = {0x80};
+    const struct transition *last = &episode->transition;
+    struct transition cut = {.observation = last->observation, .info = {empty_map, 1}};
+    struct buffer cause = {0};
+    struct buffer running = {0};
+
+    if (next.size && !transition_read(next, &cut))
+        return false;
+    if (next.size)
+        cut.final_observation = last->observation;
+    else
+        pack_running_rows(last, &running);
+    pack_str(&cause, fault);
+    cut.fault = buffer_span(&cause);
+    cut.truncated = true;
+    cut.truncations = buffer_span(&running);
+    buffer_clear(&episode->incoming);
+    transition_pack(&episode->incoming, &cut);
+    episode->incoming.failed |= cause.failed || running.failed;
+    buffer_free(&cause);
+    buffer_free(&running);
 
     if (!adopt(episode))
         return false;

@@ -36,6 +36,10 @@ struct arena_ref episode_next_place(const struct episode *episode);
  * reset; otherwise it is empty. */
 bool episode_truncate(struct episode *episode, struct span fault, struct span statistics_key,
                       struct span next, mono_ms now);
+/* The same for a shard. The summary ends every row, unless `truncations` spares those that had just
+ * ended. The info is not repeated, since it may tell of episodes' ends. */
+bool episode_truncate_shard(struct episode *episode, struct span fault, struct span next,
+                            mono_ms now);
 void episode_free(struct episode *episode);
 
 #endif

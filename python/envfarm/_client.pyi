@@ -15,6 +15,7 @@ CODE_ENV_NAME: str
 FRONT_SINGLE: int
 FRONT_GYMNASIUM: int
 FRONT_SB3: int
+FRONT_SHARDS: int
 
 _Options: TypeAlias = tuple[tuple[str, bytes], ...]
 # Observations, rewards, terminated, truncated and infos. For SB3: observations, rewards, dones,
@@ -60,8 +61,11 @@ class Batch:
     the wait, or an exception from that call would bring back the results of an earlier wait.
     """
 
-    def stack_with(self, function: Callable[[list[Any]], Any], /) -> None:
-        """Names what batches a list of observations, for a space without a fixed layout."""
+    def stack_with(self, function: Callable[..., Any], /) -> None:
+        """Names what batches a list of observations, for a space without a fixed layout.
+
+        With FRONT_SHARDS it names what joins the shards' results: a `ShardResults`.
+        """
 
     def description(self, env: int, /) -> dict[str, Any]: ...
     def fault_counts(self) -> dict[str, int]: ...

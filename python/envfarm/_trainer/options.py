@@ -68,7 +68,7 @@ class Request(NamedTuple):
 
 _OWN_ARGUMENT = "the env's own go in env_kwargs, or in its factory"
 _HINTS = {
-    "vectorization_mode": "envs always run in worker processes, so leave it out",
+    "vectorization_mode": "only make_vec takes it",
     "vector_kwargs": "give autoreset_mode as a keyword of its own",
     "batch_size": "give it to recv",
     "seed": "give it to reset",

@@ -52,7 +52,7 @@ def _autoreset_mode(mode: str | AutoresetMode) -> AutoresetMode:
         raise UsageError(f"autoreset_mode must be one of {names}, not {mode!r}") from None
 
 
-def _spread_seeds(seed: Seeds, count: int) -> Sequence[int | None]:
+def spread_seeds(seed: Seeds, count: int) -> Sequence[int | None]:
     if seed is None:
         return [None] * count
     if isinstance(seed, int | np.integer):
@@ -62,7 +62,7 @@ def _spread_seeds(seed: Seeds, count: int) -> Sequence[int | None]:
     return [None if each is None else operator.index(each) for each in seed]
 
 
-def _masked_envs(mask: object, count: int) -> list[int]:
+def masked_envs(mask: object, count: int) -> list[int]:
     if not isinstance(mask, np.ndarray):
         raise TypeError(f"reset_mask must be a NumPy array, not {type(mask).__name__}")
     if mask.shape != (count,):
@@ -74,7 +74,7 @@ def _masked_envs(mask: object, count: int) -> list[int]:
     return [int(index) for index in np.flatnonzero(mask)]
 
 
-def _listed_envs(env_ids: ArrayLike) -> list[int]:
+def listed_envs(env_ids: ArrayLike) -> list[int]:
     envs: list[int] = np.atleast_1d(env_ids).tolist()
     if envs and isinstance(envs[0], bool):
         raise TypeError("env_ids takes indices, not a mask: use np.flatnonzero(mask)")
@@ -123,6 +123,24 @@ class FarmVectorEnv(VectorEnv[Any, Any, Any]):
             self.close()
             raise
 
+    @staticmethod
+    def from_vectors(
+        vector_fns: Iterable[Callable[[], Any]],
+        context: str | None = None,
+        **options: Unpack[VectorOptions],
+    ) -> "FarmVectorEnv":
+        """Join vector envs into one. Each is a shard, which a worker steps with one call.
+
+        Args:
+            vector_fns: A function for each shard, which makes a Gymnasium vector env, EnvPool's
+                or ale-py's. The shards may differ in size, but not in spaces or autoreset mode.
+            context: As in the constructor.
+            **options: Where the shards run and how faults are handled: see `VectorOptions`.
+        """
+        from envfarm._trainer.shards import ShardedVectorEnv  # It imports this module.
+
+        return ShardedVectorEnv(vector_fns, context, options)
+
     def _describe(self) -> None:
         self.num_envs = self._base.count
         description = self._batch.description(0)
@@ -170,11 +188,11 @@ class FarmVectorEnv(VectorEnv[Any, Any, Any]):
 
     def reset_async(self, seed: Seeds = None, options: dict[str, Any] | None = None) -> None:
         """Start a reset."""
-        seeds = _spread_seeds(seed, self.num_envs)
+        seeds = spread_seeds(seed, self.num_envs)
         envs = list(range(self.num_envs))
         if options is not None and "reset_mask" in options:
             options = dict(options)
-            envs = _masked_envs(options.pop("reset_mask"), self.num_envs)
+            envs = masked_envs(options.pop("reset_mask"), self.num_envs)
         self._batch.start_reset(envs, [[seeds[env], options] for env in envs])
 
     def reset_wait(
@@ -218,7 +236,7 @@ class FarmVectorEnv(VectorEnv[Any, Any, Any]):
 
     def send(self, actions: Any, env_ids: ArrayLike | None = None) -> None:
         """Start a step on each of `env_ids`, or on all envs. `actions` has a row for each."""
-        envs = None if env_ids is None else _listed_envs(env_ids)
+        envs = None if env_ids is None else listed_envs(env_ids)
         count = self.num_envs if envs is None else len(envs)
         self._batch.send_steps(envs, self._split(actions, count))
 
@@ -238,7 +256,7 @@ class FarmVectorEnv(VectorEnv[Any, Any, Any]):
         limit = seconds(timeout)
         if env_ids is not None and batch_size is not None:
             raise UsageError("recv takes batch_size or env_ids, not both")
-        envs = None if env_ids is None else _listed_envs(env_ids)
+        envs = None if env_ids is None else listed_envs(env_ids)
         try:
             if envs is None:
                 step, received = self._batch.receive_steps(batch_size, limit, out)
@@ -305,13 +323,32 @@ class FarmVectorEnv(VectorEnv[Any, Any, Any]):
         self.close()
 
 
+def _wants_shards(mode: object, num_shards: int | None, has_wrappers: bool) -> bool:
+    if mode is None:
+        if num_shards is not None:
+            raise UsageError('num_shards needs vectorization_mode="vector_entry_point"')
+        return False
+    if getattr(mode, "value", mode) != "vector_entry_point":
+        raise TypeError(
+            f'vectorization_mode takes only "vector_entry_point", not {mode!r}: '
+            "envs always run in worker processes, so leave it out"
+        )
+    if has_wrappers:
+        raise UsageError(
+            "a vector entry point has no single envs for wrappers: use vector wrappers"
+        )
+    return True
+
+
 def make_vec(
     id: str | os.PathLike[str] | EnvSpec,
     num_envs: int = 1,
     *,
     env_kwargs: Mapping[str, Any] | None = None,
     wrappers: Sequence[Callable[[gymnasium.Env[Any, Any]], gymnasium.Env[Any, Any]]] | None = None,
-    autoreset_mode: str | AutoresetMode = AutoresetMode.NEXT_STEP,
+    autoreset_mode: str | AutoresetMode | None = None,
+    vectorization_mode: str | gymnasium.VectorizeMode | None = None,
+    num_shards: int | None = None,
     **options: Unpack[VectorOptions],
 ) -> FarmVectorEnv:
     """Make `num_envs` envs of one kind.
@@ -321,6 +358,9 @@ def make_vec(
             `gymnasium.make` takes. A private farm also takes a built-in env or a C plug-in.
         env_kwargs: Arguments for each env.
         wrappers: Applied to each env in turn. They are shipped, as `FarmVectorEnv`'s factories are.
+        autoreset_mode: By default next-step, or the mode that a vector entry point has.
+        vectorization_mode: "vector_entry_point" runs the env's own vector env, in shards.
+        num_shards: How many, which must divide `num_envs`. By default the most that do, up to 4.
         **options: Where the envs run and how faults are handled: see `VectorOptions`.
     """
     env = id if isinstance(id, EnvSpec) else os.fspath(id)
@@ -331,13 +371,22 @@ def make_vec(
     if native and wrappers:
         raise UsageError(f"{env} is a C env, which takes vector wrappers only")
 
-    source: vector_base.Source
-    if isinstance(env, str) and not wrappers and (native or options.get("farms") is not None):
+    by_name = isinstance(env, str) and not wrappers and (native or options.get("farms") is not None)
+    mode = None if autoreset_mode is None else _autoreset_mode(autoreset_mode)
+    if _wants_shards(vectorization_mode, num_shards, bool(wrappers)):
+        from envfarm._trainer import shards  # It imports this module.
+
+        source = shards.split(env, num_envs, num_shards, env_kwargs, by_name)
+        sharded = shards.ShardedVectorEnv(source, None, options, mode)
+        sharded.spec = env if isinstance(env, EnvSpec) else local_spec(env, env_kwargs)
+        return sharded
+
+    if isinstance(env, str) and by_name:
         source = vector_base.NamedEnvs(env, num_envs, env_kwargs)
     else:
         arguments = env, dict(env_kwargs or {}), list(wrappers or ())
         source = [functools.partial(_shipped.make_wrapped, *arguments)] * num_envs
 
-    envs = FarmVectorEnv(source, autoreset_mode=autoreset_mode, **options)
+    envs = FarmVectorEnv(source, autoreset_mode=mode or AutoresetMode.NEXT_STEP, **options)
     envs.spec = env if isinstance(env, EnvSpec) else local_spec(env, env_kwargs)
     return envs

@@ -34,6 +34,8 @@ class NamedEnvs(NamedTuple):
     env: str
     number: int
     kwargs: Mapping[str, Any] | None
+    rows: int = 0
+    """Of each, if they are shards."""
 
 
 Source = NamedEnvs | Iterable[Callable[[], Any]]
@@ -58,6 +60,8 @@ class VectorBase:
         if key_file is not None and farms is None:
             raise UsageError("key_file needs farms: without them, the envs run on a private farm")
         timeout = seconds(settings.pop("acquire_timeout", ACQUIRE_TIMEOUT))
+        if front == _client.FRONT_SHARDS:
+            settings["vector_env"] = source.rows if isinstance(source, NamedEnvs) else True
         text = as_text(settings)
 
         modules: list[str]

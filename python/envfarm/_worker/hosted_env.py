@@ -15,7 +15,7 @@ from envfarm._worker import calls, sb3_monitor, shutdown, wrapper_state
 from envfarm._worker.snapshot import StartRecord
 
 
-def _plain_items(items: Any) -> dict[Any, Any]:
+def plain_items(items: Any) -> dict[Any, Any]:
     return {key: value for key, value in dict(items or {}).items() if is_plain([key, value])}
 
 
@@ -37,7 +37,7 @@ def _plain_spec(env: Env[Any, Any]) -> EnvSpec | None:
         for each in spec.additional_wrappers
     )
     plain = dataclasses.replace(
-        spec, kwargs=_plain_items(spec.kwargs), additional_wrappers=added, **entry_points
+        spec, kwargs=plain_items(spec.kwargs), additional_wrappers=added, **entry_points
     )
     return plain if is_plain(plain) else None
 
@@ -75,7 +75,7 @@ class HostedEnv:
         description: dict[str, Any] = {
             "observation_space": describe_space(env.observation_space, self._pickles),
             "action_space": describe_space(env.action_space, self._pickles),
-            "metadata": _plain_items(env.metadata),
+            "metadata": plain_items(env.metadata),
             "render_mode": env.render_mode if is_plain(env.render_mode) else None,
             "spec": _plain_spec(env),
             "wrappers": [type_name(type(layer)) for layer in self._layers[:-1]],

@@ -17,6 +17,7 @@ from envfarm._codec import exceptions
 from envfarm._worker import debugger, sb3_monitor, shutdown
 from envfarm._worker.calls import InvalidRequest
 from envfarm._worker.hosted_env import HostedEnv
+from envfarm._worker.hosted_shard import HostedShard
 from envfarm.errors import EnvFault
 
 KINDS = ("gymnasium", "factory", "code")
@@ -38,12 +39,17 @@ def _versions() -> dict[str, str]:
 class Source:
     """Makes envs. With no factory, each request brings a pickled one, and pickles are allowed."""
 
-    def __init__(self, factory: Callable[..., Any] | None) -> None:
+    def __init__(
+        self, factory: Callable[..., Any] | None, shard_factory: Callable[..., Any] | None = None
+    ) -> None:
         self._factory = factory
+        self._shard_factory = shard_factory or factory
         self.pickles = factory is None
         self._building = False
 
-    def make(self, kwargs: object, code: bytes | None) -> HostedEnv:
+    def make(
+        self, kwargs: object, code: bytes | None, shard: bool = False, rows: int = 0
+    ) -> HostedEnv | HostedShard:
         kwargs = {} if kwargs is None else kwargs
         if not isinstance(kwargs, dict) or not all(isinstance(name, str) for name in kwargs):
             raise InvalidRequest("env_kwargs must be a map with text keys")
@@ -51,11 +57,23 @@ class Source:
             raise InvalidRequest("this source runs the trainer's code, and none was sent")
 
         self._building = True
+        if shard:
+            return self._make_shard(kwargs, code, rows)
         with sb3_monitor.deferring_logs() as logs:
             env = (self._factory or pickle.loads(code or b""))(**kwargs)
         if not isinstance(env, gymnasium.Env):
             raise TypeError(f"the factory returned {type(env)}, which is not a gymnasium.Env")
         hosted = HostedEnv(env, logs, self.pickles)
+        self._building = False
+        return hosted
+
+    def _make_shard(self, kwargs: dict[str, Any], code: bytes | None, rows: int) -> HostedShard:
+        if rows:
+            if "num_envs" in kwargs:
+                raise InvalidRequest("env_kwargs cannot hold num_envs: that is the shard's rows")
+            kwargs = {**kwargs, "num_envs": rows}
+        made = (self._shard_factory or pickle.loads(code or b""))(**kwargs)
+        hosted = HostedShard(made, rows, self.pickles)
         self._building = False
         return hosted
 
@@ -104,7 +122,13 @@ def _make_by_spec(spec: registration.EnvSpec, /, **kwargs: Any) -> Any:
     return gymnasium.make(spec, **kwargs)
 
 
-def _load_id(name: str) -> Callable[..., Any]:
+def _make_shard_by_spec(spec: registration.EnvSpec, /, **kwargs: Any) -> Any:
+    if chosen := kwargs.keys() & {"id", "vectorization_mode", "vector_kwargs", "wrappers"}:
+        raise InvalidRequest(f"env_kwargs cannot hold {min(chosen)}: the operator chooses the env")
+    return gymnasium.make_vec(spec, vectorization_mode="vector_entry_point", **kwargs)
+
+
+def _load_id(name: str) -> Source:
     module, _, env_id = name.rpartition(":")
     if module:
         _import(module)
@@ -116,7 +140,9 @@ def _load_id(name: str) -> Callable[..., Any]:
     for each in (spec, *spec.additional_wrappers):
         if isinstance(entry_point := getattr(each, "entry_point", None), str):
             registration.load_env_creator(entry_point)
-    return functools.partial(_make_by_spec, spec)
+    return Source(
+        functools.partial(_make_by_spec, spec), functools.partial(_make_shard_by_spec, spec)
+    )
 
 
 def _load_factory(name: str) -> Callable[..., Any]:
@@ -141,4 +167,4 @@ def load(kind: str, name: str, modules: list[str]) -> Source:
             _import(module)
     if kind == "code":
         return Source(None)
-    return Source(_load_id(name) if kind == "gymnasium" else _load_factory(name))
+    return _load_id(name) if kind == "gymnasium" else Source(_load_factory(name))

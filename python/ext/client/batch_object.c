@@ -152,21 +152,21 @@ static PyObject *collect_observed(struct batch_object *self, enum pending kind, 
 {
     PyObject *seconds, *out = Py_None;
     if (!PyArg_UnpackTuple(arguments, "wait", 1, 2, &seconds, &out) ||
-        observations_direct(self, out, self->count) < 0)
+        observations_direct(self, out, all_rows(self)) < 0)
         return NULL;
     return collect_started(self, kind, seconds, convert);
 }
 
 static PyObject *check_out(struct batch_object *self, PyObject *out)
 {
-    return observations_direct(self, out, self->count) < 0 ? NULL : Py_NewRef(Py_None);
+    return observations_direct(self, out, all_rows(self)) < 0 ? NULL : Py_NewRef(Py_None);
 }
 
 static PyObject *step(struct batch_object *self, PyObject *arguments)
 {
     PyObject *actions, *out = Py_None;
     if (!PyArg_UnpackTuple(arguments, "step", 1, 2, &actions, &out) ||
-        observations_direct(self, out, self->count) < 0 || submit_step(self, actions) < 0)
+        observations_direct(self, out, all_rows(self)) < 0 || submit_step(self, actions) < 0)
         return NULL;
     return collect(self, FARMER_FOREVER, results_of_step);
 }
@@ -233,7 +233,7 @@ static PyObject *receive_steps(struct batch_object *self, PyObject *arguments)
     Py_ssize_t count = size == Py_None ? sent : PyNumber_AsSsize_t(size, NULL);
     if (count < 1 || count > sent)
         return PyErr_Occurred() ? NULL : raise_made_by("wrong_batch_size", "(On)", size, sent);
-    if (observations_direct(self, out, (size_t)count) < 0)
+    if (observations_direct(self, out, (struct rows){self->all_envs, (size_t)count}) < 0)
         return NULL;
 
     struct collected collected;
@@ -252,7 +252,7 @@ static PyObject *receive_chosen(struct batch_object *self, PyObject *arguments)
     double timeout;
     if (!PyArg_ParseTuple(arguments, "Od|O", &envs, &timeout, &out) ||
         check_started(self, PENDING_SEND) < 0 || choose(self, envs) < 0 ||
-        observations_direct(self, out, self->chosen_count) < 0)
+        observations_direct(self, out, chosen_rows(self)) < 0)
         return NULL;
 
     struct collected collected;

@@ -20,7 +20,7 @@ struct farmer_object {
 };
 
 /* The interface whose conventions results follow. */
-enum front { FRONT_SINGLE, FRONT_GYMNASIUM, FRONT_SB3 };
+enum front { FRONT_SINGLE, FRONT_GYMNASIUM, FRONT_SB3, FRONT_SHARDS };
 
 /* What has been started and not yet waited for. */
 enum pending { PENDING_NONE, PENDING_STEP, PENDING_RESET, PENDING_CALL, PENDING_SEND };
@@ -142,13 +142,22 @@ int stage_arguments(struct batch_object *self, struct rows rows, enum op op, PyO
 PyObject *observations_stack(const struct batch_object *self, struct rows rows);
 /* Has the running method put its observations in `out`, unless that is None. Fails if it cannot
  * hold that many rows. */
-int observations_direct(struct batch_object *self, PyObject *out, size_t rows);
+int observations_direct(struct batch_object *self, PyObject *out, struct rows rows);
 
 /* ---- infos.c ---- */
 
 /* The infos of `rows` in Gymnasium's layout. With `by_env`, arrays have a place for every env of
  * the batch; without, one for each row. */
 PyObject *infos_merge(const struct batch_object *self, struct rows rows, bool by_env);
+
+/* ---- shards.c ---- Here each of `rows` is a shard. ---- */
+
+/* How many rows the arrays of these envs have. */
+size_t shards_count_rows(const struct batch_object *self, struct rows rows);
+/* What the batch's `stack` makes of the observations of `observed`, and of the columns of each of
+ * `rows`. See ShardResults in envfarm/_trainer/shard_results.py. */
+PyObject *shards_results(const struct batch_object *self, struct rows observed, struct rows rows,
+                         bool of_reset);
 
 /* ---- results.c ---- */
 

@@ -189,6 +189,7 @@ static int to_request(PyObject *tuple, struct request *out)
         return 0;
     batch->count = (size_t)(out->codes ? PyTuple_Size(codes) : count);
     batch->single = out->front == FRONT_SINGLE;
+    batch->shards = out->front == FRONT_SHARDS;
     batch->options = out->options;
     batch->kwargs = (struct span){(const uint8_t *)kwargs, (size_t)kwargs_size};
     batch->codes = out->codes;

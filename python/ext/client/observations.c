@@ -5,6 +5,7 @@
 struct cursor {
     const struct destination *destination;
     size_t row, leaf;
+    size_t rows; /* That the observation fills: 1, unless it is a shard's. */
     bool pickles;
 };
 
@@ -63,14 +64,14 @@ static enum farm_status store_leaf(void *context, const struct farmer_space *lea
     struct cursor *cursor = context;
     size_t index = cursor->leaf++;
     uint8_t *row = destination_row(cursor->destination, index, cursor->row);
-    if (row)
+    if (row && (cursor->rows == 1 || PyArray_IS_C_CONTIGUOUS(cursor->destination->leaves[index])))
         return store_in(row, leaf, value, cursor->pickles, err);
 
     row = PyMem_Malloc(leaf->size);
     enum farm_status status =
         row ? store_in(row, leaf, value, cursor->pickles, err) : farm_out_of_memory(err);
     if (status == FARM_OK)
-        destination_write(cursor->destination, index, cursor->row, 1, row);
+        destination_write(cursor->destination, index, cursor->row, cursor->rows, row);
     PyMem_Free(row);
     return status;
 }
@@ -79,10 +80,16 @@ static int store_rows(const struct batch_object *self, struct rows rows,
                       const struct destination *destination)
 {
     struct farm_error err;
-    for (size_t row = 0; row < rows.count; row++) {
+    struct cursor cursor = {.destination = destination, .rows = 1, .pickles = self->pickles};
+    const struct farmer_space *space = self->observation_space;
+    for (size_t row = 0; row < rows.count; row++, cursor.row += cursor.rows) {
         struct span value = batch_transition(self->batch, rows.envs[row])->observation;
-        struct cursor cursor = {destination, row, 0, self->pickles};
-        if (space_walk(self->observation_space, value, store_leaf, &cursor, &err) != FARM_OK) {
+        if (self->front == FRONT_SHARDS) {
+            space = batch_shard_observations(self->batch, rows.envs[row]);
+            cursor.rows = batch_shard_rows(self->batch, rows.envs[row]);
+        }
+        cursor.leaf = 0;
+        if (space_walk(space, value, store_leaf, &cursor, &err) != FARM_OK) {
             error_prefix(&err, "env %zu: its observation does not fit its space", rows.envs[row]);
             if (!PyErr_Occurred())
                 raise_error(&err);
@@ -97,20 +104,21 @@ static PyObject *stack_fixed(const struct batch_object *self, struct rows rows)
 {
     struct destination destination;
     PyObject *whole = NULL;
-    if (destination_open(&destination, self->observation_space, rows.count, self->out,
-                         self->pickles) == 0 &&
+    if (destination_open(&destination, self->observation_space, shards_count_rows(self, rows),
+                         self->out, self->pickles) == 0 &&
         store_rows(self, rows, &destination) == 0)
         whole = Py_NewRef(destination.whole);
     destination_close(&destination);
     return whole;
 }
 
-int observations_direct(struct batch_object *self, PyObject *out, size_t rows)
+int observations_direct(struct batch_object *self, PyObject *out, struct rows rows)
 {
     if (out == Py_None)
         return 0;
     struct destination destination;
-    int result = destination_open(&destination, self->observation_space, rows, out, self->pickles);
+    int result = destination_open(&destination, self->observation_space,
+                                  shards_count_rows(self, rows), out, self->pickles);
     destination_close(&destination);
     self->out = result == 0 ? out : NULL;
     return result;

@@ -151,6 +151,8 @@ static PyObject *step_of(const struct batch_object *self, struct rows rows)
         return NULL;
     if (self->front == FRONT_SINGLE)
         return single_step(self);
+    if (self->front == FRONT_SHARDS)
+        return shards_results(self, rows, rows, false);
     return self->front == FRONT_SB3 ? sb3_step(self, rows) : gymnasium_step(self, rows);
 }
 
@@ -175,6 +177,8 @@ PyObject *results_of_reset(const struct batch_object *self)
     struct rows all = all_rows(self), rows = chosen_rows(self);
     if (check_transitions(self, all) < 0)
         return NULL;
+    if (self->front == FRONT_SHARDS)
+        return shards_results(self, all, rows, true);
 
     PyObject *items[2];
     if (self->front == FRONT_SINGLE) {

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "common/protocol/shard.h"
 #include "python/ext/host/result.h"
 #include "worker/worker.h"
 
@@ -21,6 +22,8 @@ struct instance {
     PyObject *length;
     struct farmer_space *observation_space;
     struct farmer_space *action_space;
+    bool has_extras; /* Its reset() and step() return a pair: the usual tuple, and the extras. */
+    struct buffer extras;
 };
 
 static void enter(struct gymnasium *host)
@@ -75,6 +78,7 @@ static void instance_free(struct instance *instance)
     Py_XDECREF(instance->length);
     space_free(instance->observation_space);
     space_free(instance->action_space);
+    buffer_free(&instance->extras);
     free(instance);
 }
 
@@ -92,11 +96,12 @@ static enum farm_status describe(struct instance *instance, struct buffer *out,
         return fail(instance, FARM_EENV, failure);
 
     struct span map = {out->data + start, out->size - start};
-    enum farm_status status = space_parse(wire_get(map, "observation_space"),
-                                          &instance->observation_space, &failure->error);
+    instance->has_extras = wire_is_true(wire_get(map, "has_extras"));
+    enum farm_status status =
+        shard_parse_space(map, "observation_space", &instance->observation_space, &failure->error);
     if (status != FARM_OK)
         return status;
-    return space_parse(wire_get(map, "action_space"), &instance->action_space, &failure->error);
+    return shard_parse_space(map, "action_space", &instance->action_space, &failure->error);
 }
 
 static enum farm_status build(struct instance *instance, const struct host_request *order,
@@ -108,8 +113,9 @@ static enum farm_status build(struct instance *instance, const struct host_reque
     if (!kwargs)
         return fail(instance, FARM_EINVAL, failure);
 
-    instance->hosted = PyObject_CallMethod(instance->host->source, "make", "Oy#", kwargs,
-                                           order->code.data, (Py_ssize_t)order->code.size);
+    instance->hosted = PyObject_CallMethod(instance->host->source, "make", "Oy#in", kwargs,
+                                           order->code.data, (Py_ssize_t)order->code.size,
+                                           (int)order->shard, (Py_ssize_t)order->rows);
     Py_DECREF(kwargs);
     if (instance->hosted)
         instance->env = PyObject_GetAttrString(instance->hosted, "env");
@@ -142,6 +148,26 @@ static enum farm_status deliver(const struct instance *instance, const struct re
     if (result_pack(result, instance->observation_space, instance->host->pickles, out) < 0)
         return fail(instance, FARM_EINVAL, failure);
     return FARM_OK;
+}
+
+/* Takes over what reset() or step() returned, which may be NULL, and gives the usual tuple. */
+static PyObject *take_extras(struct instance *instance, PyObject *returned)
+{
+    PyObject *usual, *extras;
+
+    if (!returned || !instance->has_extras)
+        return returned;
+    buffer_clear(&instance->extras);
+    bool taken = PyArg_ParseTuple(returned, "OO!", &usual, &PyDict_Type, &extras) &&
+                 codec_pack_named("extras", NULL, extras, false, &instance->extras) == 0;
+    PyObject *result = taken ? Py_NewRef(usual) : NULL;
+    Py_DECREF(returned);
+    return result;
+}
+
+static struct span host_extras(void *env)
+{
+    return buffer_span(&((struct instance *)env)->extras);
 }
 
 static PyObject *reset_keywords(struct span seed, struct span options, bool pickles)
@@ -178,6 +204,7 @@ static enum farm_status host_reset(void *env, struct span seed, struct span opti
     enter(instance->host);
     PyObject *keywords = reset_keywords(seed, options, instance->host->pickles);
     PyObject *returned = keywords ? call_reset(instance->env, keywords) : NULL;
+    returned = take_extras(instance, returned);
     if (returned && result_read_reset(returned, &result) == 0)
         status = deliver(instance, &result, out, failure);
     else
@@ -200,6 +227,7 @@ static enum farm_status host_step(void *env, struct span packed_action, struct b
     PyObject *action = codec_unpack_in_space(instance->action_space, packed_action, host->pickles);
     PyObject *returned =
         action ? PyObject_CallMethodObjArgs(instance->env, host->step_name, action, NULL) : NULL;
+    returned = take_extras(instance, returned);
     if (returned && result_read_step(returned, &result) == 0) {
         *ended = result.terminated || result.truncated;
         status = deliver(instance, &result, out, failure);
@@ -330,6 +358,7 @@ PyObject *gymnasium_serve(PyObject *source, bool pickles)
                               .make = host_make,
                               .reset = host_reset,
                               .step = host_step,
+                              .extras = host_extras,
                               .tally = host_tally,
                               .length = host_length,
                               .call = host_call,

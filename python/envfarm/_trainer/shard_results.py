@@ -1,0 +1,124 @@
+"""Joins the columns of shards as one Gymnasium vector env lays them out."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.vector.utils import batch_space, iterate
+from numpy.typing import NDArray
+
+Info = dict[Any, Any]
+# Rewards, terminations, truncations, info, fault, final observations, and the shard's index.
+Columns = tuple[Any, Any, Any, Info, str | None, Any, int]
+
+
+def _objects(values: Any, count: int) -> NDArray[np.object_]:
+    return np.fromiter(values, object, count)
+
+
+def _as_column(key: object, value: Any, rows: int) -> NDArray[Any]:
+    if isinstance(value, np.ndarray) and value.shape[:1] == (rows,):
+        return value
+    if isinstance(value, list | tuple) and len(value) == rows:
+        return _objects(value, rows)
+    raise ValueError(f"a shard's info[{key!r}] must have an entry for each of its {rows} rows")
+
+
+def _join_column(key: object, values: list[Any], sizes: Sequence[int]) -> NDArray[Any]:
+    """A shard whose value is None gets zeroes, or None among objects."""
+    given = [
+        None if value is None else _as_column(key, value, rows)
+        for value, rows in zip(values, sizes, strict=True)
+    ]
+    present = [each for each in given if each is not None]
+    if present and len({(each.shape[1:], each.dtype.hasobject) for each in present}) == 1:
+        shape, dtype = present[0].shape[1:], present[0].dtype
+    else:
+        shape, dtype = (), np.dtype(object)
+        given = [None if each is None else _objects(each, len(each)) for each in given]
+    blank = np.empty if dtype.hasobject else np.zeros
+    return np.concatenate(
+        [
+            blank((rows, *shape), dtype) if each is None else each
+            for each, rows in zip(given, sizes, strict=True)
+        ]
+    )
+
+
+def join_infos(infos: Sequence[Info], sizes: Sequence[int]) -> Info:
+    """A key that some shards lack gets a mask, even if the others gave it none."""
+    joined: Info = {}
+    keys = {key: None for info in infos for key in info}
+    for key in keys:
+        if key in joined:
+            continue
+        values = [info.get(key) for info in infos]
+        if any(isinstance(value, dict) for value in values):
+            joined[key] = join_infos([{} if each is None else each for each in values], sizes)
+        else:
+            joined[key] = _join_column(key, values, sizes)
+        mask = f"_{key}"
+        is_mask = isinstance(key, str) and key.startswith("_") and key[1:] in keys
+        if mask in keys or (not is_mask and any(value is None for value in values)):
+            masks = [
+                info[mask] if mask in info else np.full(rows, key in info)
+                for info, rows in zip(infos, sizes, strict=True)
+            ]
+            joined[mask] = np.concatenate(masks)
+    return joined
+
+
+class ShardResults:
+    """Makes what a reset or step returns. The extension calls it, with the observations joined."""
+
+    def __init__(
+        self, rows: Sequence[range], space: gymnasium.Space[Any], gives_env_ids: Sequence[bool]
+    ) -> None:
+        self._rows = rows
+        self._space = space
+        self._gives_env_ids = gives_env_ids
+        self._last_rewards: NDArray[Any] = np.zeros(0)
+
+    def __call__(self, observations: Any, shards: list[Columns], of_reset: bool) -> tuple[Any, ...]:
+        if of_reset:
+            by_index = {shard[-1]: self._info(shard) for shard in shards}
+            infos = [by_index.get(index, {}) for index in range(len(self._rows))]
+            return observations, join_infos(infos, [len(rows) for rows in self._rows])
+
+        sizes = [len(self._rows[shard[-1]]) for shard in shards]
+        stepped = [shard[:3] for shard in shards if shard[0] is not None]
+        if stepped:
+            self._last_rewards = stepped[0][0]
+        if len(stepped) < len(shards):
+            stepped = list(map(self._filled_in, shards, sizes))
+        rewards, terminations, truncations = map(np.concatenate, zip(*stepped, strict=True))
+        info = join_infos([self._info(shard) for shard in shards], sizes)
+        return observations, rewards, terminations, truncations, info
+
+    def _filled_in(self, shard: Columns, rows: int) -> tuple[Any, Any, Any]:
+        """A fault, and the reset that follows one, come without columns of their own."""
+        rewards, terminations, truncations, _, fault, _, _ = shard
+        if rewards is not None:
+            return rewards, terminations, truncations
+        if truncations is None:
+            truncations = np.full(rows, fault is not None)
+        like = self._last_rewards
+        return np.zeros((rows, *like.shape[1:]), like.dtype), np.zeros(rows, bool), truncations
+
+    def _info(self, shard: Columns) -> Info:
+        _, _, _, info, fault, final, index = shard
+        rows = self._rows[index]
+        if self._gives_env_ids[index]:
+            for level in info, info.get("players", {}):
+                if "env_id" in level:
+                    level["env_id"] += rows.start
+        if fault is None:
+            return info
+        marked = np.ones(len(rows), bool)
+        cause = {"fault": np.full(len(rows), fault, object), "_fault": marked}
+        if final is not None:
+            last = _objects(iterate(batch_space(self._space, len(rows)), final), len(rows))
+            info |= {"final_obs": last, "_final_obs": marked}
+            info |= {"final_info": cause, "_final_info": marked}
+        return info | cause

@@ -1,4 +1,4 @@
-"""A network with no route out, and a slow link within it.
+"""A network with no route out, and a link to another within it.
 
 Ray contacts outside addresses as it starts, whatever it is told, so it runs only in here.
 """
@@ -31,7 +31,7 @@ def isolate() -> None:
     try:
         subprocess.run([*unshare, "ip", "link", "set", "lo", "up"], check=True)
     except (OSError, subprocess.CalledProcessError):
-        print("There is no network namespace to be had, so no Ray and no slow link.")
+        print("There is no network namespace to be had, so no Ray and no slow or delayed link.")
         return
     os.environ[OUTER] = current()
     os.execvp("unshare", [*unshare, sys.executable, *sys.orig_argv[1:]])
@@ -54,9 +54,9 @@ def require_isolation(what: str) -> None:
 
 
 @contextlib.contextmanager
-def slow_link(megabits: int) -> Iterator[list[str]]:
+def link(megabits: int | None = None) -> Iterator[list[str]]:
     """Link this namespace to a new one at FAR. Gives the words that run a command over there."""
-    require_isolation("the slow link")
+    require_isolation("a link to another namespace")
     hold = ["unshare", "--net", "sh", "-c", "echo && exec cat"]  # Until its input closes.
     with subprocess.Popen(hold, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as anchor:
         if anchor.stdout is None or not anchor.stdout.readline():
@@ -71,13 +71,14 @@ def slow_link(megabits: int) -> Iterator[list[str]]:
             for prefix, device, address in ([], DEVICE, NEAR), (enter, "far", FAR):
                 run(f"ip address add {address}/30 dev {device}", *prefix)
                 run(f"ip link set {device} up", *prefix)
-                limit = f"tbf rate {megabits}mbit burst 16kb latency 100ms"
-                run(f"tc qdisc add dev {device} root {limit}", *prefix)
+                if megabits:
+                    limit = f"tbf rate {megabits}mbit burst 16kb latency 100ms"
+                    run(f"tc qdisc add dev {device} root {limit}", *prefix)
             yield enter
         finally:
             run(f"ip link delete {DEVICE}")
 
 
 def bytes_received() -> int:
-    """Over the slow link so far, headers included."""
+    """Over the link so far, headers included."""
     return int(Path("/proc/net/dev").read_text().partition(f"{DEVICE}:")[2].split()[0])

@@ -10,7 +10,7 @@ from contextlib import ExitStack
 
 import envfarm
 from bench.farms import serve
-from bench.network import FAR, bytes_received, slow_link
+from bench.network import FAR, bytes_received, link
 from bench.paired import Row, Settings, Trial, repeat, take_turns
 from bench.workload import Envs, Workload
 
@@ -50,7 +50,7 @@ def measure(row: str, settings: Settings) -> Row:
     workload = ROWS[row]
     with ExitStack() as stack:
         keep = stack.enter_context
-        over_there = keep(slow_link(megabits=100))
+        over_there = keep(link(megabits=100))
         systems = {}
         for compression in False, True:
             farm = keep(serve(workload.env, workload.count, "--insecure", host=FAR, via=over_there))

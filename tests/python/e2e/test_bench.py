@@ -75,7 +75,7 @@ def test_the_benchmarks_network_counts_as_isolated_only_while_it_has_no_route():
 from bench import network
 network.isolate()
 print(network.is_isolated())
-with network.slow_link(100):
+with network.link(100):
     print(network.is_isolated())
 print(network.is_isolated())
 """

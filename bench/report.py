@@ -88,7 +88,7 @@ class Report:
         self.failures: dict[str, str] = {}
         self._start = time.monotonic()
         for topic, facts in self._conditions.items():
-            print(f"{topic}:", ", ".join(f"{key} {value}" for key, value in facts.items()))
+            print(f"{topic}:", ", ".join(f"{key} {value}" for key, value in facts.items() if value))
         print("figures: median (p10 to p90) over the rounds")
 
     @property

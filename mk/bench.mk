@@ -1,5 +1,5 @@
 # make bench [BENCH="SECTION SECTION:ROW ..."] [BENCH_FLAGS=--help]
-# make bench-publish [RUN=FILE]    the newest run's tables and chart, into docs/performance.md
+# make bench-publish [RUN="FILE ..."]    the newest run, or these, into docs/performance.md and README.md
 
 RUN_BENCH = PYTHONPATH=$(abspath $(PYTHON_ROOT)) "$(PYTHON)" -m
 

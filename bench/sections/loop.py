@@ -5,6 +5,7 @@ The policy is PPO's usual one, in PyTorch on one thread: an actor and a critic o
 pool with the highest median rate on the row, apart from envfarm and the yardstick.
 """
 
+import itertools
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
@@ -45,13 +46,13 @@ def fastest_runner(
 
 
 def add_multiples(figures: Row) -> None:
-    """Give envfarm's rates as multiples of the yardstick's and of the best other choice's."""
+    """Give envfarm's rates as multiples of the yardstick's, and last of the best other choice's."""
     rates = {label: own[0] for label, own in figures.items()}
-    ours = {label: rates.pop(label) for label in (DEFAULT, AUTO) if label in rates}
-    references = [YARDSTICK] if rates.pop(YARDSTICK, None) else []
-    references += [max(rates, key=lambda label: rates[label].median)] if rates else []
-    for label, rate in ours.items():
-        figures[label] += [rate.over(figures[other][0], f"x {other}") for other in references]
+    others = [label for label in rates if label not in (DEFAULT, AUTO, YARDSTICK)]
+    best = max(others, key=lambda label: rates[label].median, default=None)
+    for ours, reference in itertools.product((DEFAULT, AUTO), (YARDSTICK, best)):
+        if ours in rates and reference in rates:
+            figures[ours].append(rates[ours].over(rates[reference], f"x {reference}"))
 
 
 def measure(row: str, settings: Settings) -> Row:

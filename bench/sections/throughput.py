@@ -1,8 +1,8 @@
 """Env steps per second in lock step, and as a multiple of AsyncVectorEnv's. Steps follow one
 another at once, with no policy between them. The Atari game is Tetris.
 
-SubprocVecEnv resets an env within the step that ends its episode. For the others that reset takes
-the next step's place and counts as one, which is about 1 step in 23 on CartPole and Humanoid.
+The reset after an episode takes the next step's place and counts as one, which is about 1 step in
+23 on CartPole and Humanoid.
 
 Ray has an actor for each CPU, with a share of the envs each. EnvPool runs its own C++ ports in the
 trainer's process: they draw other random numbers and give other infos, so its results alone are not
@@ -24,7 +24,6 @@ from bench.isolated import section_scope
 from bench.network import is_isolated
 from bench.paired import Row, Settings, compare
 from bench.ray_actors import RayVectorEnv, local_ray
-from bench.subproc import subproc_vec_env
 from bench.workload import Envs, Workload
 
 ROWS = {
@@ -61,10 +60,7 @@ def measure(row: str, settings: Settings) -> Row:
     with ExitStack() as stack:
         keep = stack.enter_context
         # Those that fork this process come first, while it has no farmer's threads.
-        others = {
-            "SubprocVecEnv": keep(subproc_vec_env(workload, settings)),
-            "no communication": keep(ceiling(workload)),
-        }
+        others = {"no communication": keep(ceiling(workload))}
         systems: dict[str, Envs] = {
             "AsyncVectorEnv": keep(closing(AsyncVectorEnv(workload.env_fns))),
             "SyncVectorEnv": keep(closing(SyncVectorEnv(workload.env_fns))),

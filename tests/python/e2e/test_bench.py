@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import socket
 import subprocess
 import sys
 import types
@@ -12,12 +13,16 @@ from gymnasium.vector import SyncVectorEnv
 from gymnasium.wrappers.vector import TransformReward
 from support import ROOT
 
-from bench import network
+from bench import delay, network
 from bench.isolated import measure_apart
 from bench.paired import Figure, Settings, compare
+from bench.pools.contenders import AUTO, DEFAULT, SYNC, YARDSTICK
+from bench.pools.pool import Pool, vector_pool
 from bench.publish import fill
+from bench.publish import main as publish_main
 from bench.ray_actors import local_ray
 from bench.report import Report
+from bench.sections import loop
 from bench.workload import Workload
 
 
@@ -90,25 +95,86 @@ def test_publishing_replaces_only_what_is_between_the_markers():
     blocks = {"a": "first", "c": "third"}
     filled = fill(page, blocks)
     text = [line for line in filled.splitlines() if line and not line.startswith("<!--")]
-    assert text == ["Intro.", "first", "Prose.", "Not measured in this run.", "## c", "third"]
+    assert text == ["Intro.", "first", "Prose.", "Not measured.", "## c", "third"]
     assert fill(filled, blocks) == filled
 
 
-def test_a_saved_run_becomes_tables_and_a_chart(tmp_path):
-    settings = Settings(rounds=3)
-    report = Report(settings, tmp_path, ["throughput"])
-    report.begin_section("throughput", "What was measured.")
-    runners = {"AsyncVectorEnv": lambda _: 1000, "envfarm over TCP": lambda _: 2500}
-    report.add_row("throughput", "good", compare(runners, settings))
-    report.add_row("throughput", "bad", "it broke")
+def loop_row(rates):
+    row = compare({name: lambda _, rate=rate: rate for name, rate in rates.items()}, Settings(3))
+    loop.add_multiples(row)
+    return row
 
-    page = tmp_path / "page.md"
-    command = [sys.executable, "-m", "bench.publish", tmp_path, "--page", page]
+
+def save_run(directory, sections, only=""):
+    report = Report(Settings(rounds=3, only=only), directory, list(sections))
+    for name, rows in sections.items():
+        report.begin_section(name, "What was measured.")
+        for row, figures in rows.items():
+            report.add_row(name, row, figures)
+    return directory
+
+
+def publish(monkeypatch, directory, *runs):
+    page, readme = directory / "page.md", directory / "README.md"
+    arguments = ["publish", *runs, "--page", page, "--readme", readme]
+    monkeypatch.setattr(sys, "argv", list(map(str, arguments)))
+    publish_main()
+    return page.read_text(), readme.read_text()
+
+
+def test_saved_runs_become_tables_a_chart_and_a_headline_with_its_losses(tmp_path, monkeypatch):
+    rates = {SYNC: 100, "EnvPool": 400, YARDSTICK: 800, DEFAULT: 50, AUTO: 200}
+    runners = {"AsyncVectorEnv": lambda _: 1000, "envfarm over TCP": lambda _: 2500}
+    earlier = {
+        "throughput": {"good": compare(runners, Settings(3))},
+        "loop": {"lost": loop_row(rates), "won": "it broke", "bad": loop_row(rates)},
+    }
+    later = {"loop": {"won": loop_row(rates | {"EnvPool": 80}), "bad": "it broke"}}
+    runs = save_run(tmp_path / "earlier", earlier), save_run(tmp_path / "later", later)
+
+    page, readme = publish(monkeypatch, tmp_path, *runs)
+    assert "| `lost` | EnvPool | 0.500 | 0.125 | 2.00 |" in readme
+    assert "| `won` | SyncVectorEnv | 2.00 | 0.500 | 2.00 |" in readme
+    assert "`bad`" not in readme + page
+    assert "| `lost` | 0.0625 | 0.250 |" in page
+    assert "What was measured.\n\n| Multiple" in page
+    assert "| `good` | 2.50 |" in page
+    assert "| `good` | 1,000 | 2,500 |" in page
+    assert '`make bench BENCH="throughput loop" BENCH_FLAGS="--rounds=3"`' in page
+    assert [line for line in page.splitlines() if "Failed" in line] == ["| Failed | `loop:bad` |"]
+    assert (tmp_path / "page.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_loop_without_all_its_contenders_is_not_published(tmp_path, monkeypatch, capsys):
+    run = save_run(tmp_path, {"loop": {"row": loop_row({SYNC: 1, AUTO: 2})}}, only="sync,auto")
+    with pytest.raises(SystemExit):
+        publish(monkeypatch, tmp_path, run)
+    assert "was run with --only" in capsys.readouterr().err
+    assert not (tmp_path / "README.md").exists()
+
+
+def test_the_whole_loop_runs_the_chosen_contenders(tmp_path):
+    command = [sys.executable, "-m", "bench", "--rounds=1", "--round-seconds=0.01"]
+    command += ["--only=sync,yardstick,auto", "--output", tmp_path, "loop:cartpole-8"]
     subprocess.run(command, cwd=ROOT, check=True)
-    text = page.read_text()
-    assert "What was measured.\n\n| Multiple" in text
-    assert "| `good` | 2.50 |" in text
-    assert "| `good` | 1,000 | 2,500 |" in text
-    assert '`make bench BENCH="throughput" BENCH_FLAGS="--rounds=3"`' in text
-    assert "| Failed | `throughput:bad` |" in text
-    assert page.with_suffix(".png").read_bytes().startswith(b"\x89PNG")
+    (path,) = tmp_path.glob("*.json")
+    row = json.loads(path.read_text())["sections"]["loop"]["cartpole-8"]
+    assert list(row) == [SYNC, YARDSTICK, AUTO]
+    assert [figure["unit"] for figure in row[AUTO][2:]] == ["x yardstick", "x SyncVectorEnv"]
+
+
+def test_a_pool_that_gives_other_observations_is_not_timed():
+    workload = Workload("CartPole-v1", 2)
+    right = vector_pool(SyncVectorEnv(workload.env_fns))
+    stale = Pool(right.observations, lambda actions: right.observations)
+    with pytest.raises(AssertionError, match="at step 0"):
+        stale.verify(workload, Settings())
+
+
+def test_the_relay_holds_bytes_for_the_whole_round_trip():
+    with (
+        delay.echo_server("127.0.0.1") as echo,
+        delay.delayed("127.0.0.1", echo, round_trip=0.02) as address,
+        socket.create_connection(address) as connection,
+    ):
+        assert min(delay.ping(connection) for _ in range(3)) >= 0.02

@@ -91,8 +91,8 @@ static void take_spaces(struct query *query, const json_t *row, json_t *env,
             json_string("It was built without arguments. `farmer errors` has the traceback."));
 }
 
-static enum farm_status converse(void *context, struct dialogue *dialogue,
-                                 const struct rpc_message *answer)
+static enum farm_status next_request(void *context, struct dialogue *dialogue,
+                                     const struct rpc_message *answer)
 {
     struct query *query = context;
     size_t turn = dialogue->turn;
@@ -175,4 +175,4 @@ static void conclude(struct query *query)
 }
 
 const struct topic check_topic = {
-    .name = "check", .options = {"env"}, .converse = converse, .conclude = conclude};
+    .name = "check", .options = {"env"}, .next_request = next_request, .conclude = conclude};

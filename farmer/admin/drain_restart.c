@@ -29,6 +29,8 @@ static enum farm_status restart(void *context, struct dialogue *dialogue,
 }
 
 const struct topic drain_topic = {
-    .name = "drain", .options = {"undo"}, .steers = true, .converse = drain};
-const struct topic restart_topic = {
-    .name = "restart", .options = {"capacity", "force"}, .steers = true, .converse = restart};
+    .name = "drain", .options = {"undo"}, .changes_farm = true, .next_request = drain};
+const struct topic restart_topic = {.name = "restart",
+                                    .options = {"capacity", "force"},
+                                    .changes_farm = true,
+                                    .next_request = restart};

@@ -86,7 +86,7 @@ static enum farm_status listen_to(struct dialogue *dialogue, mono_ms now)
     dialogue->turn += begun;
     dialogue->request = 0;
     dialogue->patience = fanout->patience;
-    return fanout->converse(fanout->context, dialogue, begun ? &answer : NULL);
+    return fanout->next_request(fanout->context, dialogue, begun ? &answer : NULL);
 }
 
 static enum farm_status speak_to(struct dialogue *dialogue, mono_ms now)
@@ -172,13 +172,13 @@ static enum farm_status run_on(struct fanout *fanout, struct loop *loop, struct 
 }
 
 /* It has a loop of its own, so that converting large answers holds up no batch. */
-enum farm_status fanout_run(struct fanout *fanout, dialogue_step *converse, void *context,
+enum farm_status fanout_run(struct fanout *fanout, dialogue_step *next_request, void *context,
                             struct farm_error *err)
 {
     struct loop loop;
     enum farm_status status = loop_open(&loop, err);
 
-    fanout->converse = converse;
+    fanout->next_request = next_request;
     fanout->context = context;
     if (status == FARM_OK) {
         loop_lock(&loop);

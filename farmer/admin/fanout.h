@@ -40,7 +40,7 @@ struct fanout {
     struct dialogue *dialogues;
     size_t count, unfinished;
     mono_ms patience;
-    dialogue_step *converse;
+    dialogue_step *next_request;
     void *context;
 };
 
@@ -50,7 +50,7 @@ FARM_MUST_CHECK enum farm_status fanout_init(struct fanout *fanout, struct farme
                                              const char *name, mono_ms patience,
                                              struct farm_error *err);
 /* A farm's failure is in its dialogue, and is not the call's. */
-FARM_MUST_CHECK enum farm_status fanout_run(struct fanout *fanout, dialogue_step *converse,
+FARM_MUST_CHECK enum farm_status fanout_run(struct fanout *fanout, dialogue_step *next_request,
                                             void *context, struct farm_error *err);
 void fanout_free(struct fanout *fanout);
 

@@ -34,8 +34,8 @@ static void ask_for_entries(const struct query *query, struct dialogue *dialogue
     json_decref(boot);
 }
 
-static enum farm_status converse(void *context, struct dialogue *dialogue,
-                                 const struct rpc_message *answer)
+static enum farm_status next_request(void *context, struct dialogue *dialogue,
+                                     const struct rpc_message *answer)
 {
     const struct query *query = context;
 
@@ -79,10 +79,10 @@ static void conclude_errors(struct query *query)
 const struct topic logs_topic = {.name = "logs",
                                  .options = {"lease", "limit", "after"},
                                  .prepare = read_cursor,
-                                 .converse = converse,
+                                 .next_request = next_request,
                                  .conclude = conclude_logs};
 const struct topic errors_topic = {.name = "errors",
                                    .options = {"lease", "limit", "after"},
                                    .prepare = read_cursor,
-                                   .converse = converse,
+                                   .next_request = next_request,
                                    .conclude = conclude_errors};

@@ -1,4 +1,4 @@
-/* farmer_ask(): reads the question, canvasses the farms, and writes the document. */
+/* farmer_ask(): reads the question, asks the farms, and writes the document. */
 #include "farmer/admin/query.h"
 
 #include "common/config/suggest.h"
@@ -69,7 +69,7 @@ static enum farm_status read_question(struct query *query, const char *what,
         if (i < SHARED_RULES || takes_option(topic, all_rules[i].name))
             rules[count++] = all_rules[i];
     status = options_read(options, rules, count, &query->question, err);
-    if (status == FARM_OK && topic->steers && !query->question.farm)
+    if (status == FARM_OK && topic->changes_farm && !query->question.farm)
         return farm_fail(err, FARM_EINVAL, "%s needs the name of a farm", topic->name);
     return status == FARM_OK && topic->prepare ? topic->prepare(query, err) : status;
 }
@@ -95,7 +95,7 @@ static enum farm_status conclude(struct query *query, struct farm_error *err)
     for (size_t i = 0; i < query->fanout.count; i++) {
         const struct dialogue *dialogue = &query->fanout.dialogues[i];
         enum farm_status status = dialogue->failure.status;
-        if (status != FARM_OK && query->topic->steers)
+        if (status != FARM_OK && query->topic->changes_farm)
             return farm_fail(err, status, "%s: %s", dialogue->farm->name,
                              dialogue->failure.message);
         if (status != FARM_OK)
@@ -142,7 +142,7 @@ enum farm_status farmer_ask(struct farmer *farmer, const char *topic,
         status =
             fanout_init(&query.fanout, farmer, query.question.farm, query.question.timeout, err);
     if (status == FARM_OK)
-        status = fanout_run(&query.fanout, query.topic->converse, &query, err);
+        status = fanout_run(&query.fanout, query.topic->next_request, &query, err);
     if (status == FARM_OK)
         status = conclude(&query, err);
     if (status == FARM_OK)

@@ -25,11 +25,11 @@ struct query {
 struct topic {
     const char *name;
     const char *options[4]; /* Beside "farm" and "timeout". */
-    bool steers;            /* It needs a farm's name, and that farm's failure is the call's. */
+    bool changes_farm;      /* It needs a farm's name, and that farm's failure is the call's. */
     /* Both may be NULL. */
     enum farm_status (*prepare)(struct query *query, struct farm_error *err);
     void (*conclude)(struct query *query);
-    dialogue_step *converse; /* Its context is the survey. */
+    dialogue_step *next_request; /* Its context is the survey. */
 };
 
 extern const struct topic status_topic, leases_topic, logs_topic, errors_topic, trace_topic,

@@ -116,6 +116,6 @@ static void conclude_leases(struct query *query)
 }
 
 const struct topic status_topic = {
-    .name = "status", .converse = ask_once, .conclude = conclude_status};
+    .name = "status", .next_request = ask_once, .conclude = conclude_status};
 const struct topic leases_topic = {
-    .name = "leases", .converse = ask_once, .conclude = conclude_leases};
+    .name = "leases", .next_request = ask_once, .conclude = conclude_leases};

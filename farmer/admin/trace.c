@@ -131,8 +131,8 @@ static enum farm_status ask_for_page(const struct query *query, struct dialogue 
     return FARM_OK;
 }
 
-static enum farm_status converse(void *context, struct dialogue *dialogue,
-                                 const struct rpc_message *answer)
+static enum farm_status next_request(void *context, struct dialogue *dialogue,
+                                     const struct rpc_message *answer)
 {
     struct query *query = context;
 
@@ -202,5 +202,5 @@ static void conclude(struct query *query)
 const struct topic trace_topic = {.name = "trace",
                                   .options = {"seconds"},
                                   .prepare = prepare,
-                                  .converse = converse,
+                                  .next_request = next_request,
                                   .conclude = conclude};

@@ -5,6 +5,8 @@
 #include "farmer/lease/exclusion.h"
 #include "farmer/net/context.h"
 
+/* These two go by the real clock, so that they do not stretch for a trainer whose steps are rare.
+ */
 #define RESTOCK_PAUSE_MS 2000
 #define EXCLUSION_MS 5000
 #define NOTHING ((struct span){NULL, 0})
@@ -15,6 +17,7 @@ enum purpose { FOR_ENVS, FOR_SPARES, FOR_MOVES };
 struct attempt {
     struct acquisition *acquisition;
     enum purpose purpose;
+    bool is_first;
     size_t count;
     struct batch_env **envs;
     struct span *codes;
@@ -92,7 +95,7 @@ static void use_standbys(struct provision *provision)
 
 /* ---- The end of an attempt ---- */
 
-static void note_no_room(struct provision *provision, const struct farm_error *err, mono_ms now)
+static void note_no_room(struct provision *provision, const struct farm_error *err)
 {
     const struct attempt *attempt = &provision->attempt;
     struct farmer_batch *batch = provision->batch;
@@ -101,7 +104,7 @@ static void note_no_room(struct provision *provision, const struct farm_error *e
                "no room for a spare env now: %s", err->message);
     /* Where there is no room for all that must move, there may be for some. */
     provision->most_targets = attempt->purpose == FOR_MOVES ? attempt->count / 2 : 0;
-    provision->restock_at = provision->most_targets ? 0 : now + RESTOCK_PAUSE_MS;
+    provision->restock_at = provision->most_targets ? 0 : clock_now() + RESTOCK_PAUSE_MS;
 }
 
 static void refuse_envs(struct provision *provision, struct farm_error *err)
@@ -140,18 +143,17 @@ static void deal_grants(struct provision *provision)
     }
 }
 
-static void conclude(struct provision *provision, enum farm_status status, struct farm_error *err,
-                     mono_ms now)
+static void conclude(struct provision *provision, enum farm_status status, struct farm_error *err)
 {
     if (status == FARM_OK)
         deal_grants(provision);
     else if (provision->attempt.purpose == FOR_ENVS)
         refuse_envs(provision, err);
     else
-        note_no_room(provision, err, now);
-    end_attempt(&provision->attempt);
-    if (provision->batch->open) /* The leases that were lost may have yet to be released. */
+        note_no_room(provision, err);
+    if (!provision->attempt.is_first) /* The leases that were lost may have yet to be released. */
         farmer_wake_heartbeat(provision->batch->farmer);
+    end_attempt(&provision->attempt);
     task_wake(&provision->task);
 }
 
@@ -205,6 +207,7 @@ static bool start_acquisition(struct provision *provision, mono_ms now)
                                           .codes = config->codes ? attempt->codes : NULL,
                                           .exclusions = &provision->exclusions};
     set_time_limit(provision, &request, now);
+    attempt->is_first = request.is_new;
     provision->has_begun = true;
     attempt->acquisition = acquisition_new(batch->farmer, &request, &provision->task);
     return attempt->acquisition != NULL;
@@ -235,7 +238,7 @@ static void begin_attempt(struct provision *provision, mono_ms now)
         error_set(&err, FARM_ENOMEM, "out of memory");
         for (struct list *node; (node = list_shift(&provision->awaiting));)
             env_refused(&env_at(node)->core, &err, NOTHING);
-        provision->restock_at = now + RESTOCK_PAUSE_MS;
+        provision->restock_at = clock_now() + RESTOCK_PAUSE_MS;
         return;
     }
     for (struct list *node; (node = list_shift(&provision->awaiting));)
@@ -245,17 +248,17 @@ static void begin_attempt(struct provision *provision, mono_ms now)
     if (!attempt->count)
         end_attempt(attempt);
     else if (!start_acquisition(provision, now))
-        conclude(provision, farm_out_of_memory(&err), &err, now);
+        conclude(provision, farm_out_of_memory(&err), &err);
 }
 
-static bool wants_standbys(struct provision *provision, mono_ms now)
+static bool wants_standbys(struct provision *provision)
 {
     unsigned drain_version = provision->batch->farmer->drain_version;
 
     if (provision->drain_version != drain_version)
         provision->restock_at = 0;
     provision->drain_version = drain_version;
-    return provision->batch->pending && now >= provision->restock_at;
+    return provision->batch->pending && clock_now() >= provision->restock_at;
 }
 
 static void run(struct task *task, mono_ms now)
@@ -270,16 +273,17 @@ static void run(struct task *task, mono_ms now)
     bool has_awaiting = !list_is_empty(&provision->awaiting);
     if (has_awaiting && attempt->purpose != FOR_ENVS)
         cancel_attempt(provision);
-    if (!attempt->acquisition && (has_awaiting || wants_standbys(provision, now)))
+    if (!attempt->acquisition && (has_awaiting || wants_standbys(provision)))
         begin_attempt(provision, now);
 
     enum farm_status status =
         attempt->acquisition ? acquisition_advance(attempt->acquisition, now, attempt->grants, &err)
                              : FARM_EBUSY;
     if (status != FARM_EBUSY)
-        conclude(provision, status, &err, now);
-    if (provision->restock_at > now)
-        task_wake_at(task, provision->restock_at);
+        conclude(provision, status, &err);
+    if (provision->restock_at < NEVER && provision->restock_at > now + task->loop->paused &&
+        batch->pending)
+        task_wake_at(task, provision->restock_at - task->loop->paused);
     if (!batch->open)
         batch_wake_observer(batch);
 }
@@ -315,7 +319,7 @@ void provision_free(struct provision *provision)
     free(provision);
 }
 
-/* A new loss gets the whole acquire timeout, and every farm gets another chance to make it good. */
+/* An env that has just been lost gets the whole acquire timeout, and may try every farm again. */
 void provision_request(struct batch_env *env)
 {
     struct provision *provision = env->batch->provision;
@@ -330,7 +334,8 @@ void provision_request(struct batch_env *env)
     task_wake(&provision->task);
 }
 
-/* An env's search must end, so once its time is up a farm stays out until the search is over. */
+/* Once the acquire timeout has passed, an unfit farm stays excluded until the env has found another
+ * or failed. Otherwise two farms that are slow to build could keep it going to and fro for ever. */
 void provision_exclude(struct batch_env *env, const struct farm_error *why, struct span details)
 {
     struct farmer_batch *batch = env->batch;
@@ -343,7 +348,7 @@ void provision_exclude(struct batch_env *env, const struct farm_error *why, stru
     if (list_is_empty(&provision->exclusions))
         buffer_assign(&provision->first_details, details);
     if (exclusions_add(&provision->exclusions, env->lease.farm, why,
-                       is_last_try ? NEVER : now + EXCLUSION_MS))
+                       is_last_try ? NEVER : clock_now() + EXCLUSION_MS))
         farmer_log(batch->farmer, batch->open ? FARMER_LOG_WARNING : FARMER_LOG_INFO,
                    "%s is passed over: %s", env->lease.farm->name, why->message);
 }
@@ -356,7 +361,7 @@ void provision_note_built(const struct batch_env *env)
     if (!batch->open || list_is_empty(exclusions))
         return;
     exclusions_remove(exclusions, env->lease.farm);
-    exclusions_shorten(exclusions, loop_now(&batch->farmer->loop) + EXCLUSION_MS);
+    exclusions_shorten(exclusions, clock_now() + EXCLUSION_MS);
 }
 
 void provision_note_open(struct farmer_batch *batch)
@@ -386,7 +391,7 @@ void provision_standby_done(struct batch_env *standby)
                    buffer_text(&standby->core.message));
     standby->left_unfit_farm = false;
     standby_dismiss(standby);
-    provision->restock_at = loop_now(&farmer->loop) + RESTOCK_PAUSE_MS;
+    provision->restock_at = clock_now() + RESTOCK_PAUSE_MS;
 }
 
 void provision_resume(struct farmer_batch *batch)

@@ -10,7 +10,6 @@
 
 #define FOLDER_PAUSE_MS 500
 #define NAME_PAUSE_MS 2000
-#define STOP_PATIENCE_MS 100
 
 struct finder {
     struct periodic_thread *periodic_thread;
@@ -38,16 +37,16 @@ static void note_gap(struct gap *gap, bool is_fault, const char *message, const 
     gap->is_fault = is_fault;
 }
 
-static void note_sighting(struct finder *finder, const struct registry_file *sighting)
+static void note_file(struct finder *finder, const struct registry_file *file)
 {
-    const struct registry_entry *entry = &sighting->entry;
+    const struct registry_entry *entry = &file->entry;
     struct report *draft = &finder->draft;
     struct farm_error why;
 
-    if (registry_file_is_unreadable(sighting))
+    if (registry_file_is_unreadable(file))
         note_gap(&draft->gap, true, finder->view.unreadable.message,
                  "Remove that file, or see that this user and this release can read it.");
-    if (!registry_file_is_live(sighting))
+    if (!registry_file_is_live(file))
         return;
     if (!entry->only_on[0] || strcmp(entry->only_on, finder->own_host) == 0) {
         buffer_append(&draft->addresses, &entry->address, sizeof entry->address);
@@ -66,7 +65,7 @@ static void look_in_folder(struct finder *finder)
 
     buffer_clear(&draft->addresses);
     for (size_t i = 0; i < finder->view.count; i++)
-        note_sighting(finder, &finder->view.files[i]);
+        note_file(finder, &finder->view.files[i]);
     if (status == FARM_ESTALE) {
         note_gap(&draft->gap, false, err.message, invitation);
     } else if (status != FARM_OK) {
@@ -207,8 +206,8 @@ bool finder_take_report(struct finder *finder, struct report *report)
     return has_news;
 }
 
-void finder_stop(struct finder *finder)
+void finder_stop(struct finder *finder, mono_ms patience)
 {
     if (finder)
-        periodic_thread_stop(finder->periodic_thread, STOP_PATIENCE_MS);
+        periodic_thread_stop(finder->periodic_thread, patience);
 }

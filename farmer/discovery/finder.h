@@ -24,7 +24,7 @@ FARM_MUST_CHECK enum farm_status finder_start(struct farmer *farmer,
 void finder_look_again(struct finder *finder);
 /* Overwrites `*report` and returns true if there is a new one. */
 bool finder_take_report(struct finder *finder, struct report *report);
-/* Does not wait for a look that hangs. Accepts NULL. */
-void finder_stop(struct finder *finder);
+/* Waits no longer than `patience` for a look that is under way. Accepts NULL. */
+void finder_stop(struct finder *finder, mono_ms patience);
 
 #endif

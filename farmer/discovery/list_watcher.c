@@ -285,7 +285,7 @@ void list_watcher_stop(struct list_watcher *watcher)
     pthread_mutex_lock(&watcher->lock);
     watcher->stopped = true;
     pthread_mutex_unlock(&watcher->lock);
-    merge_stop(&watcher->merge);
+    merge_stop(&watcher->merge, STOP_PATIENCE_MS);
     if (watcher->thread)
         periodic_thread_stop(watcher->thread, STOP_PATIENCE_MS);
 }

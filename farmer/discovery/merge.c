@@ -133,10 +133,10 @@ void merge_look_again(struct merge *merge)
     merge_update(merge);
 }
 
-void merge_stop(struct merge *merge)
+void merge_stop(struct merge *merge, mono_ms patience)
 {
     for (size_t i = 0; i < merge->source_count; i++) {
-        finder_stop(merge->sources[i].finder);
+        finder_stop(merge->sources[i].finder, patience);
         buffer_free(&merge->sources[i].report.addresses);
     }
     free(merge->sources);
@@ -191,13 +191,13 @@ enum farm_status merge_adopt(struct merge *merge, struct farmlist *list, struct 
     enum farm_status status = open_sources(&next, merge, err);
 
     if (status != FARM_OK) {
-        merge_stop(&next);
+        merge_stop(&next, 0);
         return status;
     }
     take_over_sources(&next, merge);
     struct merge old = *merge;
     *merge = next;
-    merge_stop(&old);
+    merge_stop(&old, 0);
     take_reports(merge);
     return apply(merge) ? FARM_OK : farm_out_of_memory(err);
 }

@@ -20,7 +20,7 @@ FARM_MUST_CHECK enum farm_status merge_adopt(struct merge *merge, struct farmlis
 void merge_update(struct merge *merge);
 /* Has every finder look now. Those who need farms wait a while for that: see `struct search`. */
 void merge_look_again(struct merge *merge);
-/* Stops the finders and frees the list. The farms stay as they are. */
-void merge_stop(struct merge *merge);
+/* Stops the finders, as finder_stop() does, and frees the list. The farms stay as they are. */
+void merge_stop(struct merge *merge, mono_ms patience);
 
 #endif

@@ -41,7 +41,7 @@ struct acquisition {
 };
 
 /* Where the reservations stand, taken together. */
-struct standing {
+struct totals {
     size_t unasked, silent, down, refused, answered, granting;
     bool starting;   /* A silent farm is one that is known to take long. */
     size_t granted;  /* Slots that could be committed now. */
@@ -108,6 +108,7 @@ static bool read_list(struct acquisition *acquisition)
 static bool follow_list(struct acquisition *acquisition, mono_ms now)
 {
     bool whole = read_list(acquisition);
+    mono_ms real_now = clock_now();
 
     for (size_t i = acquisition->count; i--;) {
         struct reservation *reservation = acquisition->reservations[i];
@@ -116,9 +117,9 @@ static bool follow_list(struct acquisition *acquisition, mono_ms now)
         if (!reservation->listed) {
             reservation_discard(reservation);
             acquisition->reservations[i] = acquisition->reservations[--acquisition->count];
-        } else if (exclusion && now < exclusion->until &&
+        } else if (exclusion && real_now < exclusion->until &&
                    reservation->state == RESERVATION_UNASKED) {
-            reservation_refuse(reservation, &exclusion->why, exclusion->until);
+            reservation_refuse(reservation, &exclusion->why, now + exclusion->until - real_now);
         }
     }
     return whole;
@@ -152,14 +153,13 @@ static void describe_obstacles(const struct acquisition *acquisition, struct buf
 }
 
 /* A wrong key or env is not final while other farms may come, but it is told at once. */
-static void warn_of_waiting(struct acquisition *acquisition, const struct standing *standing,
+static void warn_of_waiting(struct acquisition *acquisition, const struct totals *totals,
                             mono_ms now)
 {
     struct buffer text = {0};
 
     if (acquisition->has_warned || !acquisition->more_may_come || !acquisition->request.timeout ||
-        (now < acquisition->round_began + QUIET_WAIT_MS &&
-         (!standing->refused || standing->silent)))
+        (now < acquisition->round_began + QUIET_WAIT_MS && (!totals->refused || totals->silent)))
         return;
     acquisition->has_warned = true;
     describe_request(&acquisition->request, &text);
@@ -199,29 +199,29 @@ static void begin_round(struct acquisition *acquisition, mono_ms now)
     acquisition->stage = STAGE_GATHERING;
 }
 
-static struct standing take_stock(struct acquisition *acquisition, mono_ms now)
+static struct totals sum_up(struct acquisition *acquisition, mono_ms now)
 {
-    struct standing standing = {.silent = now < acquisition->pending_until};
+    struct totals totals = {.silent = now < acquisition->pending_until};
 
     for (size_t i = 0; i < acquisition->count; i++) {
         struct reservation *each = acquisition->reservations[i];
         enum reservation_state verdict = reservation_verdict(each);
         each->allowance = remote_farm_allowance(each->farm);
-        standing.unasked += verdict == RESERVATION_UNASKED;
-        standing.silent += verdict == RESERVATION_ASKING;
-        standing.down += verdict == RESERVATION_DOWN;
-        standing.refused += verdict == RESERVATION_REFUSED;
-        standing.starting |= remote_farm_is_starting(each->farm);
+        totals.unasked += verdict == RESERVATION_UNASKED;
+        totals.silent += verdict == RESERVATION_ASKING;
+        totals.down += verdict == RESERVATION_DOWN;
+        totals.refused += verdict == RESERVATION_REFUSED;
+        totals.starting |= remote_farm_is_starting(each->farm);
         if (verdict == RESERVATION_ANSWERED || verdict == RESERVATION_ASKING)
-            standing.possible += size_min(each->most, each->list_capacity);
+            totals.possible += size_min(each->most, each->list_capacity);
         if (each->state != RESERVATION_ANSWERED)
             continue;
-        standing.answered++;
-        standing.granting += each->granted && each->allowance;
-        standing.granted += size_min(each->granted, each->allowance);
-        standing.unleased += size_min(each->unleased, each->allowance);
+        totals.answered++;
+        totals.granting += each->granted && each->allowance;
+        totals.granted += size_min(each->granted, each->allowance);
+        totals.unleased += size_min(each->unleased, each->allowance);
     }
-    return standing;
+    return totals;
 }
 
 /* Farms that are backed off are asked only in a wave of their own, when no other is left. */
@@ -253,52 +253,53 @@ static enum farm_status refusal_status(const struct acquisition *acquisition)
 }
 
 /* FARM_EBUSY if it is worth going on. */
-static enum farm_status prospects(const struct acquisition *acquisition,
-                                  const struct standing *standing, mono_ms now)
+static enum farm_status judge_prospects(const struct acquisition *acquisition,
+                                        const struct totals *totals, mono_ms now)
 {
     const struct acquisition_request *request = &acquisition->request;
-    bool all_heard = !standing->unasked && !standing->silent && !standing->down;
+    bool all_heard = !totals->unasked && !totals->silent && !totals->down;
 
-    if (all_heard && acquisition->count && standing->possible < request->count) {
-        if (standing->answered && !acquisition->more_may_come)
+    if (all_heard && acquisition->count && totals->possible < request->count) {
+        if (totals->answered && !acquisition->more_may_come)
             return FARM_ENOFIT;
-        if (!standing->answered && (!acquisition->finds_unnamed || now >= request->deadline))
+        if (!totals->answered && (!acquisition->finds_unnamed || now >= request->deadline))
             return refusal_status(acquisition);
     }
-    if (now < request->deadline || standing->unasked)
+    if (now < request->deadline || totals->unasked)
         return FARM_EBUSY;
 
-    bool unsettled = standing->silent || standing->unleased >= request->count;
+    bool unsettled = totals->silent || totals->unleased >= request->count;
     if (unsettled && now < acquisition->wave_began + LEAST_PATIENCE_MS)
         return FARM_EBUSY;
     /* With no other word to go by, a single try takes as long as connecting may. */
-    if (standing->silent && !standing->answered && (!request->timeout || standing->starting))
+    if (totals->silent && !totals->answered && (!request->timeout || totals->starting))
         return FARM_EBUSY;
-    return standing->answered ? FARM_EFULL : FARM_EUNREACHABLE;
+    return totals->answered ? FARM_EFULL : FARM_EUNREACHABLE;
 }
 
-/* While the farms that are up could not serve it even if empty, it keeps nobody else waiting. */
-static void keep_reserving(struct acquisition *acquisition, const struct standing *standing,
+/* While the farms that are up could not serve the request even if they were empty, it reserves no
+ * slots, so that it keeps nobody else waiting. */
+static void keep_reserving(struct acquisition *acquisition, const struct totals *totals,
                            mono_ms now)
 {
     size_t count = acquisition->request.count;
-    bool hopeless = !standing->unasked && standing->possible < count;
+    bool hopeless = !totals->unasked && totals->possible < count;
 
     if (hopeless)
-        warn_of_waiting(acquisition, standing, now);
+        warn_of_waiting(acquisition, totals, now);
     for (size_t i = 0; i < acquisition->count; i++) {
         struct reservation *each = acquisition->reservations[i];
-        bool stands_back = hopeless && each->capacity && (!standing->silent || !each->want);
-        reservation_keep_open(each, stands_back ? 0 : size_min(count, each->allowance), now);
+        bool wants_none = hopeless && each->capacity && (!totals->silent || !each->want);
+        reservation_keep_open(each, wants_none ? 0 : size_min(count, each->allowance), now);
     }
 }
 
-static bool can_commit(const struct acquisition *acquisition, const struct standing *standing,
+static bool can_commit(const struct acquisition *acquisition, const struct totals *totals,
                        mono_ms now)
 {
     size_t count = acquisition->request.count;
-    return standing->granted >= count && (!standing->silent || standing->granting >= count ||
-                                          now >= acquisition->round_began + SPREAD_MS);
+    return totals->granted >= count && (!totals->silent || totals->granting >= count ||
+                                        now >= acquisition->round_began + SPREAD_MS);
 }
 
 /* Each slot goes to the farm that would then have the fewest of them for each CPU. */
@@ -345,18 +346,18 @@ static enum farm_status gather(struct acquisition *acquisition, mono_ms now, str
     if (acquisition->list_version != acquisition->farmer->list_version &&
         !follow_list(acquisition, now))
         return farm_out_of_memory(err);
-    struct standing standing = take_stock(acquisition, now);
-    if (can_commit(acquisition, &standing, now)) {
+    struct totals totals = sum_up(acquisition, now);
+    if (can_commit(acquisition, &totals, now)) {
         commit(acquisition, now);
         return FARM_EBUSY;
     }
-    enum farm_status status = prospects(acquisition, &standing, now);
+    enum farm_status status = judge_prospects(acquisition, &totals, now);
     if (status != FARM_EBUSY)
         return give_up(acquisition, status, now, err);
-    if (standing.unasked && standing.granted < acquisition->request.count &&
-        (!standing.silent || now >= acquisition->wave_began + WAVE_MS))
+    if (totals.unasked && totals.granted < acquisition->request.count &&
+        (!totals.silent || now >= acquisition->wave_began + WAVE_MS))
         ask_next_wave(acquisition, now);
-    keep_reserving(acquisition, &standing, now);
+    keep_reserving(acquisition, &totals, now);
     return FARM_EBUSY;
 }
 

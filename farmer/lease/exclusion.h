@@ -8,7 +8,7 @@
 struct exclusion {
     struct list link;
     struct remote_farm *farm;
-    mono_ms until;
+    mono_ms until; /* By the real clock. */
     struct farm_error why;
 };
 

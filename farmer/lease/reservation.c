@@ -27,7 +27,7 @@ void reservation_refuse(struct reservation *reservation, const struct farm_error
     task_wake(reservation->terms->task);
 }
 
-static bool may_pass(enum farm_status status)
+static bool is_temporary(enum farm_status status)
 {
     return status == FARM_EUNREACHABLE || status == FARM_ELOST || status == FARM_ELIMIT ||
            status == FARM_ESYSTEM || status == FARM_EPROTOCOL;
@@ -37,7 +37,7 @@ enum reservation_state reservation_verdict(const struct reservation *reservation
 {
     if (reservation->state != RESERVATION_ASKING || !reservation->failures)
         return reservation->state;
-    return may_pass(reservation->status) ? RESERVATION_DOWN : RESERVATION_REFUSED;
+    return is_temporary(reservation->status) ? RESERVATION_DOWN : RESERVATION_REFUSED;
 }
 
 static void undo_commit(struct reservation *reservation)
@@ -80,7 +80,7 @@ static void fail(struct reservation *reservation, const struct farm_error *err, 
         judge(reservation, REMOTE_FARM_FAILED);
     reservation_refuse(reservation, err, now + REFUSAL_RETRY_MS);
     reservation->failures++;
-    if (may_pass(err->status)) {
+    if (is_temporary(err->status)) {
         reservation->state = RESERVATION_DOWN;
         reservation->deadline =
             now + clock_min(FIRST_RETRY_MS * (mono_ms)reservation->failures, LONGEST_RETRY_MS);

@@ -102,7 +102,7 @@ mono_ms loop_now(const struct loop *loop)
 }
 
 /* Notes that the driver is here, and returns the real time. */
-static mono_ms attend(struct loop *loop)
+static mono_ms note_driver(struct loop *loop)
 {
     mono_ms real = clock_now();
     mono_ms absence = real - loop->due_back - LONGEST_ABSENCE_MS;
@@ -153,7 +153,7 @@ static void wake_due_tasks(struct loop *loop, mono_ms now)
 /* Returns the milliseconds for which the driver may sleep, and expects it back by then. */
 static int plan_sleep(struct loop *loop, mono_ms until)
 {
-    mono_ms real = attend(loop);
+    mono_ms real = note_driver(loop);
 
     if (!list_is_empty(&loop->timers))
         until = clock_min(until, timer_at(loop->timers.next)->due + loop->paused);
@@ -176,7 +176,7 @@ static void take_events(const struct epoll_event *events, int count)
 
 static void work(struct loop *loop)
 {
-    mono_ms now = attend(loop) - loop->paused;
+    mono_ms now = note_driver(loop) - loop->paused;
 
     wake_due_tasks(loop, now);
     run_ready(loop, now);

@@ -35,12 +35,14 @@ enum farm_status farmer_block(struct farmer *farmer, struct loop_wait *wait, mon
     enum farm_status status = farmer_check_usable(farmer, err);
     mono_ms now = clock_now();
     mono_ms hook_at = now + HOOK_INTERVAL_MS;
+    unsigned rechecks = farmer->rechecks;
+    bool has_called_hook = false; /* A recheck from before this wait began is found by that call. */
 
     for (bool tried = false; status == FARM_OK && !wait->is_over(wait->context); tried = true) {
         if (tried && now >= deadline)
             return FARM_ETIMEOUT;
-        bool by_clock = calls_hook_by_clock(farmer, loop);
-        unsigned rechecks = farmer->rechecks;
+        bool by_clock = calls_hook_by_clock(farmer, loop) ||
+                        (farmer->interrupt && (!has_called_hook || rechecks != farmer->rechecks));
         bool signalled = !loop_wait_block(wait, clock_min(deadline, by_clock ? hook_at : NEVER));
 
         now = clock_now();
@@ -50,6 +52,8 @@ enum farm_status farmer_block(struct farmer *farmer, struct loop_wait *wait, mon
         if (status == FARM_OK && farmer->interrupt &&
             (signalled || rechecks != farmer->rechecks || now >= hook_at)) {
             hook_at = now + HOOK_INTERVAL_MS;
+            rechecks = farmer->rechecks;
+            has_called_hook = true;
             status = call_hook(farmer, loop, err);
         }
     }

@@ -9,6 +9,7 @@
 /* With nothing but releases at stake, the pauses double: 0.5, 1, 2, 4 and 8 s. */
 #define RELEASE_TRIES 6
 #define FIRST_RELEASE_PAUSE_MS 500
+#define ABANDONED_PAUSE_MS 1000
 #define OUT_OF_MEMORY_PAUSE_MS 100
 
 struct heartbeat {
@@ -34,6 +35,7 @@ struct session {
     mono_ms attempt_began, next_at, silent_since;
     unsigned failures;
     bool saying_goodbye, said_goodbye;
+    bool is_abandoned; /* It speaks under an abandoned token, and only to say goodbye. */
 };
 
 struct farm_heartbeat {
@@ -52,13 +54,17 @@ struct holdings {
     bool releasing;
     bool listed;
     mono_ms ttl;
+    struct id abandoned; /* The oldest such token, or empty. */
 };
 
 static struct holdings holdings_at(struct remote_farm *farm)
 {
     farmer_lock(farm->farmer);
-    struct holdings holdings = {farm->epoch, farm->held, farm->releases.size || farm->cancels.size,
-                                farm->listed, farm->facts.ttl};
+    struct holdings holdings = {
+        farm->epoch,  farm->held,      farm->releases.size || farm->cancels.size,
+        farm->listed, farm->facts.ttl, {""}};
+    if (farm->abandoned.size)
+        memcpy(&holdings.abandoned, farm->abandoned.data, sizeof holdings.abandoned);
     farmer_unlock(farm->farmer);
     return holdings;
 }
@@ -110,6 +116,21 @@ static void note_failure(struct farm_heartbeat *beat, const struct holdings *hol
         remote_farm_lose(beat->farm, session->epoch, "it takes no releases");
 }
 
+/* A farm that is frozen or cut off may come back at any time. One that refuses has no such holder.
+ */
+static void note_abandoned_failure(struct farm_heartbeat *beat, const struct holdings *holdings,
+                                   enum farm_status status, mono_ms now)
+{
+    struct session *session = &beat->session;
+    bool refused = session->connection && session->connection->was_refused;
+
+    if (refused || !holdings->listed || beat->heartbeat->closing ||
+        (status != FARM_EUNREACHABLE && status != FARM_ELOST))
+        remote_farm_forget_abandoned(beat->farm);
+    begin_session(session, session->epoch);
+    session->next_at = now + ABANDONED_PAUSE_MS;
+}
+
 static enum farm_status take_replies(struct farm_heartbeat *beat, const struct holdings *holdings,
                                      mono_ms now, struct farm_error *err)
 {
@@ -141,7 +162,7 @@ static enum farm_status send_request(struct farm_heartbeat *beat, mono_ms now,
     struct connection *connection = session->connection;
 
     session->ids_sent = session->tokens_sent = 0;
-    session->saying_goodbye = beat->heartbeat->closing;
+    session->saying_goodbye = beat->heartbeat->closing || session->is_abandoned;
     if (session->saying_goodbye)
         session->request = connection_request(connection, "goodbye", 0);
     else
@@ -180,6 +201,9 @@ static enum farm_status talk(struct farm_heartbeat *beat, const struct holdings 
         if (!session->connection)
             return farm_out_of_memory(err);
         session->connection->takes_notices = true;
+        session->is_abandoned = holdings->abandoned.text[0] != '\0';
+        if (session->is_abandoned)
+            session->connection->token = holdings->abandoned;
     }
     enum farm_status status = connection_advance(session->connection, now, err);
     if (status == FARM_OK && connection_is_ready(session->connection))
@@ -191,11 +215,27 @@ static enum farm_status talk(struct farm_heartbeat *beat, const struct holdings 
     return status;
 }
 
+static void take_turn(struct farm_heartbeat *beat, const struct holdings *holdings, mono_ms now)
+{
+    struct session *session = &beat->session;
+    struct farm_error err;
+    enum farm_status status = talk(beat, holdings, now, &err);
+
+    if (session->is_abandoned && session->said_goodbye) {
+        remote_farm_forget_abandoned(beat->farm);
+        begin_session(session, session->epoch);
+    } else if (status != FARM_OK && session->is_abandoned) {
+        note_abandoned_failure(beat, holdings, status, now);
+    } else if (status != FARM_OK) {
+        note_failure(beat, holdings, err.message, now);
+    }
+}
+
 static bool is_needed(struct farm_heartbeat *beat, const struct holdings *holdings)
 {
     const struct session *session = &beat->session;
 
-    set_idle(beat, !holdings->held && !holdings->releasing);
+    set_idle(beat, !holdings->held && !holdings->releasing && !holdings->abandoned.text[0]);
     if (!beat->is_idle)
         return true;
     return holdings->listed && session->connection && !session->failures &&
@@ -223,9 +263,8 @@ static void run_beat(struct task *task, mono_ms now)
     if (session->epoch != holdings.epoch)
         begin_session(session, holdings.epoch);
     bool needed = is_needed(beat, &holdings);
-    if (needed && (session->connection || now >= session->next_at || closing) &&
-        talk(beat, &holdings, now, &err) != FARM_OK)
-        note_failure(beat, &holdings, err.message, now);
+    if (needed && (session->connection || now >= session->next_at || closing))
+        take_turn(beat, &holdings, now);
     if (needed && now > session->silent_since + holdings.ttl) {
         error_set(&err, FARM_ELOST, "it has been silent for %g s", clock_to_seconds(holdings.ttl));
         remote_farm_lose(beat->farm, session->epoch, err.message);

@@ -32,6 +32,7 @@ void remote_farm_free(struct remote_farm *farm)
     job_drop(farm->lookup);
     key_file_drop(farm->key_file);
     notice_free(&farm->epoch_ended);
+    buffer_free(&farm->abandoned);
     buffer_free(&farm->releases);
     buffer_free(&farm->cancels);
     free(farm);
@@ -185,10 +186,19 @@ void remote_farm_lose(struct remote_farm *farm, unsigned epoch, const char *caus
         farmer_unlock(farm->farmer);
         return;
     }
+    if (farm->facts.ttl >= NEVER)
+        buffer_append(&farm->abandoned, &farm->token, sizeof farm->token);
     /* Under the old token, later heartbeats would keep the abandoned leases alive. */
     random_id(&farm->token);
     farm->facts.boot.text[0] = '\0';
     end_epoch_and_unlock(farm, cause);
+}
+
+void remote_farm_forget_abandoned(struct remote_farm *farm)
+{
+    farmer_lock(farm->farmer);
+    buffer_drop_front(&farm->abandoned, sizeof(struct id));
+    farmer_unlock(farm->farmer);
 }
 
 void remote_farm_describe_loss(struct remote_farm *farm, struct buffer *out)

@@ -59,6 +59,9 @@ struct remote_farm {
     struct farm_facts facts;
     char loss[256]; /* What ended the last epoch. */
     size_t held;
+    /* Of struct id: tokens that were given up at a farm whose leases never expire. What they hold
+     * comes free only when the farm is told goodbye under each. */
+    struct buffer abandoned;
     struct buffer releases; /* Of struct id: leases that the farm has yet to take back. */
     struct buffer cancels;  /* Likewise, tokens of commits whose outcome is unwanted or unknown. */
 };
@@ -104,7 +107,7 @@ unsigned remote_farm_token(struct remote_farm *farm, struct id *token);
 /* Takes note of a greeting. A new boot id begins a new epoch, and moves `*epoch` on to it. */
 void remote_farm_greeted(struct remote_farm *farm, const struct farm_facts *facts, unsigned *epoch);
 void remote_farm_set_draining(struct remote_farm *farm, bool draining);
-/* Gives up on all that is held there. The farm, if it lives, lets it expire. */
+/* Gives up on all that is held there. If the farm lives, that expires, or is released later. */
 void remote_farm_lose(struct remote_farm *farm, unsigned epoch, const char *cause);
 void remote_farm_describe_loss(struct remote_farm *farm, struct buffer *out);
 
@@ -122,6 +125,8 @@ void remote_farm_release(struct remote_farm *farm, unsigned epoch, const struct 
 bool remote_farm_pack_releases(struct remote_farm *farm, struct buffer *out, size_t *ids,
                                size_t *tokens);
 void remote_farm_releases_done(struct remote_farm *farm, unsigned epoch, size_t ids, size_t tokens);
+/* The oldest of the abandoned tokens needs no goodbye any more. */
+void remote_farm_forget_abandoned(struct remote_farm *farm);
 /* A farm whose holdings have changed since it was last given, for the caller to drop. Or NULL. */
 struct remote_farm *remote_farm_next_changed(struct farmer *farmer);
 

@@ -2,7 +2,7 @@
 
 Each run learns from 2 rollouts of 128 steps of each env, on one thread, with SB3's defaults
 otherwise. Pools are started beforehand. Every run must end with the same weights, bit for bit. It
-has 7 rounds.
+has 5 rounds.
 """
 
 import functools
@@ -14,7 +14,7 @@ from bench.paired import SEED, Row, Settings, take_turns
 from bench.workload import Workload, require_equal
 
 ROWS = {"cartpole-8": Workload("CartPole-v1", 8), "halfcheetah-8": Workload("HalfCheetah-v5", 8)}
-ROLLOUTS, ROLLOUT_STEPS, ROUNDS = 2, 128, 7
+ROLLOUTS, ROLLOUT_STEPS, ROUNDS = 2, 128, 5
 
 
 def learn(envs: Any) -> tuple[Any, float, float]:

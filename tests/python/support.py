@@ -71,7 +71,7 @@ class Farm:
     Attributes: `address` ("HOST:PORT"), `host`, `port`, `pid`, `process` and `log`.
     """
 
-    def __init__(self, args, log_path, env=None, cwd=TESTS):
+    def __init__(self, args, log_path, env=None, cwd=TESTS, program=None):
         args = [str(arg) for arg in args]
         for flag, default in ("--listen", "127.0.0.1:0"), ("--python", sys.executable):
             if not any(arg.startswith(flag) for arg in args):
@@ -80,7 +80,7 @@ class Farm:
         self._log_path = log_path
         with log_path.open("wb") as log:
             self.process = subprocess.Popen(
-                [built_program("farm"), "serve", *args],
+                [program or built_program("farm"), "serve", *args],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=log,

@@ -335,15 +335,20 @@ static int depart(struct worker_context *worker, struct hosted_env *env, struct 
 }
 
 /* The host's description, and whether the env is recycled, which the operator too may have set. */
-static void describe(const struct hosted_env *env, struct buffer *out)
+static void describe(const struct worker_context *worker, const struct hosted_env *env,
+                     struct buffer *out)
 {
     struct reader pairs = reader_of(buffer_span(&env->description));
 
-    pack_map(out, read_map(&pairs) + 2);
+    pack_map(out, read_map(&pairs) + (worker->mailbox_offer.size ? 4 : 2));
     buffer_append(out, pairs.at, (size_t)(pairs.end - pairs.at));
     pack_field_text(out, "fingerprint", code_fingerprint());
     pack_field_bool(out, "recycled",
                     env->recycle_episodes || env->recycle_steps || env->recycle_memory);
+    if (!worker->mailbox_offer.size)
+        return;
+    pack_field_raw(out, "mailbox", buffer_span(&worker->mailbox_offer));
+    pack_field_uint(out, "mailbox_slot", worker->progress->env_index);
 }
 
 int hosted_env_run(struct worker_context *worker, struct hosted_env *env, enum op op,
@@ -362,7 +367,7 @@ int hosted_env_run(struct worker_context *worker, struct hosted_env *env, enum o
     case OP_CALL:
         return (int)worker->host->call(env->instance, argument, out, &worker->failure);
     case OP_INSPECT:
-        describe(env, out);
+        describe(worker, env, out);
         break;
     case OP_RESTORE:
         return (int)restore(worker, env, argument, out);

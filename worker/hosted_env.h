@@ -8,21 +8,22 @@
 #include "worker/host.h"
 #include "worker/ports.h"
 
-/* What the seats of one worker share. */
+/* What the envs of one worker share. */
 struct worker_context {
     const struct host *host;
     struct progress *progress;
     struct host_failure failure; /* Of the operation that has just failed. */
     struct buffer start;
     struct buffer checkpoint;
+    struct buffer mailbox_offer; /* How a trainer opens the worker's mailbox. Or empty. */
     size_t max_message;
-    bool alone;     /* It has one seat. */
+    bool alone;     /* It has one env. */
     bool departing; /* The running item hands over to its holder, if it comes to a reset. */
     bool replaying;
     bool retiring; /* A recycling limit was reached: each env leaves at its next reset. */
 };
 
-/* All zeroes is an empty seat. */
+/* All zeroes is a place without an env. */
 struct hosted_env {
     bool occupied;
     void *instance;

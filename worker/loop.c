@@ -1,5 +1,7 @@
-/* The worker loop: reads the farm's items, runs each on its env, and answers. */
+/* The worker loop: reads items from the farm and from its mailbox, runs each on its env, and
+ * answers. */
 #include <malloc.h>
+#include <poll.h>
 #include <pthread.h>
 #include <sched.h>
 #include <sys/mman.h>
@@ -9,6 +11,7 @@
 #include "common/msgpack/writer.h"
 #include "common/net/stream.h"
 #include "worker/arena.h"
+#include "worker/direct.h"
 #include "worker/hosted_env.h"
 #include "worker/outbox.h"
 #include "worker/spin.h"
@@ -20,6 +23,7 @@ struct loop {
     struct arena arena;
     struct outbox outbox;
     struct spin spin;
+    struct direct direct;
     bool has_built; /* An env has been built since the loop last waited. */
     struct hosted_env *envs;
     size_t env_count;
@@ -85,9 +89,8 @@ static void pack_failure(struct buffer *out, struct worker_context *worker, int 
 
 /* As hosted_env_run(), but in the arena if the argument names a place there. */
 static int run_in_place(struct loop *loop, struct hosted_env *env, enum op op, struct span argument,
-                        bool *ended)
+                        struct buffer *out, bool *ended)
 {
-    struct buffer *out = &loop->channel.out;
     struct arena_ref place;
 
     if (!arena_ref_read(argument, &place, &argument))
@@ -104,11 +107,33 @@ static int run_in_place(struct loop *loop, struct hosted_env *env, enum op op, s
     return status;
 }
 
+/* Appends the payload: the result, or what rpc_pack_error() makes of a failure. */
+static struct answer run_on_env(struct loop *loop, size_t index, enum op op, struct span argument,
+                                struct buffer *out)
+{
+    struct worker_context *worker = &loop->worker;
+    struct answer answer;
+    size_t mark = out->size;
+
+    buffer_clear(&worker->failure.details);
+    answer.status = run_in_place(loop, select_env(loop, index), op, argument, out, &answer.ended);
+    if (answer.status == FARM_OK || answer.status == STATUS_HANDOVER) {
+        int size_status = check_size(worker, out, out->size - mark);
+        if (size_status == FARM_OK)
+            return answer;
+        /* An env that was being handed over is closed already. */
+        answer.status = answer.status == FARM_OK ? size_status : FARM_EFAULT;
+    }
+    out->size = mark;
+    out->failed = false;
+    pack_failure(out, worker, answer.status);
+    return answer;
+}
+
 static void run_item(struct loop *loop, struct reader *items)
 {
     struct buffer *out = &loop->channel.out;
-    struct worker_context *worker = &loop->worker;
-    bool ended;
+    struct answer answer;
 
     read_array(items);
     size_t index = read_uint(items);
@@ -119,31 +144,26 @@ static void run_item(struct loop *loop, struct reader *items)
     loop->has_built |= op == OP_MAKE;
     size_t mark = out->size;
     pack_result_header(out, index, FARM_OK, false);
-    size_t payload = out->size;
-    buffer_clear(&worker->failure.details);
-    int status = run_in_place(loop, select_env(loop, index), (enum op)op, argument, &ended);
-    if (status == FARM_OK || status == STATUS_HANDOVER) {
-        int size_status = check_size(worker, out, out->size - payload);
-        if (size_status != FARM_OK) /* An env that was being handed over is closed already. */
-            status = status == FARM_OK ? size_status : FARM_EFAULT;
-    }
+    if (op != OP_STEP || !direct_take_held(&loop->direct, index, out, &answer))
+        answer = run_on_env(loop, index, (enum op)op, argument, out);
 
     /* The header has one length whatever it says, so it is written again in place. */
     size_t end = out->size;
     out->size = mark;
-    out->failed = false;
-    pack_result_header(out, index, status, ended);
-    if (status == FARM_OK || status == STATUS_HANDOVER)
-        out->size = end;
-    else
-        pack_failure(out, worker, status);
+    pack_result_header(out, index, answer.status, answer.ended);
+    out->size = end;
+}
+
+/* A child that the env forked may return into this loop. It must not answer. */
+static void end_if_forked(const struct loop *loop)
+{
+    if (getpid() != loop->pid)
+        _exit(0);
 }
 
 static bool send_results(struct loop *loop)
 {
-    /* A child that the env forked may return into this loop. It must not answer. */
-    if (getpid() != loop->pid)
-        _exit(0);
+    end_if_forked(loop);
     outbox_close(&loop->outbox, &loop->channel.out);
     do {
         if (stream_flush(&loop->channel, NULL) != FARM_OK)
@@ -171,24 +191,79 @@ static bool run_message(struct loop *loop, struct span message)
     return true;
 }
 
-static bool await_items(struct loop *loop)
+/* A constructor's scratch memory would otherwise stay for the worker's life. */
+static void trim_after_building(struct loop *loop)
 {
-    if (loop->has_built) /* A constructor's scratch memory would otherwise stay for the worker's
-                            life. */
+    if (loop->has_built)
         malloc_trim(0);
     loop->has_built = false;
-    if (loop->worker.progress->cores_are_free)
-        spin_until_readable(&loop->spin, CHANNEL_FD);
-    return stream_fill(&loop->channel, NULL) == FARM_OK;
 }
 
-static void run_until_closed(struct loop *loop)
+/* Runs the messages that have been read. False once the channel is of no more use. */
+static bool run_messages(struct loop *loop)
 {
     struct span message;
+
     while (stream_next(&loop->channel, &message, NULL) == FARM_OK) {
-        if (message.size ? !run_message(loop, message) : !await_items(loop))
-            return;
+        if (!message.size) {
+            trim_after_building(loop);
+            return true;
+        }
+        if (!run_message(loop, message))
+            break;
     }
+    return false;
+}
+
+static void serve_farm(struct loop *loop)
+{
+    do {
+        if (loop->worker.progress->cores_are_free)
+            spin_until_readable(&loop->spin, CHANNEL_FD);
+    } while (stream_fill(&loop->channel, NULL) == FARM_OK && run_messages(loop));
+}
+
+static bool step_directly(void *context, size_t index, struct span action, struct buffer *out,
+                          struct answer *answer)
+{
+    struct loop *loop = context;
+
+    if (!loop->envs[index].occupied)
+        return false;
+    *answer = run_on_env(loop, index, OP_STEP, action, out);
+    return true;
+}
+
+static bool read_farm_mail(struct loop *loop)
+{
+    struct pollfd channel = {.fd = CHANNEL_FD, .events = POLLIN};
+
+    while (poll(&channel, 1, 0) != 0) {
+        if (stream_fill(&loop->channel, NULL) != FARM_OK || !run_messages(loop))
+            return false;
+    }
+    return true;
+}
+
+static void run_posted_steps(struct loop *loop)
+{
+    if (!direct_run(&loop->direct, step_directly, loop))
+        return;
+    worker_mark(&loop->worker, PROGRESS_IDLE);
+    end_if_forked(loop);
+    direct_publish(&loop->direct);
+}
+
+/* A step that was posted before its env is closed still runs, as it would through the farm. */
+static void serve_farm_and_trainer(struct loop *loop)
+{
+    for (bool is_open = true; is_open;) {
+        direct_wait(&loop->direct);
+        bool has_mail = direct_take_farm_mail(&loop->direct);
+        run_posted_steps(loop);
+        is_open = !has_mail || read_farm_mail(loop);
+    }
+    run_posted_steps(loop);
 }
 
 /* Workers fork from one template, and their native code would all draw the same numbers. */
@@ -218,6 +293,8 @@ static void detach_fork(void)
     if (running_loop->arena.data)
         make_private(running_loop->arena.data, running_loop->arena.size);
     running_loop->arena.is_detached = true;
+    if (running_loop->direct.mailbox)
+        make_private(running_loop->direct.mailbox, mailbox_size(running_loop->direct.slot_count));
 }
 
 int worker_serve(const struct host *host)
@@ -233,6 +310,9 @@ int worker_serve(const struct host *host)
                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (loop.worker.progress == MAP_FAILED || loop.envs == MAP_FAILED)
         return 1;
+    direct_open(&loop.direct, PROGRESS_FD);
+    if (loop.direct.mailbox)
+        direct_pack_offer(&loop.direct, &loop.worker.mailbox_offer);
     close(PROGRESS_FD);
     loop.outbox.progress = loop.worker.progress;
     running_loop = &loop;
@@ -244,11 +324,16 @@ int worker_serve(const struct host *host)
         sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
     stream_init(&loop.channel, CHANNEL_FD, SIZE_MAX / 8);
 
-    run_until_closed(&loop);
+    if (loop.direct.mailbox)
+        serve_farm_and_trainer(&loop);
+    else
+        serve_farm(&loop);
     for (size_t i = 0; i < loop.env_count; i++)
         hosted_env_close(&loop.worker, select_env(&loop, i));
 
     running_loop = NULL;
+    direct_close(&loop.direct);
+    buffer_free(&loop.worker.mailbox_offer);
     stream_free(&loop.channel);
     buffer_free(&loop.worker.failure.details);
     buffer_free(&loop.worker.start);

@@ -16,7 +16,7 @@
 #define MAX_GREETING 4096         /* Bytes in a message before `hello` has succeeded. */
 #define MAX_CALLS_IN_FLIGHT 8192  /* On one connection. */
 #define MAX_ITEMS_IN_FLIGHT 65536 /* On one connection. */
-#define MAX_RESERVATIONS 64 /* On one connection. */
+#define MAX_RESERVATIONS 64       /* On one connection. */
 
 /* Upper bounds, in bytes, for whoever must fit items into a message: what surrounds the items of a
  * `run` request, and what surrounds one item's argument or result. */

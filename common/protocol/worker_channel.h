@@ -65,6 +65,8 @@ struct progress {
 #define OUTBOX_OFFSET ((size_t)64 << 10)
 #define OUTBOX_SIZE (2 * CHANNEL_SPLIT_SIZE)
 #define PROGRESS_FILE_SIZE (OUTBOX_OFFSET + OUTBOX_SIZE)
+/* On a private farm the file goes on with a mailbox: see common/protocol/mailbox.h. */
+#define MAILBOX_OFFSET PROGRESS_FILE_SIZE
 
 static inline uint8_t *outbox_of(struct progress *progress)
 {

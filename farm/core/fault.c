@@ -4,7 +4,7 @@
 #include "farm/core/internal.h"
 
 static void describe_fault(struct buffer *text, const struct worker *worker, size_t index,
-                           const char *exit_reason, struct span output)
+                           bool is_direct, const char *exit_reason, struct span output)
 {
     const struct env_entry *env = &worker->envs[index];
     const struct lease *lease = env->lease;
@@ -21,6 +21,8 @@ static void describe_fault(struct buffer *text, const struct worker *worker, siz
         buffer_printf(text, "; the env was being built");
     else if (lease->running && lease->dispatched)
         buffer_printf(text, "; the %s may have run", op_name(lease->op));
+    else if (is_direct)
+        buffer_printf(text, "; the step may have run");
     else
         buffer_printf(text, "; the call did not run");
     if (output.size) {
@@ -32,10 +34,11 @@ static void describe_fault(struct buffer *text, const struct worker *worker, siz
 /* Packs an error with two more elements than usual: the details, and whether this lease's own item
  * was running. */
 static void pack_fault(struct buffer *error, const struct worker *worker, size_t index,
-                       const char *message)
+                       bool is_direct, const char *message)
 {
     const struct env_entry *env = &worker->envs[index];
-    bool to_blame = index == worker->blamed_env && !env->making && env->lease->dispatched;
+    bool to_blame =
+        index == worker->blamed_env && !env->making && (env->lease->dispatched || is_direct);
     struct buffer safe = {0};
 
     text_append_safe(&safe, span_of_text(message));
@@ -60,8 +63,10 @@ void worker_fail_leases(struct pool *pool, struct worker *worker, const char *ex
             holder_note_start_failure(worker->envs[i].lease->holder, worker, now);
         buffer_clear(&text);
         buffer_clear(&error);
-        describe_fault(&text, worker, i, exit_reason, output);
-        pack_fault(&error, worker, i, buffer_text(&text));
+        bool is_direct = worker->state != WORKER_QUEUED &&
+                         pool->effects.has_direct_step(pool->effects.context, worker, i);
+        describe_fault(&text, worker, i, is_direct, exit_reason, output);
+        pack_fault(&error, worker, i, is_direct, buffer_text(&text));
         lease_fail(pool, worker_detach_lease(worker, i), FARM_EFAULT, buffer_span(&error), now);
     }
     buffer_free(&text);

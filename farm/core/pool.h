@@ -174,6 +174,9 @@ struct activity {
     enum op op;
     size_t env_index;
     bool idle; /* It ended an item at `since`, and has begun no other. */
+    /* It has steps that came straight from the trainer, and has owed their answers since then. */
+    bool has_direct_steps;
+    mono_ms direct_since;
 };
 
 /* What the core asks the server to do. None of these may call back into the core. The server must
@@ -186,6 +189,8 @@ struct pool_effects {
     void (*finish)(void *context, struct worker *worker); /* Let it close its envs and exit. */
     void (*kill)(void *context, struct worker *worker);
     struct activity (*activity)(void *context, const struct worker *worker);
+    /* Whether the env has been sent a step straight from the trainer, who has no outcome yet. */
+    bool (*has_direct_step)(void *context, const struct worker *worker, size_t env_index);
     void (*deliver)(void *context, struct waiter *waiter, const struct outcome *outcome);
     /* The holder is about to be freed. Its claims have been dropped. */
     void (*holder_ended)(void *context, struct holder *holder, bool expired);

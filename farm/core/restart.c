@@ -10,7 +10,8 @@ static void end_worker(struct pool *pool, struct worker *worker, const char *exi
     if (worker->state == WORKER_QUEUED)
         worker_free(pool, worker);
     /* A busy worker may be hung, so it is killed. */
-    else if (worker->pending_answers || worker->state == WORKER_CLOSING)
+    else if (worker->pending_answers || worker->state == WORKER_CLOSING ||
+             pool->effects.activity(pool->effects.context, worker).has_direct_steps)
         worker_kill(pool, worker, "", now);
     else if (worker->state != WORKER_DYING)
         worker_enter(pool, worker, WORKER_CLOSING, now);

@@ -89,11 +89,16 @@ static void check_active(struct pool *pool, struct worker *worker, mono_ms now)
 {
     struct activity activity = pool->effects.activity(pool->effects.context, worker);
     mono_ms began = activity.since + CLOCK_COARSE_LAG;
+    bool direct_first = activity.has_direct_steps &&
+                        (!worker->pending_answers || activity.direct_since < worker->busy_since);
+    mono_ms busy_since = direct_first ? activity.direct_since : worker->busy_since;
 
-    if (activity.idle || began < worker->busy_since)
-        activity.op = worker->first_op;
-    if (began < worker->busy_since)
-        began = worker->busy_since;
+    if (!direct_first && !worker->pending_answers)
+        return;
+    if (activity.idle || began < busy_since)
+        activity.op = direct_first ? OP_STEP : worker->first_op;
+    if (began < busy_since)
+        began = busy_since;
     if (now > began + worker->group->spec.limits[activity.op])
         kill_overdue(pool, worker, activity.op, now);
 }
@@ -125,8 +130,7 @@ static void check_worker(struct pool *pool, struct worker *worker, mono_ms now)
         worker_free(pool, worker);
         break;
     case WORKER_ACTIVE:
-        if (worker->pending_answers)
-            check_active(pool, worker, now);
+        check_active(pool, worker, now);
         break;
     case WORKER_CLOSING:
         check_closing(pool, worker, now);

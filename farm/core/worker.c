@@ -89,7 +89,8 @@ void worker_kill(struct pool *pool, struct worker *worker, const char *kill_reas
         return;
     span_copy_text(span_of_text(kill_reason), worker->kill_reason, sizeof worker->kill_reason);
     struct activity activity = pool->effects.activity(pool->effects.context, worker);
-    worker->blamed_env = worker->pending_answers && !activity.idle ? activity.env_index : SIZE_MAX;
+    bool is_busy = worker->pending_answers || activity.has_direct_steps;
+    worker->blamed_env = is_busy && !activity.idle ? activity.env_index : SIZE_MAX;
     worker_enter(pool, worker, WORKER_DYING, now);
 }
 

@@ -18,6 +18,7 @@ struct supervisor {
     struct list dirty;
     size_t *gpu_loads; /* How many envs each GPU has. */
     struct orphans orphans;
+    struct trainer_bell bell;
 };
 
 struct supervisor *supervisor_new(struct server *server)
@@ -27,13 +28,17 @@ struct supervisor *supervisor_new(struct server *server)
     list_init(&supervisor->processes);
     list_init(&supervisor->dirty);
     supervisor->gpu_loads = must_allocate(server->config->gpus.count, sizeof(size_t));
+    if (server->config->private_farm)
+        trainer_bell_open(&supervisor->bell, server->config->cpus);
     return supervisor;
 }
 
 void supervisor_free(struct supervisor *supervisor)
 {
-    if (supervisor)
-        free(supervisor->gpu_loads);
+    if (!supervisor)
+        return;
+    trainer_bell_close(&supervisor->bell);
+    free(supervisor->gpu_loads);
     free(supervisor);
 }
 
@@ -196,6 +201,8 @@ static void start_worker(void *context, struct worker *worker)
     process->tmpl = env_sources_template_for(server, &worker->group->spec);
     worker_stats_open(&process->stats, &server->telemetry, &process->tmpl->source->meter, worker,
                       process->tmpl->source->config->name);
+    /* A warm env passes from lease to lease, and a step must not outlive its own. */
+    process->wants_mailbox = server->supervisor->bell.page && !worker->group->spec.reuse;
     process->gpu = take_gpu(server->supervisor, worker->group->size);
     stream_init(&process->channel, -1, server->config->max_message + 2 * CHANNEL_SPLIT_SIZE);
     list_init(&process->dirty_link);
@@ -229,6 +236,7 @@ static void finish_worker(void *context, struct worker *worker)
     (void)context;
 
     process->finishing = true;
+    worker_mailbox_close(&process->mailbox, &process->server->supervisor->bell);
     mark_dirty(process);
     if (!process->guard)
         count_as_gone(process);
@@ -240,6 +248,7 @@ static void kill_worker(void *context, struct worker *worker)
     (void)context;
 
     process->stats.had_leases = worker->leases > 0;
+    worker_mailbox_close(&process->mailbox, &process->server->supervisor->bell);
     if (process->guard)
         shutdown(event_get_fd(process->guard), SHUT_WR);
     else
@@ -248,11 +257,8 @@ static void kill_worker(void *context, struct worker *worker)
 
 /* The worker can write anything to its progress page, so no value there is trusted to be in
  * range. */
-static struct activity read_activity(void *context, const struct worker *worker)
+static struct activity read_progress(const struct progress *progress)
 {
-    const struct progress *progress = ((const struct worker_process *)worker->process)->progress;
-    (void)context;
-
     if (!progress)
         return (struct activity){0};
     uint32_t op = progress->op;
@@ -264,6 +270,27 @@ static struct activity read_activity(void *context, const struct worker *worker)
     return (struct activity){.since = since, .op = (enum op)op, .env_index = progress->env_index};
 }
 
+/* The mailbox is read first, so that a step which has just been answered never seems late. */
+static struct activity read_activity(void *context, const struct worker *worker)
+{
+    struct worker_process *process = worker->process;
+    mono_ms direct_since = worker_mailbox_supervise(&process->mailbox);
+    struct activity activity = read_progress(process->progress);
+    (void)context;
+
+    activity.has_direct_steps = direct_since < NEVER;
+    activity.direct_since = direct_since;
+    return activity;
+}
+
+static bool has_direct_step(void *context, const struct worker *worker, size_t env_index)
+{
+    const struct worker_process *process = worker->process;
+    (void)context;
+
+    return worker_mailbox_is_in_flight(&process->mailbox, env_index);
+}
+
 void supervisor_provide(struct pool_effects *effects)
 {
     effects->start = start_worker;
@@ -271,6 +298,7 @@ void supervisor_provide(struct pool_effects *effects)
     effects->finish = finish_worker;
     effects->kill = kill_worker;
     effects->activity = read_activity;
+    effects->has_direct_step = has_direct_step;
 }
 
 static void write_channel(struct worker_process *process)
@@ -296,6 +324,7 @@ static void write_channel(struct worker_process *process)
                     "was stopped, as the farm ran out of memory", clock_now());
     else if (process->finishing && !stream_unsent(channel))
         shutdown(channel->fd, SHUT_WR);
+    worker_mailbox_note_mail(&process->mailbox);
 }
 
 static const char *exit_reason_of(struct worker_process *process)
@@ -323,6 +352,7 @@ static void remove_process(struct worker_process *process)
         orphans_expect(&server->supervisor->orphans, worker->started_at, clock_now());
     if (process->gpu != NO_GPU)
         server->supervisor->gpu_loads[process->gpu] -= worker->group->size;
+    worker_mailbox_count(&process->mailbox, &process->stats);
     worker_stats_ended(&process->stats, exit_reason, printed);
     worker_gone(server->pool, worker, exit_reason, printed, clock_now());
 
@@ -353,8 +383,11 @@ bool supervisor_flush(struct supervisor *supervisor)
 void supervisor_sweep(struct supervisor *supervisor)
 {
     orphans_sweep(&supervisor->orphans, supervisor->server, clock_now());
-    list_each (node, &supervisor->processes)
-        stream_trim(&list_item(node, struct worker_process, link)->channel);
+    list_each (node, &supervisor->processes) {
+        struct worker_process *process = list_item(node, struct worker_process, link);
+        stream_trim(&process->channel);
+        worker_mailbox_count(&process->mailbox, &process->stats);
+    }
 }
 
 void supervisor_abandon_all(struct supervisor *supervisor)

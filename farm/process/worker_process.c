@@ -39,6 +39,8 @@ static int open_progress(struct worker_process *process)
         return -1;
     }
     process->progress = page;
+    if (process->wants_mailbox)
+        worker_mailbox_open(&process->mailbox, fd, process->worker->group->size);
     return fd;
 }
 
@@ -86,5 +88,6 @@ void worker_process_close(struct worker_process *process)
     if (process->progress)
         munmap(process->progress, PROGRESS_FILE_SIZE);
     process->progress = NULL;
+    worker_mailbox_free(&process->mailbox);
     process->channel.fd = -1;
 }

@@ -4,7 +4,7 @@
 
 #include "common/net/stream.h"
 #include "farm/process/env_source.h"
-#include "farm/telemetry/worker_stats.h"
+#include "farm/process/worker_mailbox.h"
 
 #define NO_GPU SIZE_MAX
 
@@ -28,6 +28,8 @@ struct worker_process {
     size_t reported; /* How many bytes of `reports` have come. */
     struct output_tail output;
     struct progress *progress;
+    bool wants_mailbox;
+    struct worker_mailbox mailbox;
     struct worker_stats stats;
 
     bool gone;

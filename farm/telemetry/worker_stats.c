@@ -123,25 +123,40 @@ void worker_stats_answer(struct worker_stats *stats, size_t env_index, uint64_t 
     }
 }
 
-/* Steps that came with other work are counted, but not timed. */
-static void time_steps(struct worker_stats *stats)
+void worker_stats_time_steps(struct worker_stats *stats, size_t steps, uint64_t took_us,
+                             uint64_t now_us)
 {
-    bool timed = stats->steps == stats->answers && stats->began_us;
-    uint64_t took_us = timed ? stats->read_us - stats->began_us : 0;
-
-    meter_add_steps(stats->meter, stats->steps, took_us, stats->read_us);
+    if (!steps)
+        return;
+    meter_add_steps(stats->meter, steps, took_us, now_us);
     if (!took_us)
         return;
-    double each = (double)took_us / (1e6 * (double)stats->steps);
+    double each = (double)took_us / (1e6 * (double)steps);
     double *average = &stats->step_seconds;
     *average = *average > 0 ? *average + (each - *average) / AVERAGE_OVER : each;
 }
 
+void worker_stats_count_direct(struct worker_stats *stats, size_t env_index, size_t steps,
+                               size_t episodes)
+{
+    struct lease *lease = stats->worker->envs[env_index].lease;
+
+    stats->meter->counters[COUNTER_EPISODES] += episodes;
+    if (!lease || !steps)
+        return;
+    lease->usage.last = clock_now();
+    lease->usage.steps += steps;
+    lease->usage.episodes += episodes;
+}
+
 void worker_stats_end_read(struct worker_stats *stats)
 {
+    /* Steps that came with other work are counted, but not timed. */
+    bool timed = stats->steps == stats->answers && stats->began_us;
+
     stats->telemetry->trace.answering = 0;
-    if (stats->steps)
-        time_steps(stats);
+    worker_stats_time_steps(stats, stats->steps, timed ? stats->read_us - stats->began_us : 0,
+                            stats->read_us);
     if (stats->answers)
         stats->began_us = stats->worker->pending_answers ? stats->read_us : 0;
 }

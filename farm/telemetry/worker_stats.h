@@ -47,6 +47,12 @@ void worker_stats_answer(struct worker_stats *stats, size_t env_index, uint64_t 
                          struct span payload);
 void worker_stats_end_read(struct worker_stats *stats);
 
+/* Steps that did not pass through the farm are counted for each env, and then timed together. */
+void worker_stats_count_direct(struct worker_stats *stats, size_t env_index, size_t steps,
+                               size_t episodes);
+void worker_stats_time_steps(struct worker_stats *stats, size_t steps, uint64_t took_us,
+                             uint64_t now_us);
+
 /* An output_sink. */
 void worker_stats_printed(void *context, struct span bytes);
 /* Logs and counts a fault, if that is how the worker ended. */

@@ -66,10 +66,10 @@ static int note(int fd)
     return fd;
 }
 
-int descriptor_socket(int family)
+int descriptor_socket(int family, int type)
 {
     enter();
-    int fd = note(socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+    int fd = note(socket(family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
     drop_lock();
     return fd;
 }

@@ -6,8 +6,8 @@
 #include <stdbool.h>
 
 /* They are closed on exec. -1, or false, with errno. */
-int descriptor_socket(int family); /* Does not block. */
-int descriptor_eventfd(void);      /* Does not block. */
+int descriptor_socket(int family, int type); /* Does not block. */
+int descriptor_eventfd(void);                /* Does not block. */
 int descriptor_epoll(void);
 int descriptor_memory(void); /* An empty file in memory, which can only grow. */
 bool descriptor_pair(int ends[2]);

@@ -2,9 +2,6 @@
 
 #include "farmer/net/context.h"
 
-/* No network lies between a trainer and its private farm, so its answer cannot be far behind. */
-#define PRIVATE_PROBE_PATIENCE_MS 5000
-
 void liveness_reset(struct liveness *liveness)
 {
     liveness->trouble_since = liveness->sent_at = liveness->answered_at = NEVER;
@@ -57,7 +54,7 @@ static void probe(struct liveness *liveness, struct channel *channel, unsigned e
                   mono_ms quiet_since, mono_ms now)
 {
     struct remote_farm *farm = channel->farm;
-    mono_ms patience = farm->is_private ? PRIVATE_PROBE_PATIENCE_MS : farm->farmer->connect_timeout;
+    mono_ms patience = farm->is_private ? PRIVATE_FARM_PATIENCE_MS : farm->farmer->connect_timeout;
 
     if (quiet_since >= liveness->probed_at)
         liveness->probed_at = NEVER;
@@ -67,7 +64,7 @@ static void probe(struct liveness *liveness, struct channel *channel, unsigned e
         liveness->probed_at = now;
     }
     if (is_past(channel, liveness->probed_at + patience, now))
-        remote_farm_lose(farm, epoch, "it has not answered, though an env's deadline has passed");
+        remote_farm_lose(farm, epoch, FARM_IS_FROZEN);
 }
 
 static void check_silence(struct liveness *liveness, struct channel *channel, unsigned epoch,

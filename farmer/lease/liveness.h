@@ -9,6 +9,11 @@
 #include "farmer/lease/route.h"
 #include "farmer/net/channel.h"
 
+/* No network lies between a trainer and its private farm, so a sign of life cannot be far behind.
+ */
+#define PRIVATE_FARM_PATIENCE_MS 5000
+#define FARM_IS_FROZEN "it has not answered, though an env's deadline has passed"
+
 struct liveness {
     struct farm_facts facts; /* From the last connection that worked. */
     mono_ms trouble_since;   /* Since when there has been no working connection. */

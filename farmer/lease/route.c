@@ -1,5 +1,6 @@
 #include "farmer/lease/route.h"
 
+#include "farmer/lease/direct_route.h"
 #include "farmer/lease/farm_route.h"
 
 bool lease_adopt(struct lease *lease, const struct grant *grant, uint64_t worker,
@@ -18,6 +19,8 @@ bool lease_adopt(struct lease *lease, const struct grant *grant, uint64_t worker
                             .id = grant->id,
                             .worker = worker};
     list_init(&lease->link);
+    if (grant->farm->is_private)
+        direct_route_add(lease);
     return true;
 }
 

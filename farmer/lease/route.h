@@ -1,5 +1,5 @@
 /* A route carries a lease's items to its env and brings back their outcomes, exactly once. A batch
- * knows only this interface, and farm_route.c is the route through a farm's connection.
+ * knows only this interface, which farm_route.c and direct_route.c provide.
  *
  * Nothing here blocks, and everything needs the lock of the farmer's loop. Outcomes arrive from the
  * loop's tasks, never from inside one of these calls. */

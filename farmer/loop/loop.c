@@ -26,14 +26,17 @@ enum farm_status loop_open(struct loop *loop, struct farm_error *err)
     loop->bell = loop->epoll < 0 ? -1 : descriptor_eventfd();
 
     /* Each write is an edge, so the bell never has to be read. */
-    struct epoll_event ring = {.events = EPOLLIN | EPOLLET};
-    if (loop->bell < 0 || epoll_ctl(loop->epoll, EPOLL_CTL_ADD, loop->bell, &ring) != 0)
+    struct epoll_event edge = {.events = EPOLLIN | EPOLLET};
+    if (loop->bell < 0 || epoll_ctl(loop->epoll, EPOLL_CTL_ADD, loop->bell, &edge) != 0)
         return farm_fail(err, FARM_ESYSTEM, "cannot make a descriptor: %s", error_text(errno));
     return FARM_OK;
 }
 
 static void close_descriptors(struct loop *loop)
 {
+    if (loop->source)
+        loop->source->type->close(loop->source);
+    loop->source = NULL;
     descriptor_close(&loop->epoll);
     pthread_mutex_lock(&loop->post_lock);
     descriptor_close(&loop->bell);
@@ -88,11 +91,18 @@ void loop_wake_thread(struct loop *loop, atomic_uint *word)
         wake_word(word);
 }
 
+/* With `post_lock` held. */
+static void ring(struct loop *loop)
+{
+    loop->rings++;
+    if (loop->bell >= 0)
+        eventfd_write(loop->bell, 1);
+}
+
 void loop_ring(struct loop *loop)
 {
     pthread_mutex_lock(&loop->post_lock);
-    if (loop->bell >= 0)
-        eventfd_write(loop->bell, 1);
+    ring(loop);
     pthread_mutex_unlock(&loop->post_lock);
 }
 
@@ -155,6 +165,9 @@ static int plan_sleep(struct loop *loop, mono_ms until)
 {
     mono_ms real = note_driver(loop);
 
+    if (loop->source && loop->source->type->prepare(loop->source))
+        task_wake(&loop->source->task);
+    loop->asleep = true;
     if (!list_is_empty(&loop->timers))
         until = clock_min(until, timer_at(loop->timers.next)->due + loop->paused);
     if (!list_is_empty(&loop->ready) || until < real)
@@ -178,8 +191,15 @@ static void work(struct loop *loop)
 {
     mono_ms now = note_driver(loop) - loop->paused;
 
+    loop->asleep = false;
     wake_due_tasks(loop, now);
     run_ready(loop, now);
+}
+
+/* The source, if the driver is about to sleep while it has events on their way. */
+static struct loop_source *awaited_source(const struct loop *loop, int timeout)
+{
+    return timeout && loop->source && loop->source->is_awaited ? loop->source : NULL;
 }
 
 bool loop_poll(struct loop *loop, mono_ms until)
@@ -187,12 +207,14 @@ bool loop_poll(struct loop *loop, mono_ms until)
     struct epoll_event events[MOST_EVENTS];
     int timeout = plan_sleep(loop, until);
     unsigned unwatches = loop->unwatches;
+    struct loop_source *source = awaited_source(loop, timeout);
     int epoll = loop->epoll;
 
     INVARIANT(!loop->polling && !loop->closed);
     loop->polling = true;
     loop_unlock(loop);
-    int count = epoll_wait(epoll, events, MOST_EVENTS, timeout);
+    bool has_arrived = source && source->type->await(source, true);
+    int count = epoll_wait(epoll, events, MOST_EVENTS, has_arrived ? 0 : timeout);
     loop_lock(loop);
     loop->polling = false;
 
@@ -206,6 +228,8 @@ bool loop_poll(struct loop *loop, mono_ms until)
     if (unwatches != loop->unwatches)
         count = epoll_wait(epoll, events, MOST_EVENTS, 0);
     take_events(events, count);
+    if (has_arrived)
+        task_wake(&source->task);
     work(loop);
     return !signalled;
 }
@@ -219,6 +243,11 @@ int loop_timeout(struct loop *loop)
 {
     loop_lock(loop);
     int timeout = plan_sleep(loop, NEVER);
+    struct loop_source *source = awaited_source(loop, timeout);
+    if (source && source->type->await(source, false)) {
+        task_wake(&source->task);
+        timeout = 0;
+    }
     loop_unlock(loop);
     return timeout;
 }
@@ -295,8 +324,8 @@ void task_post(struct task *task)
     pthread_mutex_lock(&loop->post_lock);
     if (list_is_empty(&task->posted_link))
         list_append(&loop->posted, &task->posted_link);
-    if (!atomic_exchange(&loop->has_posts, true) && loop->bell >= 0)
-        eventfd_write(loop->bell, 1);
+    if (!atomic_exchange(&loop->has_posts, true))
+        ring(loop);
     pthread_mutex_unlock(&loop->post_lock);
 }
 

@@ -34,16 +34,36 @@ struct task {
     uint32_t events; /* What has happened on `fd` since task_take_events(). */
 };
 
+struct loop_source;
+
+struct loop_source_type {
+    /* Called before each sleep. True if the source's task has work now. */
+    bool (*prepare)(struct loop_source *source);
+    /* Called next if the source is awaited, perhaps without the lock. It may spin briefly if it is
+     * allowed to. True if the task has work now; otherwise its descriptor will say when. */
+    bool (*await)(struct loop_source *source, bool may_spin);
+    void (*close)(struct loop_source *source);
+};
+
+/* Events that arrive in shared memory, where looking is far cheaper than being woken. */
+struct loop_source {
+    const struct loop_source_type *type;
+    struct task task;
+    bool is_awaited; /* As prepare() has found. */
+};
+
 struct loop {
     pthread_mutex_t lock;
     int epoll;
     bool closed;
     struct list ready;
-    struct list timers; /* The earliest first. */
-    unsigned unwatches; /* Counts descriptors that have left `epoll`. */
+    struct list timers;         /* The earliest first. */
+    struct loop_source *source; /* Or NULL. */
+    unsigned unwatches;         /* Counts descriptors that have left `epoll`. */
 
     mono_ms paused;   /* How far its clock is behind the real one. */
     mono_ms due_back; /* The real time at which its driver should next look at it. */
+    bool asleep;      /* Its driver has planned a sleep, and has not come back. */
     bool polling;     /* A thread is in loop_poll(), without the lock. */
 
     struct list sleepers; /* Waits that leave the driving to another thread: see wait.c. */
@@ -54,6 +74,7 @@ struct loop {
     int bell;                  /* An eventfd that ends the driver's sleep. */
     struct list posted;
     atomic_bool has_posts;
+    atomic_uint rings;
 };
 
 /* These two need no lock. Free the loop even if opening it has failed. */
@@ -94,6 +115,11 @@ void task_post(struct task *task);
 bool task_watch(struct task *task, int fd, uint32_t interest);
 /* Call it before closing the descriptor. */
 void task_unwatch(struct task *task);
+
+static inline bool loop_is_asleep(const struct loop *loop)
+{
+    return loop->asleep;
+}
 
 static inline void task_wake(struct task *task)
 {

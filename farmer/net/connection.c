@@ -125,7 +125,7 @@ static int start_connecting(struct connection *connection, mono_ms now)
         (struct sockaddr *)&connection->endpoints->items[connection->tried].address;
     socklen_t size = connection->endpoints->items[connection->tried++].size;
 
-    connection->stream.fd = descriptor_socket(address->sa_family);
+    connection->stream.fd = descriptor_socket(address->sa_family, SOCK_STREAM);
     if (connection->stream.fd < 0)
         return errno;
     if (address->sa_family != AF_UNIX)

@@ -13,6 +13,7 @@
 
 #include "common/base/random.h"
 #include "common/base/text.h"
+#include "common/protocol/mailbox.h"
 #include "common/protocol/private_farm.h"
 #include "farmer/base/descriptor.h"
 #include "farmer/net/farm_table.h"
@@ -159,6 +160,14 @@ struct span private_farm_share(struct private_farm *farm, size_t size, uint64_t 
     return data == MAP_FAILED ? (struct span){NULL, 0} : (struct span){data, size};
 }
 
+struct trainer_page *private_farm_map_page(struct private_farm *farm)
+{
+    pthread_mutex_lock(&farm->lock);
+    struct trainer_page *page = trainer_page_map(farm->arena);
+    pthread_mutex_unlock(&farm->lock);
+    return page;
+}
+
 void private_farm_unshare(struct span shared)
 {
     if (shared.size)
@@ -184,7 +193,7 @@ void farmer_abort_private(struct farmer *farmer)
 static int listen_for(struct remote_farm *remote)
 {
     struct sockaddr_un *address = (struct sockaddr_un *)&remote->endpoints.items[0].address;
-    int fd = descriptor_socket(AF_UNIX);
+    int fd = descriptor_socket(AF_UNIX, SOCK_STREAM);
     struct id name;
 
     random_id(&name);
@@ -249,6 +258,8 @@ static enum farm_status launch(struct private_farm *farm, struct remote_farm *re
     int ends[2] = {-1, -1};
     int listener = listen_for(remote);
     farm->arena = descriptor_memory();
+    if (ftruncate(farm->arena, TRAINER_PAGE_SIZE) == 0)
+        farm->arena_size = TRAINER_PAGE_SIZE;
     int failure =
         listener >= 0 && farm->arena >= 0 && descriptor_pair(ends)
             ? spawn(&farm->pid, command, environment, (int[]){listener, ends[1], farm->arena})

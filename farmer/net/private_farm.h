@@ -14,6 +14,8 @@ enum farm_status private_farm_explain(struct private_farm *farm, enum farm_statu
 /* Maps a new part of the arena, and tells where in it that is. Empty if it cannot. */
 struct span private_farm_share(struct private_farm *farm, size_t size, uint64_t *offset);
 void private_farm_unshare(struct span shared);
+/* As trainer_page_map(). */
+struct trainer_page *private_farm_map_page(struct private_farm *farm);
 /* Waits for the envs to close and the farm to end. A farm that a signal has suspended is resumed,
  * and one that does not respond for 3 s is killed. It accepts NULL, as private_farm_free() does. */
 void private_farm_stop(struct private_farm *farm);

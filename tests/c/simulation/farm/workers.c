@@ -86,8 +86,10 @@ static void place_env(struct process *process, size_t env_index, size_t slot)
 static void mark(struct process *process, enum op op, size_t env_index, bool idle)
 {
     process->began_at = process->marked_at = world.now;
-    process->activity =
-        (struct activity){world.now - (mono_ms)roll(CLOCK_COARSE_LAG + 1), op, env_index, idle};
+    process->activity = (struct activity){.since = world.now - (mono_ms)roll(CLOCK_COARSE_LAG + 1),
+                                          .op = op,
+                                          .env_index = env_index,
+                                          .idle = idle};
 }
 
 static void begin_task(struct process *process)
@@ -164,6 +166,12 @@ static void kill_process(void *context, struct worker *worker)
     process->hung = roll(8) == 0; /* Stuck in the kernel. */
 }
 
+static bool has_direct_step(void *context, const struct worker *worker, size_t env_index)
+{
+    (void)context, (void)worker, (void)env_index;
+    return false;
+}
+
 static struct activity read_activity(void *context, const struct worker *worker)
 {
     (void)context;
@@ -177,6 +185,7 @@ void workers_provide(struct pool_effects *effects)
     effects->finish = finish;
     effects->kill = kill_process;
     effects->activity = read_activity;
+    effects->has_direct_step = has_direct_step;
 }
 
 static void fail_occupants(const struct process *process)

@@ -5,7 +5,7 @@ import signal
 
 import numpy as np
 import pytest
-from envs.scripted import GO, Puppet
+from envs.scripted import GO, HANG, Puppet
 from support import built_plugin
 from test_private_farm import children
 
@@ -33,11 +33,11 @@ def assert_noticed(envs, pid, actions):
         os.kill(pid, signal.SIGCONT)
 
 
-def test_a_frozen_private_farm_is_noticed():
+def test_a_frozen_private_farm_is_noticed_when_it_fails_to_end_a_hung_env():
     others = children()
     with envfarm.FarmVectorEnv([Puppet] * 2, step_timeout=0.2, on_fault="raise") as envs:
         (farm,) = children() - others
-        assert_noticed(envs, farm, [GO, GO])
+        assert_noticed(envs, farm, [GO, HANG])
 
 
 def test_a_frozen_listed_farm_is_noticed(farm):

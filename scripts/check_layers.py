@@ -17,7 +17,7 @@ LAYERS = [
     "farm | farm/* > farm/core > common/protocol | common/msgpack | common/base",
     "farmer > farmer/admin | farmer/batch > farmer/lease > farmer/discovery > farmer/net"
     " > farmer/loop > farmer/base > common/*",
-    "farmer/batch > farmer/core > common/protocol | common/msgpack | common/base",
+    "farmer/batch > farmer/core | farmer/stats > common/protocol | common/msgpack | common/base",
     "farmer/cli > common/*",
     "worker/plugin > worker/process > worker > common/*",
     "worker/plugin > worker/plugin/envs",

@@ -24,6 +24,11 @@ void worker_mark(struct worker_context *worker, enum op op)
     atomic_store_explicit(&worker->progress->op, op, memory_order_release);
 }
 
+static mono_ms marked_at(const struct worker_context *worker)
+{
+    return atomic_load_explicit(&worker->progress->since, memory_order_relaxed);
+}
+
 void hosted_env_close(struct worker_context *worker, struct hosted_env *env)
 {
     if (env->occupied) {
@@ -165,6 +170,7 @@ static enum farm_status add_extras(struct worker_context *worker, struct span st
         reset.truncations = last.truncations;
         reset.final_observation = last.observation;
         reset.final_info = last.info;
+        reset.timing = last.timing;
     }
     out->size = mark;
     transition_pack(out, &reset);
@@ -240,8 +246,9 @@ static enum farm_status step_env(struct worker_context *worker, struct hosted_en
 {
     bool checkpointed = take_checkpoint(worker, env);
     bool sends_length = env->sends_tallies && worker->host->length;
-    size_t extras = (size_t)checkpointed + env->sends_tallies + sends_length;
     size_t mark = out->size;
+    bool sends_timing = step_timer_has_report(&env->timer, marked_at(worker));
+    size_t extras = (size_t)checkpointed + env->sends_tallies + sends_length + sends_timing;
 
     pack_array(out, TRANSITION_FIELDS);
     enum farm_status status =
@@ -256,6 +263,8 @@ static enum farm_status step_env(struct worker_context *worker, struct hosted_en
         pack_field_real(out, "tally", worker->host->tally(env->instance));
     if (sends_length)
         pack_field_real(out, "length", worker->host->length(env->instance));
+    if (sends_timing)
+        step_timer_report(&env->timer, marked_at(worker), out);
     if (checkpointed)
         pack_field_raw(out, "checkpoint", buffer_span(&worker->checkpoint));
     return FARM_OK;
@@ -283,6 +292,19 @@ static int step(struct worker_context *worker, struct hosted_env *env, struct sp
     buffer_assign(&env->finished, (struct span){out->data + mark, out->size - mark});
     out->size = mark;
     return autoreset(worker, env, out);
+}
+
+/* An autoreset is timed with its step, since the trainer waits for both. */
+static int timed_step(struct worker_context *worker, struct hosted_env *env, struct span action,
+                      struct buffer *out, bool *ended)
+{
+    if (!env->sends_starts || worker->replaying || !step_timer_count(&env->timer))
+        return step(worker, env, action, out, ended);
+    step_timer_start(&env->timer);
+    int status = step(worker, env, action, out, ended);
+    if (status == FARM_OK)
+        step_timer_stop(&env->timer, marked_at(worker));
+    return status;
 }
 
 /* Finishes the item that another env began, and handed over at its reset. */
@@ -361,7 +383,7 @@ int hosted_env_run(struct worker_context *worker, struct hosted_env *env, enum o
 
     switch (op) {
     case OP_STEP:
-        return step(worker, env, argument, out, ended);
+        return timed_step(worker, env, argument, out, ended);
     case OP_RESET:
         return reset(worker, env, argument, out);
     case OP_CALL:

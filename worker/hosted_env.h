@@ -7,6 +7,7 @@
 #include "common/protocol/worker_channel.h"
 #include "worker/host.h"
 #include "worker/ports.h"
+#include "worker/step_timer.h"
 
 /* What the envs of one worker share. */
 struct worker_context {
@@ -43,6 +44,7 @@ struct hosted_env {
     bool in_episode;        /* There has been a step since the last reset. */
     uint64_t unsaved_steps; /* Since the last reset or checkpoint. */
     uint64_t episodes, steps;
+    struct step_timer timer;
 };
 
 /* Tells the farm that `op` starts now. */

@@ -12,6 +12,7 @@ static const struct {
     {"tally", offsetof(struct transition, tally)},
     {"length", offsetof(struct transition, length)},
     {"checkpoint", offsetof(struct transition, checkpoint)},
+    {"timing", offsetof(struct transition, timing)},
     {"fault", offsetof(struct transition, fault)},
     {"rewards", offsetof(struct transition, rewards)},
     {"terminations", offsetof(struct transition, terminations)},

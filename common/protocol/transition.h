@@ -20,6 +20,7 @@ struct transition {
     struct span tally;  /* The episode's return so far, as the env's own statistics count it. */
     struct span length; /* Likewise its length, which differs where frames are skipped. */
     struct span checkpoint; /* The env's saved state from just before this step. */
+    struct span timing;     /* Now and then: what the env's earlier steps took. See timing.h. */
     struct span fault;      /* Text: the farmer made this transition up, to end a broken episode. */
     /* From a host whose rewards and flags have a shape. The scalars above are then a summary, which
      * alone says whether the lease's episode has ended. */

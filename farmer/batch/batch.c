@@ -4,6 +4,7 @@
 #include "farmer/batch/c_results.h"
 #include "farmer/batch/operations.h"
 #include "farmer/batch/provision.h"
+#include "farmer/batch/stats.h"
 #include "farmer/net/farm_table.h"
 #include "farmer/net/private_farm.h"
 
@@ -54,7 +55,7 @@ static enum farm_status make_envs(struct farmer_batch *batch, struct farm_error 
     batch->standby_policy = batch->policy;
     batch->standby_policy.standby = true;
     batch->envs = calloc(config->count + config->spares, sizeof *batch->envs);
-    if (!batch->envs)
+    if (!batch->envs || !batch_stats_open(batch))
         return farm_out_of_memory(err);
     batch->env_count = config->count + config->spares;
     for (size_t i = 0; i < batch->env_count; i++)
@@ -169,6 +170,7 @@ void farmer_batch_release(struct farmer_batch *batch)
     space_free(batch->observation_space);
     space_free(batch->action_space);
     batch_config_free(&batch->config);
+    profile_free(batch->profile);
     free(batch->envs);
     free(batch->move_targets);
     farmer_drop(batch->farmer);

@@ -33,6 +33,7 @@ struct batch_env {
     enum phase phase;
     enum op staged_op;
     enum batch_pace pace;
+    bool counted;         /* The profile has had this operation. */
     bool named;           /* Set only while a list of indices is checked for repeats. */
     bool left_unfit_farm; /* That is why it needs the lease that it is about to ask for. */
     uint64_t spaces_hash;
@@ -68,7 +69,9 @@ struct farmer_batch {
     struct list collected; /* The envs that the latest collect took, until a stage or collect. */
     size_t pending, done_count, failed_count;
     const struct batch_env *last_failed;
-    struct task *observer; /* Or NULL. */
+    struct task *observer;   /* Or NULL. */
+    struct profile *profile; /* NULL for a lone lease. */
+    enum op last_op;         /* Of the latest submit. */
 
     struct span shared;          /* Its part of a private farm's arena, or empty. */
     struct c_results *c_results; /* For C callers. */

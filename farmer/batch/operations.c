@@ -2,6 +2,7 @@
 #include "farmer/batch/operations.h"
 
 #include "farmer/batch/provision.h"
+#include "farmer/batch/stats.h"
 #include "farmer/net/blocking.h"
 
 static struct batch_env *env_at(struct list *node)
@@ -95,15 +96,18 @@ void batch_start_staged(struct farmer_batch *batch, enum batch_pace pace)
     mono_ms now = clock_now();
     bool repairs = is_repair(batch);
 
+    batch_stats_enter(batch);
     for (struct list *node; (node = list_shift(&batch->staged));) {
         struct batch_env *env = env_at(node);
         env->phase = PHASE_PENDING;
         env->pace = pace;
+        env->counted = false;
         batch->pending++;
         env_start(&env->core, env->staged_op, repairs && env->staged_op == OP_RESET, now);
     }
     provision_resume(batch);
     loop_run(&batch->farmer->loop);
+    batch_stats_leave(batch);
 }
 
 enum farm_status batch_submit(struct farmer_batch *batch, enum batch_pace pace,
@@ -279,9 +283,12 @@ enum farm_status batch_collect(struct batch_goal *goal, double timeout, struct f
     if (status != FARM_OK)
         return status;
     loop_lock(&batch->farmer->loop);
+    batch_stats_enter(batch);
     status = await_goal(goal, timeout, err);
     if (status == FARM_OK)
         status = take_goal(goal, err);
+    batch_stats_count_collected(batch, goal->kind == GOAL_FIRST && batch->pending);
+    batch_stats_leave(batch);
     loop_unlock(&batch->farmer->loop);
     return status;
 }

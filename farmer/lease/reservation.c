@@ -112,6 +112,7 @@ static enum farm_status take_grant(struct reservation *reservation, struct span 
     reservation->unleased = size_min(wire_uint(wire_get(answer, "unleased"), 0), UINT32_MAX);
     reservation->most = size_min(wire_uint(wire_get(answer, "most"), 0), UINT32_MAX);
     reservation->cpus = size_min(wire_uint(wire_get(answer, "cpus"), 1), UINT32_MAX);
+    reservation->farm->cpus = reservation->cpus;
     reservation->draining = wire_is_true(wire_get(answer, "draining"));
     reservation->held = wire_uint(wire_get(answer, "held"), 0);
     reservation->capacity = wire_uint(wire_get(answer, "capacity"), 0);

@@ -40,6 +40,7 @@ struct remote_farm {
     struct notice epoch_ended;
     atomic_bool draining;
     atomic_bool has_answered;
+    atomic_size_t cpus;               /* As it last said to a reserve. */
     struct farm_heartbeat *heartbeat; /* The heartbeat thread's own. Or NULL. */
     struct list channels;             /* The lock of the farmer's loop guards it. */
 

@@ -56,6 +56,15 @@ class FarmVecEnv(VecEnv):
         """The "faults", "replays", "fallbacks" and "moves" so far."""
         return self._batch.fault_counts()
 
+    def stats(self) -> dict[str, Any]:
+        """Where recent time went, and what would gain most. Any thread may ask, even after `close`.
+
+        Returns:
+            "steps_per_second", "waiting", "seconds", "step_seconds", "slowest_envs", "advice",
+            "advice_kind" and "gain".
+        """
+        return self._batch.stats()
+
     @property
     def farms(self) -> tuple[str, ...]:
         """The farm that holds each env, as "host:port"."""

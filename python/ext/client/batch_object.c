@@ -18,8 +18,15 @@ static void note_counts(struct batch_object *self)
         self->counts[i] = farmer_batch_counter(self->batch, count_names[i]);
 }
 
+static void note_stats(struct batch_object *self)
+{
+    if (self->batch)
+        self->last_stats = batch_stats(self->batch);
+}
+
 static void release(struct batch_object *self)
 {
+    note_stats(self);
     note_counts(self);
     farmer_batch_release(self->batch);
     self->batch = NULL;
@@ -324,6 +331,15 @@ static PyObject *method_fault_counts(struct batch_object *self, PyObject *unused
     return counts;
 }
 
+/* This too refuses nobody. The GIL keeps the batch from being released meanwhile. */
+static PyObject *method_stats(struct batch_object *self, PyObject *unused)
+{
+    (void)unused;
+    note_stats(self);
+    struct stats stats = self->last_stats; /* Making the dict may let another thread in. */
+    return stats_as_dict(&stats);
+}
+
 static PyObject *method_close(struct batch_object *self, PyObject *unused)
 {
     (void)unused;
@@ -381,6 +397,7 @@ EXCLUSIVE_METHODS(DEFINE_METHOD)
 static PyMethodDef methods[] = {
     {"close", (PyCFunction)method_close, METH_NOARGS, NULL},
     {"fault_counts", (PyCFunction)method_fault_counts, METH_NOARGS, NULL},
+    {"stats", (PyCFunction)method_stats, METH_NOARGS, NULL},
     EXCLUSIVE_METHODS(LIST_METHOD){0},
 };
 
@@ -408,6 +425,8 @@ PyObject *batch_object_new(struct farmer_object *owner, struct farmer_batch *bat
     self->count = farmer_batch_count(batch);
     self->front = front;
     self->pickles = pickles;
+    if (front == FRONT_SB3)
+        batch_stats_keep_lock_step(batch);
     self->all_envs = PyMem_Calloc(self->count, sizeof *self->all_envs);
     self->chosen = PyMem_Calloc(self->count, sizeof *self->chosen);
     if (!self->all_envs || !self->chosen) {

@@ -8,6 +8,7 @@
 #include "python/ext/codec.h"
 
 #include "farmer/batch/batch.h"
+#include "farmer/batch/stats.h"
 
 struct farmer_object {
     PyObject ob_base;
@@ -46,6 +47,7 @@ struct batch_object {
     size_t *chosen;   /* The envs of the latest reset, call, send or recv. */
     size_t chosen_count;
     uint64_t counts[FAULT_COUNTS]; /* A copy, for when `batch` is in use or gone. */
+    struct stats last_stats;       /* For when `batch` is gone. */
 };
 
 /* Some of a batch's envs, in the order in which they become rows. */
@@ -158,6 +160,10 @@ size_t shards_count_rows(const struct batch_object *self, struct rows rows);
  * `rows`. See ShardResults in envfarm/_trainer/shard_results.py. */
 PyObject *shards_results(const struct batch_object *self, struct rows observed, struct rows rows,
                          bool of_reset);
+
+/* ---- stats.c ---- */
+
+PyObject *stats_as_dict(const struct stats *stats);
 
 /* ---- results.c ---- */
 

@@ -123,6 +123,8 @@ def test_an_interrupted_recv_of_chosen_envs_can_be_repeated(envs):
     with interrupted_at("c_return", "receive_chosen"):
         envs.recv(env_ids=[2, 0])
     assert counts(envs.recv(env_ids=[0, 1, 2])) == [1, 1, 1]
+    stats = envs.stats()
+    assert stats["steps_per_second"] * stats["seconds"] == pytest.approx(3)
 
 
 def test_a_call_that_is_refused_brings_no_earlier_results_back(envs):

@@ -28,6 +28,7 @@ struct host_request {
 
 struct host {
     void *context;
+    const struct host *for_shards; /* Takes this one's place for a shard. NULL if it hosts both. */
 
     /* Builds an env and appends its description, a map:
      *   observation_space, action_space   as in common/protocol/space.h

@@ -33,7 +33,7 @@ void hosted_env_close(struct worker_context *worker, struct hosted_env *env)
 {
     if (env->occupied) {
         worker_mark(worker, OP_CLOSE);
-        worker->host->close(env->instance);
+        env->host->close(env->instance);
     }
     ports_give_back(&env->ports);
     buffer_free(&env->description);
@@ -71,6 +71,9 @@ static enum farm_status make(struct worker_context *worker, struct hosted_env *e
                                  .code = wire_text(wire_at(argument, MAKE_CODE)),
                                  .shard = wire_is_true(shard) || wire_uint(shard, 0),
                                  .rows = wire_uint(shard, 0)};
+    if (order.shard && host->for_shards)
+        host = host->for_shards;
+    env->host = host;
     if (order.shard) /* No host can hand a vector env's state to a successor. */
         env->recycle_episodes = env->recycle_steps = env->recycle_memory = 0;
     enum farm_status status =
@@ -133,10 +136,9 @@ static int hand_over(struct worker_context *worker, struct hosted_env *env,
 
 /* Ends the transition at `mark`, which has its five values, with a map: the host's extras, and then
  * `more` pairs, which the caller appends. */
-static void open_extras(const struct worker_context *worker, const struct hosted_env *env,
-                        size_t more, struct buffer *out, size_t mark)
+static void open_extras(const struct hosted_env *env, size_t more, struct buffer *out, size_t mark)
 {
-    struct span own = worker->host->extras ? worker->host->extras(env->instance) : (struct span){0};
+    struct span own = env->host->extras ? env->host->extras(env->instance) : (struct span){0};
     struct reader pairs = reader_of(own);
     size_t count = own.size ? read_map(&pairs) : 0;
 
@@ -190,18 +192,18 @@ static int begin_episode(struct worker_context *worker, struct hosted_env *env,
     bool leaving = must_leave(worker, env);
     buffer_clear(&worker->start);
     if (leaving || env->sends_starts)
-        status = worker->host->save(env->instance, &worker->start, &worker->failure);
+        status = env->host->save(env->instance, &worker->start, &worker->failure);
     if (status != FARM_OK)
         return (int)status;
     if (leaving)
         return hand_over(worker, env, beginning, out);
 
     pack_array(out, TRANSITION_FIELDS);
-    status = worker->host->reset(env->instance, beginning->seed, beginning->options, out,
-                                 &worker->failure);
+    status =
+        env->host->reset(env->instance, beginning->seed, beginning->options, out, &worker->failure);
     if (status != FARM_OK)
         return (int)status;
-    open_extras(worker, env, 0, out, mark);
+    open_extras(env, 0, out, mark);
     env->ended = false;
     env->unsaved_steps = 0;
     if (env->sends_starts || !wire_is_nil(beginning->finished))
@@ -236,7 +238,7 @@ static bool take_checkpoint(struct worker_context *worker, struct hosted_env *en
     env->unsaved_steps = 1;
     buffer_clear(&worker->checkpoint);
     bool saved =
-        worker->host->checkpoint(env->instance, &worker->checkpoint, &worker->failure) == FARM_OK;
+        env->host->checkpoint(env->instance, &worker->checkpoint, &worker->failure) == FARM_OK;
     buffer_clear(&worker->failure.details);
     return saved && !worker->checkpoint.failed;
 }
@@ -245,24 +247,23 @@ static enum farm_status step_env(struct worker_context *worker, struct hosted_en
                                  struct span action, struct buffer *out, bool *ended)
 {
     bool checkpointed = take_checkpoint(worker, env);
-    bool sends_length = env->sends_tallies && worker->host->length;
+    bool sends_length = env->sends_tallies && env->host->length;
     size_t mark = out->size;
     bool sends_timing = step_timer_has_report(&env->timer, marked_at(worker));
     size_t extras = (size_t)checkpointed + env->sends_tallies + sends_length + sends_timing;
 
     pack_array(out, TRANSITION_FIELDS);
-    enum farm_status status =
-        worker->host->step(env->instance, action, out, ended, &worker->failure);
+    enum farm_status status = env->host->step(env->instance, action, out, ended, &worker->failure);
     env->ended |= *ended; /* Even if its result then could not travel. */
     if (status != FARM_OK)
         return status;
     env->steps++;
     env->in_episode = true;
-    open_extras(worker, env, extras, out, mark);
+    open_extras(env, extras, out, mark);
     if (env->sends_tallies)
-        pack_field_real(out, "tally", worker->host->tally(env->instance));
+        pack_field_real(out, "tally", env->host->tally(env->instance));
     if (sends_length)
-        pack_field_real(out, "length", worker->host->length(env->instance));
+        pack_field_real(out, "length", env->host->length(env->instance));
     if (sends_timing)
         step_timer_report(&env->timer, marked_at(worker), out);
     if (checkpointed)
@@ -387,7 +388,7 @@ int hosted_env_run(struct worker_context *worker, struct hosted_env *env, enum o
     case OP_RESET:
         return reset(worker, env, argument, out);
     case OP_CALL:
-        return (int)worker->host->call(env->instance, argument, out, &worker->failure);
+        return (int)env->host->call(env->instance, argument, out, &worker->failure);
     case OP_INSPECT:
         describe(worker, env, out);
         break;

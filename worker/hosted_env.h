@@ -27,6 +27,7 @@ struct worker_context {
 /* All zeroes is a place without an env. */
 struct hosted_env {
     bool occupied;
+    const struct host *host;
     void *instance;
     size_t slot;
     struct port_claim ports;

@@ -5,7 +5,7 @@
 static enum farm_status load_state(struct worker_context *worker, struct hosted_env *env,
                                    const struct snapshot *snapshot)
 {
-    const struct host *host = worker->host;
+    const struct host *host = env->host;
 
     if (!snapshot->state.size)
         return FARM_OK;
@@ -63,8 +63,7 @@ enum farm_status restore_apply(struct worker_context *worker, struct hosted_env 
 
     for (size_t left = snapshot->setters.count; left && status == FARM_OK; left--) {
         buffer_clear(&unwanted);
-        status =
-            worker->host->call(env->instance, read_value(&setters), &unwanted, &worker->failure);
+        status = env->host->call(env->instance, read_value(&setters), &unwanted, &worker->failure);
     }
     *digest = 0;
     worker->replaying = true;

@@ -10,8 +10,8 @@ static void *allocate(size_t size)
     return calloc(1, size ? size : 1);
 }
 
-static struct farm_env *callback_begin(struct instance *instance, struct span arguments,
-                                       struct host_failure *failure)
+struct farm_env *callback_begin(struct instance *instance, struct span arguments,
+                                struct host_failure *failure)
 {
     instance->callback = (struct callback){.failure = failure, .arguments = arguments};
     buffer_clear(&instance->info);
@@ -19,7 +19,7 @@ static struct farm_env *callback_begin(struct instance *instance, struct span ar
     return &instance->env;
 }
 
-static enum farm_status callback_end(struct instance *instance)
+enum farm_status callback_end(struct instance *instance)
 {
     if (instance->owned.size)
         arguments_free_text(instance);
@@ -47,13 +47,15 @@ static void instance_free(struct instance *instance)
     buffer_free(&instance->written);
     buffer_free(&instance->owned);
     buffer_free(&instance->asked);
-    free(instance->observation);
-    free(instance->action);
-    free(instance->state);
+    if (!instance->in_shard) {
+        free(instance->observation);
+        free(instance->action);
+        free(instance->state);
+    }
     free(instance);
 }
 
-static void close_env(void *env)
+void instance_close(void *env)
 {
     struct instance *instance = env;
     if (instance->type->destroy)
@@ -62,14 +64,14 @@ static void close_env(void *env)
     (void)fflush(NULL);
 }
 
-/* Memory for one value of a space that create() should have declared. */
+/* Memory for one value of a space that create() should have declared. A shard brings its own. */
 static void *allocate_value(struct instance *instance, enum farm_env_role role)
 {
     const struct farmer_space *space = instance->spaces[role];
-    void *value = space ? allocate(space->size) : NULL;
+    void *value = space && !instance->in_shard ? allocate(space->size) : NULL;
     if (!space)
         farm_env_error(&instance->env, "create() declared no %s space", role_name(role));
-    else if (!value)
+    else if (!value && !instance->in_shard)
         farm_env_error(&instance->env, "out of memory for an %s of %zu bytes", role_name(role),
                        space->size);
     return value;
@@ -97,10 +99,9 @@ static void describe(const struct instance *instance, struct buffer *out)
     pack_field_bool(out, "saves_mid_episode", instance->type->flags & FARM_ENV_SAVES_MID_EPISODE);
 }
 
-static enum farm_status make_env(void *context, const struct host_request *request, void **env,
-                                 struct buffer *out, struct host_failure *failure)
+enum farm_status instance_make(const struct farm_env_type *type, const struct host_request *request,
+                               void *state, struct instance **out, struct host_failure *failure)
 {
-    const struct farm_env_type *type = context;
     struct span kwargs = request->kwargs;
     struct pcg64 generator;
     enum farm_status status = check_arguments(&kwargs, "env_kwargs", &failure->error);
@@ -112,7 +113,8 @@ static enum farm_status make_env(void *context, const struct host_request *reque
     struct instance *instance = must_allocate(1, sizeof *instance);
     *instance = (struct instance){.env = {&plugin_services},
                                   .type = type,
-                                  .state = allocate(type->state_size),
+                                  .state = state ? state : allocate(type->state_size),
+                                  .in_shard = state != NULL,
                                   .slot = request->slot,
                                   .generator = generator};
     if (!instance->state) {
@@ -122,9 +124,20 @@ static enum farm_status make_env(void *context, const struct host_request *reque
     }
     status = create(instance, kwargs, failure);
     if (status != FARM_OK) {
-        close_env(instance);
+        instance_close(instance);
         return status;
     }
+    *out = instance;
+    return FARM_OK;
+}
+
+static enum farm_status make_env(void *context, const struct host_request *request, void **env,
+                                 struct buffer *out, struct host_failure *failure)
+{
+    struct instance *instance = NULL;
+    enum farm_status status = instance_make(context, request, NULL, &instance, failure);
+    if (!instance)
+        return status;
     describe(instance, out);
     *env = instance;
     return FARM_OK;
@@ -141,10 +154,9 @@ static void pack_result(const struct instance *instance, const struct farm_env_r
     buffer_append(out, instance->info.data, instance->info.size);
 }
 
-static enum farm_status reset_env(void *env, struct span seed, struct span options,
-                                  struct buffer *out, struct host_failure *failure)
+enum farm_status instance_reset(struct instance *instance, struct span seed, struct span options,
+                                struct host_failure *failure)
 {
-    struct instance *instance = env;
     enum farm_status status = check_arguments(&options, "reset options", &failure->error);
     if (status != FARM_OK)
         return status;
@@ -158,15 +170,23 @@ static enum farm_status reset_env(void *env, struct span seed, struct span optio
                           instance->observation);
     status = callback_end(instance);
     instance->in_episode = status == FARM_OK;
+    return status;
+}
+
+static enum farm_status reset_env(void *env, struct span seed, struct span options,
+                                  struct buffer *out, struct host_failure *failure)
+{
+    enum farm_status status = instance_reset(env, seed, options, failure);
     if (status == FARM_OK)
-        pack_result(instance, &(struct farm_env_result){0}, out);
+        pack_result(env, &(struct farm_env_result){0}, out);
     return status;
 }
 
 /* A plug-in may index a table with a discrete action, so none out of range must reach it. */
-static enum farm_status check_choices(const struct farmer_space *space, const uint8_t *action,
-                                      struct farm_error *err)
+enum farm_status instance_check_action(const struct instance *instance, struct farm_error *err)
 {
+    const struct farmer_space *space = instance->spaces[FARM_ENV_ACTION];
+    const uint8_t *action = instance->action;
     if (space->kind == FARMER_SPACE_BOX)
         return FARM_OK;
     for (size_t i = 0; i < space->count; i++) {
@@ -183,6 +203,14 @@ static enum farm_status check_choices(const struct farmer_space *space, const ui
     return FARM_OK;
 }
 
+void instance_step(struct instance *instance, struct farm_env_result *result)
+{
+    *result = (struct farm_env_result){.observation = instance->observation};
+    instance->type->step(&instance->env, instance->state, instance->action, result);
+    if (result->observation != instance->observation)
+        farm_env_error(&instance->env, "step() must write to result->observation, not replace it");
+}
+
 static enum farm_status step_env(void *env, struct span action, struct buffer *out, bool *ended,
                                  struct host_failure *failure)
 {
@@ -192,15 +220,13 @@ static enum farm_status step_env(void *env, struct span action, struct buffer *o
         return farm_fail(&failure->error, FARM_EINVAL, "the env must be reset before a step");
     enum farm_status status = space_store(space, action, instance->action, &failure->error);
     if (status == FARM_OK)
-        status = check_choices(space, instance->action, &failure->error);
+        status = instance_check_action(instance, &failure->error);
     if (status != FARM_OK)
         return status;
 
-    struct farm_env_result result = {.observation = instance->observation};
-    instance->type->step(callback_begin(instance, (struct span){0}, failure), instance->state,
-                         instance->action, &result);
-    if (result.observation != instance->observation)
-        farm_env_error(&instance->env, "step() must write to result->observation, not replace it");
+    struct farm_env_result result;
+    callback_begin(instance, (struct span){0}, failure);
+    instance_step(instance, &result);
     status = callback_end(instance);
     if (status != FARM_OK)
         return status;
@@ -216,8 +242,8 @@ static double tally_env(void *env)
     return 0;
 }
 
-static enum farm_status call_env(void *env, struct span request, struct buffer *out,
-                                 struct host_failure *failure)
+enum farm_status instance_call(void *env, struct span request, struct buffer *out,
+                               struct host_failure *failure)
 {
     char name[100];
     (void)env;
@@ -228,7 +254,7 @@ static enum farm_status call_env(void *env, struct span request, struct buffer *
 }
 
 /* The saved state is one bin: the generator, then what the plug-in wrote. */
-static enum farm_status save_env(void *env, struct buffer *out, struct host_failure *failure)
+enum farm_status instance_save(void *env, struct buffer *out, struct host_failure *failure)
 {
     struct instance *instance = env;
     struct pcg64 generator = instance->generator;
@@ -244,8 +270,8 @@ static enum farm_status save_env(void *env, struct buffer *out, struct host_fail
     return callback_end(instance);
 }
 
-static enum farm_status restore_env(void *env, struct span state, bool diverge,
-                                    struct host_failure *failure)
+enum farm_status instance_restore(void *env, struct span state, bool diverge,
+                                  struct host_failure *failure)
 {
     struct instance *instance = env;
     struct reader reader = reader_of(state);
@@ -276,7 +302,7 @@ static enum farm_status restore_env(void *env, struct span state, bool diverge,
 static enum farm_status return_to_checkpoint(void *env, struct span checkpoint,
                                              struct host_failure *failure)
 {
-    enum farm_status status = restore_env(env, checkpoint, false, failure);
+    enum farm_status status = instance_restore(env, checkpoint, false, failure);
     ((struct instance *)env)->in_episode = status == FARM_OK;
     return status;
 }
@@ -288,10 +314,10 @@ struct host plugin_host(struct farm_env_type *type)
                          .reset = reset_env,
                          .step = step_env,
                          .tally = tally_env,
-                         .call = call_env,
-                         .save = save_env,
-                         .restore = restore_env,
-                         .checkpoint = save_env,
+                         .call = instance_call,
+                         .save = instance_save,
+                         .restore = instance_restore,
+                         .checkpoint = instance_save,
                          .return_to = return_to_checkpoint,
-                         .close = close_env};
+                         .close = instance_close};
 }

@@ -11,6 +11,8 @@ FARM_MUST_CHECK enum farm_status plugin_load(const char *source, struct farm_env
                                              struct farm_error *err);
 /* `type` must outlive the host and its envs. */
 struct host plugin_host(struct farm_env_type *type);
+/* The same, for shards of that env. */
+struct host plugin_shard_host(struct farm_env_type *type);
 /* NULL unless the source is a built-in env. */
 const struct farm_env_type *plugin_built_in(const char *source);
 

@@ -23,6 +23,7 @@ struct instance {
     void *state;
     size_t slot;
     bool in_episode;
+    bool in_shard; /* Its state, observation and action are then parts of the shard's arrays. */
     struct pcg64 generator;
 
     struct farmer_space *spaces[ROLE_COUNT];
@@ -41,6 +42,30 @@ static inline struct instance *instance_of(struct farm_env *env)
 {
     return (struct instance *)env;
 }
+
+/* Defined in host.c. Those that take a `void *` are the members of struct host. */
+
+/* `state` is zeroed memory of a shard, or NULL for an env that has its own. */
+enum farm_status instance_make(const struct farm_env_type *type, const struct host_request *request,
+                               void *state, struct instance **out, struct host_failure *failure);
+enum farm_status instance_reset(struct instance *instance, struct span seed, struct span options,
+                                struct host_failure *failure);
+enum farm_status instance_call(void *env, struct span request, struct buffer *out,
+                               struct host_failure *failure);
+enum farm_status instance_save(void *env, struct buffer *out, struct host_failure *failure);
+enum farm_status instance_restore(void *env, struct span state, bool diverge,
+                                  struct host_failure *failure);
+void instance_close(void *env);
+/* Refuses a discrete action that is out of range. */
+enum farm_status instance_check_action(const struct instance *instance, struct farm_error *err);
+/* Runs step() on the instance's action, inside a callback that has begun. */
+void instance_step(struct instance *instance, struct farm_env_result *result);
+struct farm_env *callback_begin(struct instance *instance, struct span arguments,
+                                struct host_failure *failure);
+enum farm_status callback_end(struct instance *instance);
+
+/* Defined in columns.c. Appends the rows' latest infos as one map, in Gymnasium's vector layout. */
+void columns_pack_infos(struct farm_env *const *rows, size_t count, struct buffer *out);
 
 /* Defined in services.c. */
 extern const struct farm_env_services plugin_services;

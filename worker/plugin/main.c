@@ -37,5 +37,7 @@ int main(int argc, char **argv)
     note_code(argv[1]);
     worker_become(&(struct fork_hooks){0}, argv);
     struct host host = plugin_host(&type);
+    struct host shards = plugin_shard_host(&type);
+    host.for_shards = &shards;
     return worker_serve(&host);
 }

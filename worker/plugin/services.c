@@ -71,7 +71,9 @@ static uint16_t ports(struct farm_env *env)
 {
     struct farm_error err;
     uint16_t first;
-    if (worker_ports(&first, &err) == FARM_OK)
+    if (instance_of(env)->in_shard)
+        error_set(&err, FARM_EINVAL, "the instances of a shard cannot have ports of their own");
+    else if (worker_ports(&first, &err) == FARM_OK)
         return first;
     farm_env_error(env, "%s", err.message);
     return 0;

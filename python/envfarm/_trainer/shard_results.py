@@ -1,5 +1,6 @@
 """Joins the columns of shards as one Gymnasium vector env lays them out."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,8 @@ from numpy.typing import NDArray
 Info = dict[Any, Any]
 # Rewards, terminations, truncations, info, fault, final observations, and the shard's index.
 Columns = tuple[Any, Any, Any, Info, str | None, Any, int]
+
+_ARRAYS = {np.ndarray}
 
 
 def _objects(values: Any, count: int) -> NDArray[np.object_]:
@@ -46,21 +49,34 @@ def _join_column(key: object, values: list[Any], sizes: Sequence[int]) -> NDArra
     )
 
 
-def join_infos(infos: Sequence[Info], sizes: Sequence[int]) -> Info:
+def _join_plain_arrays(values: list[Any], sizes: list[int]) -> NDArray[Any] | None:
+    """The usual case, quickly: each shard has an array with its rows. Otherwise None."""
+    try:
+        if set(map(type, values)) == _ARRAYS and list(map(len, values)) == sizes:
+            return np.concatenate(values)
+    except (TypeError, ValueError):  # They have no axis, or their shapes differ.
+        pass
+    return None
+
+
+def join_infos(infos: Sequence[Info], sizes: list[int]) -> Info:
     """A key that some shards lack gets a mask, even if the others gave it none."""
     joined: Info = {}
-    keys = {key: None for info in infos for key in info}
+    keys = dict.fromkeys(itertools.chain.from_iterable(infos))
     for key in keys:
         if key in joined:
             continue
         values = [info.get(key) for info in infos]
+        if (column := _join_plain_arrays(values, sizes)) is not None:
+            joined[key] = column
+            continue
         if any(isinstance(value, dict) for value in values):
             joined[key] = join_infos([{} if each is None else each for each in values], sizes)
         else:
             joined[key] = _join_column(key, values, sizes)
         mask = f"_{key}"
         is_mask = isinstance(key, str) and key.startswith("_") and key[1:] in keys
-        if mask in keys or (not is_mask and any(value is None for value in values)):
+        if not is_mask and any(value is None for value in values):
             masks = [
                 info[mask] if mask in info else np.full(rows, key in info)
                 for info, rows in zip(infos, sizes, strict=True)

@@ -70,6 +70,17 @@ def _cuts(sizes: Iterable[int]) -> list[slice]:
     return list(itertools.starmap(slice, itertools.pairwise(edges)))
 
 
+def _lease(
+    source: vector_base.Source, options: VectorOptions, context: str | None
+) -> vector_base.VectorBase:
+    try:
+        return vector_base.VectorBase(source, _client.FRONT_SHARDS, "disabled", options, context)
+    except UsageError as error:
+        if 'no option "vector_env"' not in str(error):
+            raise
+        raise UsageError(f"{error}\nThat farm is too old to run shards: upgrade it") from None
+
+
 class ShardedVectorEnv(vector.FarmVectorEnv):
     """What `from_vectors` gives, and `make_vec` for a vector entry point."""
 
@@ -85,9 +96,7 @@ class ShardedVectorEnv(vector.FarmVectorEnv):
     ) -> None:
         self.closed = True
         self.observation_mode = "same"
-        self._base = vector_base.VectorBase(
-            source, _client.FRONT_SHARDS, "disabled", options, context
-        )
+        self._base = _lease(source, options, context)
         self._batch = self._base.batch
         self.closed = False
         try:

@@ -9,7 +9,7 @@ import pytest
 from envs.sharded import CRASH, breakouts, cartpoles, pooled_cartpoles, walks
 from gymnasium.vector import AutoresetMode
 from oracles import assert_same, assert_same_run
-from support import built_program
+from support import built_plugin, built_program
 from test_draining import drain
 
 import envfarm
@@ -206,6 +206,35 @@ def test_a_vector_entry_point_by_name_spreads_over_farms_and_stays_through_drain
         assert set(envs.farms) == set(farms)
     with envfarm.make_vec("CartPole-v1", 2, farms=farms) as envs:
         assert assert_same_run(envs, gym.make_vec("CartPole-v1", 2, "sync"), 40)
+
+
+@pytest.mark.parametrize("name", ["cartpole", "pendulum", "many"])
+def test_shards_of_a_c_env_equal_its_single_envs(name):
+    env = built_plugin(name) if name == "many" else name
+    kwargs = {"env_kwargs": {"max_episode_steps": 9}}
+    with (
+        envfarm.make_vec(env, 6, num_shards=2, **ENTRY_POINT, **kwargs) as envs,
+        envfarm.make_vec(env, 6, **kwargs) as singles,
+    ):
+        assert assert_same_run(envs, singles, 40) > 10
+        assert_same(*(each.reset(seed=[5, 4, None, 2, 1, 0]) for each in (envs, singles)))
+
+
+def test_a_plugin_steps_a_shard_with_one_call_and_its_failures_name_the_row(start_farm):
+    farm = start_farm("--env", f"many={built_plugin('many')}", "--capacity", 2)
+    options = {"farms": [farm.address], "env_kwargs": {"tells_count": True}, **ENTRY_POINT}
+    with envfarm.make_vec("many", 6, num_shards=2, **options) as envs:
+        with pytest.raises(UsageError, match="must be reset"):
+            envs.step(np.zeros(6, int))
+        envs.reset(seed=0)
+        assert envs.step(np.zeros(6, int))[4]["count"].tolist() == [3] * 6
+        with pytest.raises(UsageError, match="row 1: action 7 is outside"):
+            envs.step(np.array([0, 7, 0, 0, 0, 0]))
+        envs.reset(seed=0)
+        *_, truncated, info = envs.step(np.array([0, 0, 0, 0, 0, 2]))
+        assert truncated.tolist() == [False] * 3 + [True] * 3
+        assert "row 2: fell off" in info["fault"][3]
+        assert envs.step(np.zeros(6, int))[4]["_count"].tolist() == [True] * 3 + [False] * 3
 
 
 @pytest.mark.parametrize(

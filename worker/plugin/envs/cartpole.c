@@ -91,6 +91,23 @@ static void step(struct farm_env *env, void *state, const void *action,
     result->reward = result->terminated && cartpole->episode.steps_fallen > 1 ? 0 : 1;
 }
 
+static void step_many(const struct farm_env_shard *shard)
+{
+    struct cartpole *cartpoles = shard->states;
+    const int64_t *actions = shard->actions;
+    float(*observations)[VARIABLES] = shard->observations;
+
+    for (size_t i = 0; i < shard->count; i++) {
+        if (shard->skip[i])
+            continue;
+        struct farm_env_result result = {.observation = observations[i]};
+        step(shard->envs[i], &cartpoles[i], &actions[i], &result);
+        shard->rewards[i] = result.reward;
+        shard->terminated[i] = result.terminated;
+        shard->truncated[i] = result.truncated;
+    }
+}
+
 static void save(struct farm_env *env, const void *state)
 {
     const struct cartpole *cartpole = state;
@@ -112,4 +129,5 @@ const struct farm_env_type builtin_cartpole = {
     .step = step,
     .save = save,
     .restore = restore,
+    .step_many = step_many,
 };

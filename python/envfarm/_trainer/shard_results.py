@@ -59,6 +59,12 @@ def _join_plain_arrays(values: list[Any], sizes: list[int]) -> NDArray[Any] | No
     return None
 
 
+def _join_masks(key: object, infos: Sequence[Info], sizes: list[int]) -> NDArray[np.bool_]:
+    """A shard that gives the key without a mask has it for all of its rows."""
+    pairs = zip(infos, sizes, strict=True)
+    return np.concatenate([info.get(f"_{key}", np.full(rows, key in info)) for info, rows in pairs])
+
+
 def join_infos(infos: Sequence[Info], sizes: list[int]) -> Info:
     """A key that some shards lack gets a mask, even if the others gave it none."""
     joined: Info = {}
@@ -70,18 +76,15 @@ def join_infos(infos: Sequence[Info], sizes: list[int]) -> Info:
         if (column := _join_plain_arrays(values, sizes)) is not None:
             joined[key] = column
             continue
+        if isinstance(key, str) and key.startswith("_") and key[1:] in keys:
+            joined[key] = _join_masks(key[1:], infos, sizes)
+            continue
         if any(isinstance(value, dict) for value in values):
             joined[key] = join_infos([{} if each is None else each for each in values], sizes)
         else:
             joined[key] = _join_column(key, values, sizes)
-        mask = f"_{key}"
-        is_mask = isinstance(key, str) and key.startswith("_") and key[1:] in keys
-        if not is_mask and any(value is None for value in values):
-            masks = [
-                info[mask] if mask in info else np.full(rows, key in info)
-                for info, rows in zip(infos, sizes, strict=True)
-            ]
-            joined[mask] = np.concatenate(masks)
+        if any(value is None for value in values):
+            joined[f"_{key}"] = _join_masks(key, infos, sizes)
     return joined
 
 
@@ -123,12 +126,14 @@ class ShardResults:
         return np.zeros((rows, *like.shape[1:]), like.dtype), np.zeros(rows, bool), truncations
 
     def _info(self, shard: Columns) -> Info:
-        _, _, _, info, fault, final, index = shard
+        _, terminations, truncations, info, fault, final, index = shard
         rows = self._rows[index]
         if self._gives_env_ids[index]:
             for level in info, info.get("players", {}):
                 if "env_id" in level:
                     level["env_id"] += rows.start
+        if "final_obs" in info and "_final_obs" not in info and terminations is not None:
+            info["_final_obs"] = terminations | truncations  # ale-py fills every row.
         if fault is None:
             return info
         marked = np.ones(len(rows), bool)

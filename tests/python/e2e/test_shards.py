@@ -106,6 +106,17 @@ def test_ale_equals_the_same_shards_in_process():
         assert_equals_shards(envs, [breakouts(2), breakouts(1)], 30)
 
 
+def test_ale_marks_the_rows_that_have_a_final_observation():
+    with FarmVectorEnv.from_vectors([partial(breakouts, 2, autoreset_mode="SameStep")] * 2) as envs:
+        envs.reset(seed=0)
+        envs.step(np.zeros(4, int))
+        envs.reset(options={"reset_mask": np.arange(4) > 0})
+        while not (step := envs.step(np.zeros(4, int)))[3].any():
+            assert "final_obs" not in step[4]
+        assert step[4]["_final_obs"].tolist() == step[3].tolist() != [True] * 4
+        assert step[4]["final_obs"].shape == step[0].shape
+
+
 @pytest.mark.filterwarnings("ignore:.*precision lowered")
 def test_envpool_equals_the_same_shards_in_process():
     pytest.importorskip("envpool")

@@ -101,6 +101,14 @@ def test_masked_resets_and_seed_lists_without_autoreset():
         assert envs.step(moves(*[0] * 6))[4]["clock"].tolist() == [2, 2, 2, 1, 1, 1]
 
 
+def test_a_raised_fault_is_mended_by_a_reset():
+    with sharded(walks, [2, 2], on_fault="raise") as envs:
+        envs.reset(seed=0)
+        with pytest.raises(envfarm.EnvFault, match="SIGKILL"):
+            envs.step(moves(0, 0, CRASH, 0))
+        assert_same_run(envs, walks(4), 5)
+
+
 def test_ale_equals_the_same_shards_in_process():
     with sharded(breakouts, [2, 1]) as envs:
         assert_equals_shards(envs, [breakouts(2), breakouts(1)], 30)

@@ -44,10 +44,17 @@ static int tell_trainer(const struct farm_error *err)
     return written > 0 ? EXIT_FAILURE : complain(err, EXIT_FAILURE);
 }
 
+static int last_handed_descriptor(const struct config *config)
+{
+    if (config->private_template)
+        return PRIVATE_LAST_FD;
+    return config->private_shared_data ? PRIVATE_SHARED_DATA_FD : PRIVATE_ARENA_FD;
+}
+
 static void prepare_process(const struct config *config)
 {
     if (config->private_farm) /* Whatever else the trainer had open. */
-        process_close_from(PRIVATE_ARENA_FD + 1);
+        process_close_from(last_handed_descriptor(config) + 1);
     for (int fd = 0; fd <= STDERR_FILENO; fd++) { /* Or a socket would get the log. */
         if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0)
             break;

@@ -14,6 +14,7 @@
 #include "farm/admin/metrics.h"
 #include "farm/listener.h"
 #include "farm/process/env_source.h"
+#include "farm/process/shared_data.h"
 #include "farm/process/supervisor.h"
 #include "farm/rpc/connections.h"
 #include "farm/rpc/drain.h"
@@ -116,6 +117,7 @@ static void sweep(struct server *server, mono_ms now)
     server->last_sweep = now;
     connections_sweep(server->connections, now);
     supervisor_sweep(server->supervisor);
+    shared_data_sweep(server, now);
     trace_sweep(&server->telemetry.trace);
     for (size_t i = 0; i < server->config->source_count; i++)
         env_source_sweep(&server->sources[i], now);
@@ -274,6 +276,9 @@ static enum farm_status start(struct server *server, struct farm_error *err)
     for (size_t i = 0; i < config->source_count; i++)
         env_source_init(&server->sources[i], server, &config->sources[i]);
     watch_events(server);
+    if (config->private_shared_data)
+        shared_data_adopt(server, span_of_text(config->private_shared_data),
+                          PRIVATE_SHARED_DATA_FD);
 
     enum farm_status status = keyring_open(config, &server->keyring, err);
     if (status == FARM_OK)
@@ -296,6 +301,7 @@ static void finish(struct server *server)
     connections_free(server->connections);
     supervisor_free(server->supervisor);
     pool_free(server->pool);
+    shared_data_sweep(server, NEVER);
     telemetry_free(&server->telemetry);
     keyring_free(server->keyring);
     for (int i = 0; i < SERVER_SIGNAL_COUNT; i++)
@@ -318,6 +324,7 @@ void server_init(struct server *server, const struct config *config)
                               .last_tick = clock_now()};
     random_id(&server->boot);
     list_init(&server->reservations);
+    list_init(&server->shared_data);
     telemetry_init(&server->telemetry);
 }
 

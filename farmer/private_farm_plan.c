@@ -5,7 +5,6 @@
 #include "common/config/units.h"
 #include "common/protocol/private_farm.h"
 #include "farmer/batch/config.h"
-#include "farmer/net/private_farm_api.h"
 
 /* The flags of `farm serve`, one after another in `text`, each with its terminating zero. */
 struct flag_list {
@@ -49,6 +48,8 @@ static void add_batch_flags(struct flag_list *flags, const struct batch_config *
         add_text(flags, "allow-code", "true");
     else
         add_text(flags, "private-env", config->env);
+    if (config->shared_data.content.size)
+        add_text(flags, "private-shared-data", config->shared_data.name.text);
     add_number(flags, "capacity", config->count + config->spares, "");
     allow_deadline(flags, "construct-timeout", config->construct_timeout);
     allow_deadline(flags, "reset-timeout", config->reset_timeout);
@@ -67,6 +68,7 @@ static void add_setup_flags(struct flag_list *flags, const struct private_farm_s
 }
 
 static enum farm_status open_with_flags(const struct flag_list *flags,
+                                        const struct batch_request *request,
                                         const struct private_farm_setup *setup, struct farmer **out,
                                         struct farm_error *err)
 {
@@ -78,8 +80,10 @@ static enum farm_status open_with_flags(const struct flag_list *flags,
         return farm_out_of_memory(err);
     for (size_t i = 0; i < flags->count; i++, next += strlen(next) + 1)
         arguments[i] = next;
-    enum farm_status status =
-        farmer_open_private(setup->program, arguments, setup->environment, out, err);
+    struct private_command command = {setup->program, arguments, setup->environment,
+                                      request->shared_data_name ? &request->shared_data_fd : NULL,
+                                      setup->fork};
+    enum farm_status status = farmer_open_private_with(&command, out, err);
     free((void *)arguments);
     return status;
 }
@@ -96,7 +100,7 @@ enum farm_status farmer_open_for_batch(const struct batch_request *request,
     if (status == FARM_OK) {
         add_batch_flags(&flags, &config);
         add_setup_flags(&flags, setup);
-        status = open_with_flags(&flags, setup, out, err);
+        status = open_with_flags(&flags, request, setup, out, err);
     }
     buffer_free(&flags.text);
     batch_config_free(&config);

@@ -3,14 +3,16 @@
 #define FARMER_PRIVATE_FARM_PLAN_H
 
 #include "farmer/batch/batch.h"
+#include "farmer/net/private_farm_api.h"
 
 /* What the batch's request does not say. Both arrays end with NULL. */
 struct private_farm_setup {
     const char *program;        /* The path of `farm`. */
     const char *python;         /* The interpreter for Python envs. NULL lets the farm choose. */
     const char *const *preload; /* Modules to import before workers fork. May be NULL. */
-    const char *const *environment; /* NULL means this process's. */
-    bool exec_workers;              /* Each worker is executed afresh, instead of forked. */
+    const char *const *environment;  /* NULL means this process's. */
+    bool exec_workers;               /* Each worker is executed afresh, instead of forked. */
+    const struct trainer_fork *fork; /* NULL unless the template is a fork of this process. */
 };
 
 /* Opens a farmer whose private farm offers the env of `request`, has a slot for each of its envs

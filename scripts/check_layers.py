@@ -23,9 +23,8 @@ LAYERS = [
     "worker/plugin > worker/plugin/envs",
     "python/ext/client > farmer | farmer/batch | farmer/net | farmer/loop | python/ext > common/*",
     "python/ext/host > worker | python/ext > common/*",
-    "envfarm.__init__ > envfarm.ray | envfarm.sb3 > envfarm._trainer > envfarm._codec"
-    " > envfarm.(shared)",
-    "envfarm._worker > envfarm._codec > envfarm.(shared)",
+    "envfarm.__init__ > envfarm.ray | envfarm.sb3 > envfarm._trainer > envfarm._worker"
+    " > envfarm._codec > envfarm.(shared)",
 ]
 C_ROOTS = ["common", "farm", "farmer", "worker", "python/ext"]
 PACKAGE = "python/envfarm"

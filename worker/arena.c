@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
-#include "common/protocol/worker_channel.h"
+#include "worker/descriptors.h"
 
 static bool holds(const struct arena *arena, struct arena_ref place)
 {

@@ -8,6 +8,7 @@
 #include "common/base/error.h"
 #include "common/msgpack/writer.h"
 #include "common/protocol/worker_channel.h"
+#include "worker/descriptors.h"
 
 /* An answer that has to go through the farm. */
 struct held_answer {

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <sys/socket.h>
 
-#include "common/protocol/worker_channel.h"
+#include "worker/descriptors.h"
 #include "worker/worker.h"
 
 static struct buffer paths; /* Each ends in a NUL. */

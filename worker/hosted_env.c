@@ -7,6 +7,7 @@
 #include "common/protocol/shard.h"
 #include "common/protocol/transition.h"
 #include "worker/fingerprint.h"
+#include "worker/inherited.h"
 #include "worker/restore.h"
 
 /* How an episode begins. */
@@ -108,10 +109,10 @@ static bool must_leave(struct worker_context *worker, const struct hosted_env *e
     if (!env->steps || worker->replaying)
         return false;
     /* Below the guardian are this worker and every server that its envs have started. */
-    worker->retiring =
-        worker->retiring || reached(env->episodes, env->recycle_episodes) ||
-        reached(env->steps, env->recycle_steps) ||
-        (env->recycle_memory && process_descendant_memory(getppid()) >= env->recycle_memory);
+    worker->retiring = worker->retiring || reached(env->episodes, env->recycle_episodes) ||
+                       reached(env->steps, env->recycle_steps) ||
+                       (env->recycle_memory && process_descendant_memory(getppid()) >=
+                                                   env->recycle_memory + inheritance.memory);
     return worker->retiring;
 }
 

@@ -11,8 +11,10 @@
 #include "common/msgpack/writer.h"
 #include "common/net/stream.h"
 #include "worker/arena.h"
+#include "worker/descriptors.h"
 #include "worker/direct.h"
 #include "worker/hosted_env.h"
+#include "worker/inherited.h"
 #include "worker/outbox.h"
 #include "worker/spin.h"
 #include "worker/worker.h"
@@ -317,7 +319,8 @@ int worker_serve(const struct host *host)
     loop.outbox.progress = loop.worker.progress;
     running_loop = &loop;
     pthread_atfork(NULL, NULL, detach_fork);
-    seed_c_library();
+    if (!inheritance.from_trainer)
+        seed_c_library();
     /* Without SCHED_BATCH, the first worker to be woken would push the farm off its core before the
      * farm has woken the rest. */
     if (sched_getscheduler(0) == SCHED_OTHER)

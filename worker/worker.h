@@ -16,6 +16,10 @@
 
 /* Keeps the farm's descriptors from programs that the env runs. False if no farm started us. */
 bool worker_begin(void);
+/* Takes the place of worker_begin() in a fork of the trainer, which leads a session of its own. It
+ * takes over the template's ends of these descriptors, and leaves the trainer's open, apart from
+ * the standard three. Its workers are never executed, and keep the trainer's generators. */
+bool worker_begin_inherited(int channel, int lifeline, int arena, int output);
 
 /* Says which files hold the code that was loaded, for the farm to watch. The fingerprint is of
  * `name` and of their contents, in this order, and not of their paths. */
@@ -35,6 +39,11 @@ void worker_become(const struct fork_hooks *hooks, char *const *argv);
 
 /* Runs the farm's requests until it closes the channel. Returns the exit status. */
 int worker_serve(const struct host *host);
+
+/* Maps the data that this worker's factories share. Each call gives a mapping of its own, which is
+ * copied where it is written and lasts as long as the process. `*size` is 0 if there is no data.
+ * False with errno if it cannot be mapped. */
+bool worker_map_shared_data(void **data, size_t *size);
 
 /* For the env whose code is running, or was last. False outside a worker. */
 bool worker_slot(size_t *slot);

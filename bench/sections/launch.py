@@ -15,12 +15,30 @@ from bench.processes import mebibytes, tree
 from bench.workload import Workload, require_equal
 
 ROWS = {"halfcheetah-8": Workload("HalfCheetah-v5", 8)}
-SYSTEMS = {"AsyncVectorEnv": "async", "envfarm, a process per env": "1", "envfarm, auto": "auto"}
+SYSTEMS = {
+    "AsyncVectorEnv": "async",
+    "envfarm, a process per env": "1",
+    "envfarm, auto": "auto",
+    "envfarm, inherit": "inherit",
+}
+# This is bench.first_step with context="inherit".
+INHERITING = """
+import functools, runpy, envfarm
+envfarm.make_vec = functools.partial(envfarm.make_vec, context="inherit")
+runpy.run_module("bench.first_step", run_name="__main__")
+"""
+
+
+def command_for(workload: Workload, system: str) -> list[str]:
+    envs = workload.env, str(workload.count)
+    if system == "inherit":
+        return [sys.executable, "-c", INHERITING, *envs, "1"]
+    return [sys.executable, "-m", "bench.first_step", *envs, system]
 
 
 def launch(workload: Workload, system: str) -> tuple[bytes, float, list[float]]:
     """Give the first step's digest, the seconds until it, and each process's PSS."""
-    command = [sys.executable, "-m", "bench.first_step", workload.env, str(workload.count), system]
+    command = command_for(workload, system)
     start = time.perf_counter()
     with subprocess.Popen(command, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as run:
         digest = next((line for line in run.stdout or () if line.startswith(b"digest")), None)

@@ -14,7 +14,7 @@
 
 #include "common/base/buffer.h"
 
-#define MAX_KEPT_DESCRIPTORS 8
+#define MAX_KEPT_DESCRIPTORS 10
 #define FIELDS_FROM_NAME_TO_START 20 /* In /proc/PID/stat. */
 
 static const char *read_proc_file(struct buffer *content, const char *path)

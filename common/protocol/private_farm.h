@@ -1,6 +1,6 @@
 /* What libfarmer and the private farm that it starts agree on.
  *
- * The trainer runs `farm serve --private` in a session of its own, with three descriptors. That
+ * The trainer runs `farm serve --private` in a session of its own, with the descriptors below. That
  * farm accepts only its parent process, expires no lease, runs shipped code without a key, and
  * copies its workers' output to standard error. Its flag --private-env is --env without NAME=: the
  * whole value is both the source and its name, even if it holds an equals sign. */
@@ -22,5 +22,14 @@
 #define PRIVATE_INTERRUPT_BYTE '\1'
 /* The arena: see common/protocol/arena_ref.h. */
 #define PRIVATE_ARENA_FD 5
+/* Only with --private-shared-data=NAME: a sealed file with the data that the factories share. */
+#define PRIVATE_SHARED_DATA_FD 6
+/* Only with --private-template=PID: the farm's ends of the descriptors of a template that is
+ * running already. It is a fork of the trainer and a child of the farm, and cannot be started
+ * again. */
+#define PRIVATE_TEMPLATE_CHANNEL_FD 7
+#define PRIVATE_TEMPLATE_LIFELINE_FD 8
+#define PRIVATE_TEMPLATE_OUTPUT_FD 9
+#define PRIVATE_LAST_FD PRIVATE_TEMPLATE_OUTPUT_FD
 
 #endif

@@ -1,11 +1,11 @@
 /* What a farm and its templates and workers agree on. They come from one build, so none of this has
  * a version.
  *
- * A template is a host program that has loaded a source and made no env. It has CHANNEL_FD, a
- * packet socket, and LIFELINE_FD, a pipe whose closing kills it. When it is ready it
- * sends a packet with the path of each file that holds the source's code, and then one of a NUL and
- * that code's fingerprint. Each packet that it gets asks for a worker: a `struct spawn_request`
- * with SPAWN_FD_COUNT descriptors.
+ * A template is a host program that has loaded a source and made no env. It has a channel, which is
+ * a packet socket, and a lifeline, a pipe whose closing kills it. When it is ready it sends a
+ * packet with the path of each file that holds the source's code, and then one of a NUL and that
+ * code's fingerprint. Each packet that it gets asks for a worker: a `struct spawn_request` with the
+ * descriptors of `enum spawn_fd`, of which the last comes only if there is shared data.
  *
  * Each worker has a guardian as its parent. On the guard socket the guardian sends the worker's
  * pid, and later its wait status, each an int. When the worker ends, or the farm's end of that
@@ -33,18 +33,28 @@
 #define MAX_ENVS_PER_WORKER 65536
 #define FINGERPRINT_SIZE 17 /* With its NUL. */
 
-#define CHANNEL_FD 3
-#define LIFELINE_FD 4 /* Of a template. */
-#define PROGRESS_FD 4 /* Of a worker. */
+/* The numbers in a host that was executed. A host's own code uses worker/descriptors.h. */
+#define HOST_CHANNEL_FD 3
+#define HOST_LIFELINE_FD 4 /* Of a template. */
+#define HOST_PROGRESS_FD 4 /* Of a worker. */
 /* Both have it. It is /dev/null unless the farm is private. See common/protocol/arena_ref.h. */
-#define ARENA_FD 5
+#define HOST_ARENA_FD 5
+/* Both have it. It is /dev/null unless the worker's factories share data. */
+#define HOST_SHARED_DATA_FD 6
 
 #define GUARDIAN_NAME "farm-guardian"
 
 /* "template" or "worker". */
 #define ROLE_VARIABLE "ENVFARM_ROLE"
 
-enum spawn_fd { SPAWN_CHANNEL, SPAWN_PROGRESS, SPAWN_OUTPUT, SPAWN_GUARD, SPAWN_FD_COUNT };
+enum spawn_fd {
+    SPAWN_CHANNEL,
+    SPAWN_PROGRESS,
+    SPAWN_OUTPUT,
+    SPAWN_GUARD,
+    SPAWN_SHARED_DATA,
+    SPAWN_FD_COUNT
+};
 
 struct spawn_request {
     int execute;  /* Execute the host afresh, even if forking would be safe. */

@@ -247,6 +247,7 @@ void config_free(struct config *config)
     free(config->sources);
     free(config->keys);
     free(config->python);
+    free(config->private_shared_data);
     free(config->registry);
     text_list_free(&config->preload);
     text_list_free(&config->gpus);

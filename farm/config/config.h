@@ -70,7 +70,9 @@ struct config {
 
     /* Set by --private, which only libfarmer passes. See common/protocol/private_farm.h. */
     bool private_farm;
-    bool help; /* --help was given. Nothing else has been checked. */
+    char *private_shared_data; /* Its name, or NULL. */
+    size_t private_template;   /* Its pid, or 0. */
+    bool help;                 /* --help was given. Nothing else has been checked. */
 };
 
 /* `argv` holds the words after "serve". It can be read again later, to see the file anew. */

@@ -275,6 +275,11 @@ const struct setting settings[] = {
      INTO(read_metrics, metrics)},
     {{"--private", NULL, NULL}, INTO(read_switch, private_farm)},
     {{"--private-env", "SOURCE", NULL}, .read = settings_read_private_env},
+    {{"--private-shared-data", "NAME", NULL}, INTO(read_path, private_shared_data)},
+    {{"--private-template", "PID", NULL},
+     INTO(read_count, private_template),
+     .least = 1,
+     .most = INT32_MAX},
 
     {{"--register", "DIR", "announce the farm in this folder; with a key, listen on 0.0.0.0"},
      .heading = "Being found",

@@ -72,7 +72,7 @@ static struct worker *find_warm(struct pool *pool, const struct holder *holder,
         struct worker *worker = list_item(node, struct worker, link);
         const struct worker_group *group = worker->group;
         if (worker->holder == holder && group->spec.source == spec->source &&
-            group->spec.version == spec->version &&
+            group->spec.version == spec->version && group->spec.shared_data == spec->shared_data &&
             span_equal(group->spec.reuse_key, spec->reuse_key) &&
             span_equal(blob_span(group->codes[0]), code))
             return worker;

@@ -68,10 +68,11 @@ struct claim {
 /* What a holder asked to be built, and how it is to be run. */
 struct lease_spec {
     size_t source;
-    uint64_t version;        /* Which load of the source's code the envs come from. */
-    struct span options;     /* The holder's packed options, which go on to the worker. */
-    struct span reuse_key;   /* A warm env is reused only for a spec with an equal key. */
-    bool has_default_spaces; /* It has no kwargs or code that could change the env's spaces. */
+    uint64_t version;         /* Which load of the source's code the envs come from. */
+    struct span options;      /* The holder's packed options, which go on to the worker. */
+    struct span reuse_key;    /* A warm env is reused only for a spec with an equal key. */
+    struct blob *shared_data; /* A handle, or NULL. Each group with this spec refers to it. */
+    bool has_default_spaces;  /* It has no kwargs or code that could change the env's spaces. */
     bool reuse;
     size_t workers; /* How many workers the envs are spread over. */
     mono_ms limits[OP_COUNT];

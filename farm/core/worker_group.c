@@ -17,6 +17,7 @@ struct worker_group *worker_group_new(const struct lease_spec *spec, size_t size
     group->spec = *spec;
     group->spec.options = blob_span(group->options);
     group->spec.reuse_key = blob_span(group->reuse_key);
+    blob_ref(spec->shared_data);
     group->size = size;
     for (size_t i = 0; codes && i < size; i++)
         blob_set(&group->codes[i], codes[i]);
@@ -29,6 +30,7 @@ void worker_group_unref(struct worker_group *group)
         return;
     for (size_t i = 0; i < group->size; i++)
         blob_unref(group->codes[i]);
+    blob_unref(group->spec.shared_data);
     blob_unref(group->options);
     blob_unref(group->reuse_key);
     free(group);

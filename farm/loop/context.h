@@ -35,6 +35,7 @@ struct server {
     struct supervisor *supervisor;
     struct env_source *sources; /* One for each source in `config`, in its order. */
     struct list reservations;
+    struct list shared_data;
     struct telemetry telemetry;
     struct http *metrics;
 

@@ -56,6 +56,17 @@ static void on_readable(evutil_socket_t fd, short what, void *output)
     read_output(output);
 }
 
+void output_tail_adopt(struct output_tail *output, struct server *server, int fd, output_sink *sink,
+                       void *context)
+{
+    fcntl(fd, F_SETFL, O_NONBLOCK);
+    output->sink = sink;
+    output->context = context;
+    output->forwarded = server->config->private_farm;
+    output->readable = loop_event_new(server, fd, EV_READ, on_readable, output);
+    loop_event_watch(output->readable, true);
+}
+
 int output_tail_open(struct output_tail *output, struct server *server, output_sink *sink,
                      void *context)
 {
@@ -63,12 +74,7 @@ int output_tail_open(struct output_tail *output, struct server *server, output_s
 
     if (pipe2(ends, O_CLOEXEC) != 0)
         return -1;
-    fcntl(ends[0], F_SETFL, O_NONBLOCK);
-    output->sink = sink;
-    output->context = context;
-    output->forwarded = server->config->private_farm;
-    output->readable = loop_event_new(server, ends[0], EV_READ, on_readable, output);
-    loop_event_watch(output->readable, true);
+    output_tail_adopt(output, server, ends[0], sink, context);
     return ends[1];
 }
 

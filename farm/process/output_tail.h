@@ -20,6 +20,9 @@ struct output_tail {
 /* Opens a pipe and returns its write end for the process, or -1 with errno. */
 int output_tail_open(struct output_tail *output, struct server *server, output_sink *sink,
                      void *context);
+/* The same for a pipe that exists. It takes over `fd`, the end to read. */
+void output_tail_adopt(struct output_tail *output, struct server *server, int fd, output_sink *sink,
+                       void *context);
 /* Reads what is waiting, and gives the last lines. */
 struct span output_tail_lines(struct output_tail *output, size_t lines);
 void output_tail_close(struct output_tail *output);

@@ -10,6 +10,7 @@
 
 #include "common/base/log.h"
 #include "common/base/text.h"
+#include "common/protocol/private_farm.h"
 #include "farm/process/env_source.h"
 #include "farm/process/supervisor.h"
 #include "farm/process/template_exec.h"
@@ -108,17 +109,54 @@ static void on_printed(void *context, struct span bytes)
     logbook_print(&tmpl->source->server->telemetry.logs, tmpl->origin, bytes);
 }
 
+static void begin_launch(struct env_template *tmpl)
+{
+    struct telemetry *telemetry = &tmpl->source->server->telemetry;
+
+    tmpl->origin = log_origin_new(++telemetry->last_origin, tmpl->source->config->name, NULL);
+    tmpl->launched_us = clock_wall_us();
+}
+
+static void await_loading(struct env_template *tmpl)
+{
+    struct server *server = tmpl->source->server;
+
+    tmpl->origin->pid = tmpl->pid;
+    tmpl->deadline = clock_now() + server->config->construct_timeout;
+    tmpl->readable = loop_event_new(server, tmpl->channel, EV_READ, on_report, tmpl);
+    loop_event_watch(tmpl->readable, true);
+}
+
+/* The trainer has moved on since it forked, so a second fork would give different envs. */
+static enum farm_status adopt_trainers_fork(struct env_template *tmpl, struct farm_error *err)
+{
+    struct server *server = tmpl->source->server;
+
+    if (server->serving)
+        return farm_fail(err, FARM_ECONFIG,
+                         "the fork of the trainer that workers inherit from has ended, and its "
+                         "state is lost; make a new vector env");
+    begin_launch(tmpl);
+    tmpl->pid = (pid_t)server->config->private_template;
+    tmpl->channel = PRIVATE_TEMPLATE_CHANNEL_FD;
+    tmpl->lifeline = PRIVATE_TEMPLATE_LIFELINE_FD;
+    output_tail_adopt(&tmpl->output, server, PRIVATE_TEMPLATE_OUTPUT_FD, on_printed, tmpl);
+    await_loading(tmpl);
+    (void)raise(SIGCHLD); /* It may have ended before the farm had a handler. */
+    return FARM_OK;
+}
+
 enum farm_status template_launch(struct env_template *tmpl, struct farm_error *err)
 {
     struct server *server = tmpl->source->server;
     const struct config *config = server->config;
     int channel[2] = {-1, -1};
     int lifeline[2] = {-1, -1};
-    int output = output_tail_open(&tmpl->output, server, on_printed, tmpl);
 
-    tmpl->origin =
-        log_origin_new(++server->telemetry.last_origin, tmpl->source->config->name, NULL);
-    tmpl->launched_us = clock_wall_us();
+    if (config->private_template)
+        return adopt_trainers_fork(tmpl, err);
+    int output = output_tail_open(&tmpl->output, server, on_printed, tmpl);
+    begin_launch(tmpl);
     bool made = output >= 0 && pipe2(lifeline, O_CLOEXEC) == 0 &&
                 socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, channel) == 0;
     tmpl->pid =
@@ -134,10 +172,7 @@ enum farm_status template_launch(struct env_template *tmpl, struct farm_error *e
         return farm_fail(err, FARM_ESYSTEM, "cannot start a process for %s: %s",
                          tmpl->source->config->source, error_text(cause));
     }
-    tmpl->origin->pid = tmpl->pid;
-    tmpl->deadline = clock_now() + config->construct_timeout;
-    tmpl->readable = loop_event_new(server, tmpl->channel, EV_READ, on_report, tmpl);
-    loop_event_watch(tmpl->readable, true);
+    await_loading(tmpl);
     return FARM_OK;
 }
 
@@ -205,18 +240,18 @@ bool template_takes_request(const struct env_template *tmpl)
 bool template_request(struct env_template *tmpl, const struct spawn_request *request,
                       const int fds[SPAWN_FD_COUNT])
 {
+    size_t size = (fds[SPAWN_SHARED_DATA] < 0 ? SPAWN_SHARED_DATA : SPAWN_FD_COUNT) * sizeof(int);
     union {
         struct cmsghdr header;
         char room[CMSG_SPACE(SPAWN_FD_COUNT * sizeof(int))];
-    } control = {.header = {.cmsg_len = CMSG_LEN(SPAWN_FD_COUNT * sizeof(int)),
-                            .cmsg_level = SOL_SOCKET,
-                            .cmsg_type = SCM_RIGHTS}};
+    } control = {
+        .header = {.cmsg_len = CMSG_LEN(size), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS}};
     struct msghdr message = {.msg_iov = &(struct iovec){(void *)request, sizeof *request},
                              .msg_iovlen = 1,
                              .msg_control = &control,
-                             .msg_controllen = sizeof control};
+                             .msg_controllen = CMSG_SPACE(size)};
 
-    memcpy(control.room + CMSG_LEN(0), fds, SPAWN_FD_COUNT * sizeof(int));
+    memcpy(control.room + CMSG_LEN(0), fds, size);
     if (sendmsg(tmpl->channel, &message, MSG_DONTWAIT | MSG_NOSIGNAL) < 0)
         return false;
     tmpl->requests++;

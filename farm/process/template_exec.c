@@ -115,7 +115,8 @@ static _Noreturn void become_template(const struct config *config,
         (void)signal(number, SIG_DFL);
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
-    if (!process_keep_descriptors(fds, fd_count) || !process_tie_to_lifeline(LIFELINE_FD, getpid()))
+    if (!process_keep_descriptors(fds, fd_count) ||
+        !process_tie_to_lifeline(HOST_LIFELINE_FD, getpid()))
         _exit(1);
     if (original_limit.rlim_cur)
         setrlimit(RLIMIT_NOFILE, &original_limit);
@@ -133,9 +134,10 @@ pid_t template_exec(const struct config *config, const struct source_config *sou
     const int fds[] = {-1,
                        output,
                        output,
-                       [CHANNEL_FD] = channel,
-                       [LIFELINE_FD] = lifeline,
-                       [ARENA_FD] = config->private_farm ? PRIVATE_ARENA_FD : -1};
+                       [HOST_CHANNEL_FD] = channel,
+                       [HOST_LIFELINE_FD] = lifeline,
+                       [HOST_ARENA_FD] = config->private_farm ? PRIVATE_ARENA_FD : -1,
+                       [HOST_SHARED_DATA_FD] = -1};
     sigset_t all;
     sigset_t before;
 

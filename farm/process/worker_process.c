@@ -7,6 +7,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "farm/process/shared_data.h"
+
 /* Makes a socket pair and watches the farm's end. Returns the worker's end, which is blocking, or
  * -1. */
 static int open_pair(struct worker_process *process, struct event **readable,
@@ -57,14 +59,16 @@ bool worker_process_spawn(struct worker_process *process, event_callback_fn on_c
     fds[SPAWN_PROGRESS] = open_progress(process);
     fds[SPAWN_OUTPUT] =
         output_tail_open(&process->output, process->server, worker_stats_printed, &process->stats);
-    for (int i = 0; i < SPAWN_FD_COUNT; i++)
+    fds[SPAWN_SHARED_DATA] =
+        shared_data_descriptor(process->server, process->worker->group->spec.shared_data);
+    for (int i = 0; i < SPAWN_SHARED_DATA; i++)
         made &= fds[i] >= 0;
     if (process->gpu != NO_GPU)
         (void)snprintf(request.gpu, sizeof request.gpu, "%s", config->gpus.items[process->gpu]);
     made = made && template_request(process->tmpl, &request, fds);
 
     int cause = errno;
-    for (int i = 0; i < SPAWN_FD_COUNT; i++) {
+    for (int i = 0; i < SPAWN_SHARED_DATA; i++) {
         if (fds[i] >= 0)
             close(fds[i]);
     }

@@ -1,9 +1,12 @@
 #include "farm/rpc/reservation.h"
 
+#include <errno.h>
+
 #include "common/base/log.h"
 #include "common/msgpack/writer.h"
 #include "common/protocol/lease_options.h"
 #include "farm/process/env_source.h"
+#include "farm/process/shared_data.h"
 #include "farm/rpc/lease_spec.h"
 #include "farm/rpc/run.h"
 
@@ -30,6 +33,7 @@ struct reservation {
     uint32_t id;
     uint64_t seen; /* PENDING_GRANT waits while the grant is this. */
     mono_ms deadline;
+    struct id shared_data; /* The name that it asks after, or empty. */
     struct buffer options; /* The packed options of a waiting acquire. */
 };
 
@@ -99,6 +103,8 @@ static void report_grant(struct reservation *reservation, mono_ms now)
     pack_field_uint(out, "capacity", connection->server->pool->settings.capacity);
     pack_field_uint(out, "most", most_for(connection));
     pack_field_uint(out, "cpus", config->cpus);
+    if (shared_data_find(connection->server, span_of_text(reservation->shared_data.text)))
+        pack_field_bool(out, "has_shared_data", true);
     pack_map_close(out, map);
     reservation->pending = PENDING_NOTHING;
     reservation->deadline = now + LAPSE_MS;
@@ -142,9 +148,33 @@ static enum farm_status read_codes(const struct source_config *source, struct sp
     return FARM_OK;
 }
 
+/* `packed` is nil, or [name, content] with nil for content that the farm has said it holds. */
+static enum farm_status read_shared_data(struct server *server, struct span packed,
+                                         struct lease_spec *spec, struct farm_error *err)
+{
+    struct span name = wire_text(wire_at(packed, 0));
+    struct span content = wire_text(wire_at(packed, 1));
+
+    if (wire_is_nil(packed))
+        return FARM_OK;
+    if (server->config->sources[spec->source].kind != SOURCE_CODE)
+        return farm_fail(err, FARM_EINVAL, "only the env %s takes shared data", CODE_ENV_NAME);
+    if (name.size != ID_LENGTH)
+        return farm_fail(err, FARM_EINVAL, "shared data needs a name of %d characters", ID_LENGTH);
+    spec->shared_data = shared_data_find(server, name);
+    if (!spec->shared_data && !content.size)
+        return farm_fail(err, FARM_EFULL, "the farm does not hold that shared data: reserve again");
+    if (!spec->shared_data)
+        spec->shared_data = shared_data_store(server, name, content);
+    if (!spec->shared_data)
+        return farm_fail(err, FARM_ESYSTEM, "cannot keep the shared data: %s", error_text(errno));
+    return FARM_OK;
+}
+
 /* Returns the leases, for the caller to free, or NULL. */
 static struct lease **commit(struct reservation *reservation, size_t count, struct span options,
-                             struct span packed_codes, struct farm_error *err)
+                             struct span packed_codes, struct span shared_data,
+                             struct farm_error *err)
 {
     struct connection *connection = reservation->connection;
     const struct config *config = connection->server->config;
@@ -160,6 +190,8 @@ static struct lease **commit(struct reservation *reservation, size_t count, stru
     spec.version = source->newest->version;
     if (status == FARM_OK)
         status = read_codes(source->config, packed_codes, count, &codes, err);
+    if (status == FARM_OK)
+        status = read_shared_data(connection->server, shared_data, &spec, err);
     if (status == FARM_OK && !claim_commit(connection->server->pool, &reservation->claim, count,
                                            &spec, codes, leases, clock_now()))
         status = farm_is_full(connection, err);
@@ -214,6 +246,8 @@ enum farm_status reservation_reserve(const struct request *request, struct farm_
     reservation->source = source;
     reservation->pending = PENDING_GRANT;
     reservation->id = request->id;
+    span_copy_text(wire_text(wire_get(params, "shared_data")), reservation->shared_data.text,
+                   sizeof reservation->shared_data.text);
     reservation->seen = wire_uint(wire_get(params, "seen"), UINT64_MAX);
     reservation->deadline = request->now + clock_min(wait, LONGEST_WATCH_MS);
     reservation->claim.ticket = wire_uint(wire_get(params, "ticket"), clock_wall_us());
@@ -240,8 +274,8 @@ enum farm_status reservation_commit(const struct request *request, struct farm_e
 
     if (reservation->pending == PENDING_GRANT)
         report_grant(reservation, request->now);
-    struct lease **leases =
-        commit(reservation, count, wire_at(request->params, 2), wire_at(request->params, 3), err);
+    struct lease **leases = commit(reservation, count, wire_at(request->params, 2),
+                                   wire_at(request->params, 3), wire_at(request->params, 4), err);
     if (!leases)
         return err->status;
     pack_ids_by_worker(connection_reply(connection, request->id), leases, count);
@@ -271,7 +305,7 @@ static void finish_acquire(struct reservation *reservation, mono_ms now)
     size_t count = reservation->claim.want;
     struct farm_error err;
     struct lease **leases = commit(reservation, count, buffer_span(&reservation->options),
-                                   (struct span){NULL, 0}, &err);
+                                   (struct span){NULL, 0}, (struct span){NULL, 0}, &err);
 
     if (!leases || answer_acquire(&request, reservation->pending, leases, count, &err) != FARM_OK)
         connection_refuse(request.connection, request.id, &err);

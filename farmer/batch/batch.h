@@ -35,6 +35,11 @@ struct batch_request {
     const struct farmer_option *options;
     struct span kwargs;       /* A packed map, in the place of env_kwargs. Or empty. */
     const struct span *codes; /* A pickled factory for each env. Or NULL. */
+    /* NULL, or the random name of data that the codes share, as docs/protocol.md describes. The
+     * data is the sealed file `shared_data_fd`, which the batch maps, so the caller may close it.
+     */
+    const char *shared_data_name;
+    int shared_data_fd;
 };
 
 /* Returns with every env built. If a constructor raised (FARM_EBUILD) and `details` is not NULL, it

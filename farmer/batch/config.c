@@ -1,6 +1,8 @@
 #include "farmer/batch/config.h"
 
 #include <math.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
 
 #include "common/msgpack/writer.h"
 
@@ -84,6 +86,23 @@ static enum farm_status check_shards(const struct batch_config *config, struct f
     return FARM_OK;
 }
 
+static bool map_shared_data(struct batch_config *config, const struct batch_request *request)
+{
+    struct shared_data *shared = &config->shared_data;
+    struct stat file;
+
+    if (fstat(request->shared_data_fd, &file) != 0)
+        return false;
+    void *data =
+        mmap(NULL, (size_t)file.st_size, PROT_READ, MAP_PRIVATE, request->shared_data_fd, 0);
+    if (data == MAP_FAILED)
+        return false;
+    shared->content = (struct span){data, (size_t)file.st_size};
+    span_copy_text(span_of_text(request->shared_data_name), shared->name.text,
+                   sizeof shared->name.text);
+    return true;
+}
+
 static enum farm_status check(const struct batch_config *config, struct farm_error *err)
 {
     if (config->spares > MAX_BATCH - config->count)
@@ -124,7 +143,8 @@ enum farm_status batch_config_read(const struct batch_request *request, struct b
         return status;
     decode_values(config);
     if (!config->env || config->values[OPTION_ENV_KWARGS].failed || config->kwargs.failed ||
-        config->fault_on.failed || (request->codes && !copy_codes(config, request->codes)))
+        config->fault_on.failed || (request->codes && !copy_codes(config, request->codes)) ||
+        (request->shared_data_name && !map_shared_data(config, request)))
         return farm_out_of_memory(err);
     return check(config, err);
 }
@@ -133,6 +153,8 @@ void batch_config_free(struct batch_config *config)
 {
     free(config->env);
     free(config->codes);
+    if (config->shared_data.content.size)
+        munmap((void *)config->shared_data.content.data, config->shared_data.content.size);
     for (size_t i = 0; i < LEASE_OPTION_COUNT; i++)
         buffer_free(&config->values[i]);
     buffer_free(&config->kwargs);

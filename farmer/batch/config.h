@@ -5,6 +5,7 @@
 #include "common/base/clock.h"
 #include "common/protocol/lease_options.h"
 #include "farmer/batch/batch.h"
+#include "farmer/lease/shipped_code.h"
 
 #define MAX_BATCH MAX_ITEMS_IN_FLIGHT
 #define PACKING_AUTO 0
@@ -20,6 +21,7 @@ struct batch_config {
     struct buffer fault_on;                   /* A packed array, or empty. */
     struct buffer code_bytes;
     struct span *codes; /* One for each env, or NULL. */
+    struct shared_data shared_data;
 
     uint64_t packing; /* Envs for each worker. */
     enum autoreset autoreset;

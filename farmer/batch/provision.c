@@ -198,14 +198,15 @@ static bool start_acquisition(struct provision *provision, mono_ms now)
     for (size_t i = 0; config->codes && i < attempt->count; i++)
         attempt->codes[i] = config->codes[size_min(attempt->envs[i]->index, config->count - 1)];
 
-    struct acquisition_request request = {.env = config->env,
-                                          .count = attempt->count,
-                                          .ticket = attempt->purpose == FOR_ENVS ? batch->ticket
-                                                                                 : clock_wall_us(),
-                                          .is_new = !provision->has_begun,
-                                          .options = buffer_span(&attempt->options),
-                                          .codes = config->codes ? attempt->codes : NULL,
-                                          .exclusions = &provision->exclusions};
+    struct acquisition_request request = {
+        .env = config->env,
+        .count = attempt->count,
+        .ticket = attempt->purpose == FOR_ENVS ? batch->ticket : clock_wall_us(),
+        .is_new = !provision->has_begun,
+        .options = buffer_span(&attempt->options),
+        .codes = config->codes ? attempt->codes : NULL,
+        .shared_data = config->shared_data.content.size ? &config->shared_data : NULL,
+        .exclusions = &provision->exclusions};
     set_time_limit(provision, &request, now);
     attempt->is_first = request.is_new;
     provision->has_begun = true;

@@ -422,8 +422,10 @@ struct acquisition *acquisition_new(struct farmer *farmer,
         return NULL;
     acquisition->farmer = farmer;
     acquisition->request = *request;
-    acquisition->terms =
-        (struct reservation_terms){.env = request->env, .ticket = request->ticket, .task = task};
+    acquisition->terms = (struct reservation_terms){.env = request->env,
+                                                    .shared_data = request->shared_data,
+                                                    .ticket = request->ticket,
+                                                    .task = task};
     if (request->is_new) {
         list_check_begin(&acquisition->list_check, farmer->list_watcher);
         queue_join(&acquisition->place, farmer, request->env, request->count, task);

@@ -8,6 +8,7 @@
 #define FARMER_LEASE_ACQUISITION_H
 
 #include "farmer/lease/route.h"
+#include "farmer/lease/shipped_code.h"
 
 /* All of it is borrowed until the acquisition is freed. */
 struct acquisition_request {
@@ -18,8 +19,9 @@ struct acquisition_request {
     mono_ms timeout;  /* As the trainer gave it. 0 is a single try. */
     mono_ms deadline; /* When that time is up. */
     struct span options;
-    const struct span *codes;      /* One for each slot, or NULL. */
-    const struct list *exclusions; /* See exclusion.h. */
+    const struct span *codes;              /* One for each slot, or NULL. */
+    const struct shared_data *shared_data; /* What the codes refer to, or NULL. */
+    const struct list *exclusions;         /* See exclusion.h. */
 };
 
 /* `task` is woken whenever it should be advanced. NULL when out of memory. */

@@ -114,6 +114,7 @@ static enum farm_status take_grant(struct reservation *reservation, struct span 
     reservation->cpus = size_min(wire_uint(wire_get(answer, "cpus"), 1), UINT32_MAX);
     reservation->farm->cpus = reservation->cpus;
     reservation->draining = wire_is_true(wire_get(answer, "draining"));
+    reservation->has_shared_data = wire_is_true(wire_get(answer, "has_shared_data"));
     reservation->held = wire_uint(wire_get(answer, "held"), 0);
     reservation->capacity = wire_uint(wire_get(answer, "capacity"), 0);
     if (reservation->want && !reservation->unleased)
@@ -282,31 +283,41 @@ void reservation_keep_open(struct reservation *reservation, size_t want, mono_ms
     reservation->want = want;
     reservation->granted = size_min(reservation->granted, want);
     reservation->request = connection_request(connection, "reserve", 1);
-    pack_map(out, 5 + (size_t)watching);
+    pack_map(out, 5 + (size_t)watching + (terms->shared_data != NULL));
     pack_field_text(out, "env", terms->env);
     pack_field_text(out, "token", terms->token.text);
     pack_field_uint(out, "ticket", terms->ticket);
     pack_field_uint(out, "want", want);
     pack_field_real(out, "wait", clock_to_seconds(wait));
+    if (terms->shared_data)
+        pack_field_text(out, "shared_data", terms->shared_data->name.text);
     if (watching)
         pack_field_uint(out, "seen", reservation->granted);
     await_answer(reservation, wait, now);
 }
 
-static void pack_commit(struct reservation *reservation, struct span options,
-                        const struct span *codes)
+/* Returns the message's size. One that is sure to be too large is not packed. */
+static size_t pack_commit(struct reservation *reservation, struct span options,
+                          const struct span *codes)
 {
     struct connection *connection = reservation->channel->connection;
     struct buffer *out = &connection->stream.out;
+    struct shipped_code code = {codes, reservation->share, reservation->terms->shared_data};
+    enum code_form form =
+        shipped_code_choose_form(&code, connection->facts.takes_shared_data,
+                                 reservation->has_shared_data, connection->facts.max_message);
+    size_t least = shipped_code_least_size(&code, form);
+    size_t mark = out->size;
 
-    reservation->request = connection_request(connection, "commit", codes ? 4 : 3);
+    if (least > connection->facts.max_message)
+        return least;
+    reservation->request =
+        connection_request(connection, "commit", 3 + shipped_code_param_count(form));
     pack_text(out, reservation->token.text);
     pack_uint(out, reservation->share);
     pack_raw(out, options);
-    if (codes)
-        pack_array(out, reservation->share);
-    for (size_t i = 0; codes && i < reservation->share; i++)
-        pack_bin(out, codes[i].data, codes[i].size);
+    shipped_code_pack(&code, form, out);
+    return out->size - mark;
 }
 
 void reservation_send_commit(struct reservation *reservation, struct span options,
@@ -322,13 +333,13 @@ void reservation_send_commit(struct reservation *reservation, struct span option
     if (!remote_farm_hold(reservation->farm, reservation->epoch, reservation->share))
         return;
     reservation->state = RESERVATION_COMMITTING;
-    pack_commit(reservation, options, codes);
-    if (out->size - mark <= connection->facts.max_message) {
+    size_t size = pack_commit(reservation, options, codes);
+    if (size <= connection->facts.max_message) {
         await_answer(reservation, 0, now);
         return;
     }
     error_set(&err, FARM_EINVAL, "the env's arguments and code, %zu bytes, pass its --max-message",
-              out->size - mark);
+              size);
     out->size = mark;
     fail(reservation, &err, now);
 }

@@ -2,11 +2,13 @@
 #ifndef FARMER_LEASE_RESERVATION_H
 #define FARMER_LEASE_RESERVATION_H
 
+#include "farmer/lease/shipped_code.h"
 #include "farmer/net/channel.h"
 
 /* What all the reservations of an acquisition have in common. */
 struct reservation_terms {
     const char *env;
+    const struct shared_data *shared_data; /* Or NULL. */
     uint64_t ticket;
     struct id token;
     struct task *task; /* It is woken whenever one of them has news. */
@@ -44,7 +46,7 @@ struct reservation {
 
     size_t want;
     size_t granted, unleased, held, capacity, most, cpus; /* As the farm last said. */
-    bool draining;
+    bool draining, has_shared_data;
     size_t allowance; /* As the list last said. */
     size_t share;
 

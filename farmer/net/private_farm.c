@@ -1,10 +1,8 @@
 #include "farmer/net/private_farm.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
-#include <spawn.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/un.h>
@@ -18,7 +16,7 @@
 #include "farmer/base/descriptor.h"
 #include "farmer/net/farm_table.h"
 #include "farmer/net/heartbeat.h"
-#include "farmer/net/private_farm_api.h"
+#include "farmer/net/private_launch.h"
 
 #define EXPLANATION_WAIT_MS 500 /* For a farm whose connection has failed to end and say why. */
 #define ORDERLY_STOP_MS 30000
@@ -27,7 +25,6 @@
 /* A farm that leaves this many stop requests in a row unanswered is frozen. They are counted, not
  * timed, so that a pause of this process is not held against the farm. */
 #define MAX_UNANSWERED 30
-#define HANDED_FD_COUNT 3
 
 struct private_farm {
     struct farmer *farmer;
@@ -207,53 +204,8 @@ static int listen_for(struct remote_farm *remote)
     return fd;
 }
 
-/* `fds` are those of common/protocol/private_farm.h, in order. Returns 0 or an errno. */
-static int spawn(pid_t *pid, const char *const *command, const char *const *environment,
-                 const int fds[HANDED_FD_COUNT])
-{
-    posix_spawn_file_actions_t actions;
-    posix_spawnattr_t attributes;
-    sigset_t none;
-    int spare = PRIVATE_ARENA_FD + 1; /* They go by way of numbers that none of them has. */
-
-    for (int i = 0; i < HANDED_FD_COUNT; i++)
-        spare = fds[i] < spare ? spare : fds[i] + 1;
-    posix_spawn_file_actions_init(&actions);
-    for (int i = 0; i < HANDED_FD_COUNT; i++)
-        posix_spawn_file_actions_adddup2(&actions, fds[i], spare + i);
-    for (int i = 0; i < HANDED_FD_COUNT; i++)
-        posix_spawn_file_actions_adddup2(&actions, spare + i, PRIVATE_LISTENER_FD + i);
-    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-    sigemptyset(&none);
-    posix_spawnattr_init(&attributes);
-    posix_spawnattr_setsigmask(&attributes, &none);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK);
-
-    int failure = posix_spawn(pid, command[0], &actions, &attributes, (char *const *)command,
-                              environment ? (char *const *)environment : environ);
-    posix_spawn_file_actions_destroy(&actions);
-    posix_spawnattr_destroy(&attributes);
-    return failure;
-}
-
-static const char **command_for(const char *program, const char *const *arguments)
-{
-    size_t count = 0;
-    while (arguments[count])
-        count++;
-    const char **command = (const char **)calloc(count + 4, sizeof(char *));
-    if (!command)
-        return NULL;
-    command[0] = program;
-    command[1] = "serve";
-    command[2] = "--private";
-    memcpy((void *)(command + 3), (const void *)arguments, count * sizeof(char *));
-    return command;
-}
-
 static enum farm_status launch(struct private_farm *farm, struct remote_farm *remote,
-                               const char *const *command, const char *const *environment,
-                               struct farm_error *err)
+                               const struct private_command *command, struct farm_error *err)
 {
     int ends[2] = {-1, -1};
     int listener = listen_for(remote);
@@ -262,7 +214,8 @@ static enum farm_status launch(struct private_farm *farm, struct remote_farm *re
         farm->arena_size = TRAINER_PAGE_SIZE;
     int failure =
         listener >= 0 && farm->arena >= 0 && descriptor_pair(ends)
-            ? spawn(&farm->pid, command, environment, (int[]){listener, ends[1], farm->arena})
+            ? private_launch(command, (struct private_descriptors){listener, ends[1], farm->arena},
+                             &farm->pid)
             : errno;
 
     farm->lifeline = ends[0];
@@ -271,11 +224,11 @@ static enum farm_status launch(struct private_farm *farm, struct remote_farm *re
     if (!failure)
         return FARM_OK;
     farm->pid = 0;
-    return farm_fail(err, FARM_ESYSTEM, "cannot run %s: %s", command[0], error_text(failure));
+    return farm_fail(err, FARM_ESYSTEM, "cannot run %s: %s", command->program, error_text(failure));
 }
 
-static enum farm_status start(struct farmer *farmer, const char *const *command,
-                              const char *const *environment, struct farm_error *err)
+static enum farm_status start(struct farmer *farmer, const struct private_command *command,
+                              struct farm_error *err)
 {
     struct remote_farm *remote = farm_table_add(farmer, &(struct address){.port = 0}, &(size_t){0});
     struct private_farm *farm = remote ? calloc(1, sizeof *farm) : NULL;
@@ -289,23 +242,29 @@ static enum farm_status start(struct farmer *farmer, const char *const *command,
     remote->is_private = remote->listed = true;
     remote->capacity = FARMLIST_UNLIMITED;
 
-    enum farm_status status = launch(farm, remote, command, environment, err);
+    enum farm_status status = launch(farm, remote, command, err);
     return status == FARM_OK ? heartbeat_start(farmer, err) : status;
+}
+
+enum farm_status farmer_open_private_with(const struct private_command *command,
+                                          struct farmer **out, struct farm_error *err)
+{
+    struct farmer *farmer;
+    enum farm_status status = farmer_new(&farmer, err);
+
+    if (status == FARM_OK)
+        status = start(farmer, command, err);
+    *out = status == FARM_OK ? farmer : NULL;
+    if (status != FARM_OK)
+        farmer_close(farmer);
+    return status;
 }
 
 enum farm_status farmer_open_private(const char *program, const char *const *arguments,
                                      const char *const *environment, struct farmer **out,
                                      struct farm_error *err)
 {
-    struct farmer *farmer;
-    const char **command = command_for(program, arguments);
-    enum farm_status status = farmer_new(&farmer, err);
-
-    if (status == FARM_OK)
-        status = command ? start(farmer, command, environment, err) : farm_out_of_memory(err);
-    free((void *)command);
-    *out = status == FARM_OK ? farmer : NULL;
-    if (status != FARM_OK)
-        farmer_close(farmer);
-    return status;
+    struct private_command command = {
+        .program = program, .arguments = arguments, .environment = environment};
+    return farmer_open_private_with(&command, out, err);
 }

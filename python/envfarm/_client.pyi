@@ -32,10 +32,14 @@ def open_private(
     preload: tuple[bytes, ...],
     environment: tuple[bytes, ...],
     exec_workers: bool,
+    run_template: Callable[[int, int, int, int], object] | None,
     log_level: int,
     /,
 ) -> Farmer:
-    """Starts a farm that can grant `request`, which is still to be leased."""
+    """Starts a farm that can grant `request`, which is still to be leased.
+
+    With `run_template`, this process forks, and that function makes the fork the farm's template.
+    """
 
 def is_native(source: bytes, /) -> bool:
     """Whether a name is that of a built-in env or a C plug-in."""

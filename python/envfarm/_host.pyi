@@ -12,6 +12,12 @@ FAULT: int
 def begin() -> bool:
     """Connects to the farm. False if no farm started this process."""
 
+def begin_inherited(channel: int, lifeline: int, arena: int, output: int, /) -> bool:
+    """Takes the place of begin() in a fork of the trainer."""
+
+def map_shared_data() -> memoryview | None:
+    """A new copy-on-write mapping of the data that the factories share, if there is any."""
+
 def note_code(name: bytes, /, *files: bytes) -> None:
     """Gives the farm these files to watch, and makes the code's fingerprint."""
 

@@ -26,7 +26,7 @@ class FarmVecEnv(VecEnv):
 
     Args:
         env_fns: A function for each env, which makes it. They are pickled and run in workers.
-        start_method: "spawn" executes each worker of a private farm afresh, instead of forking.
+        start_method: As `FarmVectorEnv`'s `context`.
         **options: Where the envs run and how faults are handled: see `envfarm.VectorOptions`.
     """
 

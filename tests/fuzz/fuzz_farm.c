@@ -135,6 +135,8 @@ static bool fork_worker(void)
     memcpy(fds, control + CMSG_LEN(0), sizeof fds);
     close(fds[SPAWN_PROGRESS]);
     close(fds[SPAWN_OUTPUT]);
+    if (message.msg_controllen == sizeof control)
+        close(fds[SPAWN_SHARED_DATA]);
     while (actor < workers + PLAYERS - 1 && actor->channel.fd >= 0)
         actor++;
     end_worker(actor);

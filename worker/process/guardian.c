@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "common/base/process.h"
+#include "worker/descriptors.h"
 
 /* The guardian's own descriptors. */
 enum { GUARD_FD = 3, HELD_LIFELINE_FD };
@@ -92,18 +93,21 @@ static _Noreturn void guard(pid_t worker, int guard_fd, int lifeline, const sigs
     _exit(0);
 }
 
+/* Descriptors that the source's imports or the trainer opened stay open, so only ours are placed
+ * and closed. The template holds the numbers that they get, so none of `fds` has one. */
 static void enter_worker(const int fds[SPAWN_FD_COUNT], int lifeline)
 {
-    const int kept[] = {
-        -1, fds[SPAWN_OUTPUT],
-        fds[SPAWN_OUTPUT], [CHANNEL_FD] = fds[SPAWN_CHANNEL], [PROGRESS_FD] = fds[SPAWN_PROGRESS]};
+    const int standard[] = {-1, fds[SPAWN_OUTPUT], fds[SPAWN_OUTPUT]};
 
-    /* Descriptors that the source's imports opened stay open, so only ours are placed and closed.
-     */
-    if (setpgid(0, 0) != 0 || !process_place_descriptors(kept, sizeof kept / sizeof *kept))
+    if (setpgid(0, 0) != 0 || dup2(fds[SPAWN_CHANNEL], CHANNEL_FD) < 0 ||
+        dup2(fds[SPAWN_PROGRESS], PROGRESS_FD) < 0 ||
+        (fds[SPAWN_SHARED_DATA] >= 0 && dup2(fds[SPAWN_SHARED_DATA], SHARED_DATA_FD) < 0) ||
+        !process_place_descriptors(standard, sizeof standard / sizeof *standard))
         _exit(1);
-    for (int i = 0; i < SPAWN_FD_COUNT; i++)
-        close(fds[i]);
+    for (int i = 0; i < SPAWN_FD_COUNT; i++) {
+        if (fds[i] > STDERR_FILENO)
+            close(fds[i]);
+    }
     if (!process_tie_to_lifeline(lifeline, getpid()))
         _exit(1);
 }

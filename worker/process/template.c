@@ -8,7 +8,9 @@
 #include <unistd.h>
 
 #include "common/base/process.h"
+#include "worker/descriptors.h"
 #include "worker/fingerprint.h"
+#include "worker/inherited.h"
 #include "worker/process/guardian.h"
 #include "worker/worker.h"
 
@@ -16,7 +18,7 @@ static bool is_template;
 
 static void seal_descriptors(void)
 {
-    for (int fd = CHANNEL_FD; fd <= ARENA_FD; fd++)
+    for (int fd = CHANNEL_FD; fd <= SHARED_DATA_FD; fd++)
         fcntl(fd, F_SETFD, FD_CLOEXEC);
 }
 
@@ -58,7 +60,9 @@ static bool receive_request(struct spawn_request *request, int fds[SPAWN_FD_COUN
         size_t count = rights ? (rights->cmsg_len - CMSG_LEN(0)) / sizeof(int) : 0;
         if (count)
             memcpy(fds, CMSG_DATA(rights), count * sizeof(int));
-        if (count == SPAWN_FD_COUNT)
+        if (count == SPAWN_SHARED_DATA)
+            fds[SPAWN_SHARED_DATA] = -1;
+        if (count >= SPAWN_SHARED_DATA && !(message.msg_flags & MSG_CTRUNC))
             return true;
         while (count)
             close(fds[--count]);
@@ -80,6 +84,7 @@ static _Noreturn void execute_worker(const struct spawn_request *request, char *
     }
     (void)signal(SIGPIPE, SIG_DFL);
     fcntl(ARENA_FD, F_SETFD, 0);
+    fcntl(SHARED_DATA_FD, F_SETFD, 0);
     execvp(argv[0], argv);
     dprintf(STDERR_FILENO, "cannot execute %s: %s\n", argv[0], error_text(errno));
     _exit(1);
@@ -89,8 +94,10 @@ static _Noreturn void execute_worker(const struct spawn_request *request, char *
 static bool fork_worker(const struct fork_hooks *hooks, char *const *argv,
                         const struct spawn_request *request, const int fds[SPAWN_FD_COUNT])
 {
-    /* A fork keeps one thread. Locks that the others held would stay locked for ever. */
-    bool execute = request->execute || request->gpu[0] || process_thread_count() > 1;
+    /* A fork keeps one thread. Locks that the others held would stay locked for ever. But
+     * no program could bring back the state of a fork of the trainer. */
+    bool execute = !inheritance.from_trainer &&
+                   (request->execute || request->gpu[0] || process_thread_count() > 1);
 
     (void)fflush(NULL);
     run_hook(hooks->before);
@@ -100,13 +107,15 @@ static bool fork_worker(const struct fork_hooks *hooks, char *const *argv,
         if (execute)
             execute_worker(request, argv);
         seal_descriptors();
+        if (inheritance.from_trainer)
+            inheritance.memory = process_memory(getpid());
         run_hook(hooks->after_in_worker);
         return true;
     }
     if (guardian < 0)
         dprintf(fds[SPAWN_OUTPUT], "cannot fork: %s\n", error_text(errno));
     run_hook(hooks->after_in_template);
-    for (int i = 0; i < SPAWN_FD_COUNT; i++)
+    for (int i = 0; i < SPAWN_FD_COUNT && fds[i] >= 0; i++)
         close(fds[i]);
     return false;
 }

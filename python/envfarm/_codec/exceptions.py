@@ -6,8 +6,7 @@ import sys
 import traceback
 from typing import Any
 
-import cloudpickle
-
+from envfarm._codec import pickling
 from envfarm._codec.objects import type_name
 from envfarm._failures import _Pickles
 
@@ -31,7 +30,7 @@ def _message(error: BaseException) -> str:
 
 def _pickled(value: object) -> bytes | None:
     with contextlib.suppress(Exception):
-        data = bytes(cloudpickle.dumps(value))
+        data = pickling.dumps(value)
         if len(data) <= 16 * _MAX_FIELD_BYTES:
             return data
     return None

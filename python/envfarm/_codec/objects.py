@@ -11,12 +11,11 @@ from collections.abc import Callable, Mapping
 from pathlib import PosixPath
 from typing import Any
 
-import cloudpickle
 import numpy as np
 from gymnasium.envs.registration import EnvSpec, WrapperSpec
 from gymnasium.spaces import GraphInstance, Space
 
-from envfarm._codec import arrays, generators
+from envfarm._codec import arrays, generators, pickling
 from envfarm._codec.spaces import describe_space, is_built_in, rebuild_space
 
 
@@ -103,7 +102,7 @@ def reduce(value: object, pickles: bool) -> list[Any] | bytes | None:
         if not pickles:
             raise
         form = None
-    return bytes(cloudpickle.dumps(value)) if form is None and pickles else form
+    return pickling.dumps(value) if form is None and pickles else form
 
 
 def rebuild(form: list[Any]) -> Any:

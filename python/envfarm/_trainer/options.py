@@ -64,6 +64,8 @@ class Request(NamedTuple):
     packed_kwargs: bytes
     codes: tuple[bytes, ...] | None
     """A pickled factory for each env, if `env` is `CODE_ENV_NAME`."""
+    shared_data_name: str | None = None
+    shared_data_fd: int = -1
 
 
 _OWN_ARGUMENT = "the env's own go in env_kwargs, or in its factory"

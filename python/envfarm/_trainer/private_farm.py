@@ -3,12 +3,14 @@
 import numbers
 import os
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from envfarm import _client, _trainer_settings
 from envfarm._programs import program_path
+from envfarm._trainer import inherit
 from envfarm._trainer.options import Request, log_level
+from envfarm._trainer.ship_code import ShippedCode
 
 
 def check_numbers(options: Mapping[str, Any]) -> None:
@@ -18,15 +20,16 @@ def check_numbers(options: Mapping[str, Any]) -> None:
             raise TypeError(f"{name} must be a number, not {value!r}")
 
 
-def open_farm(request: Request, modules: Iterable[str], spawn: bool) -> _client.Farmer:
-    """A farmer whose private farm can grant `request`, and preloads `modules`."""
+def open_farm(request: Request, code: ShippedCode, spawn: bool) -> _client.Farmer:
+    """A farmer whose private farm can grant `request`, and has what `code` needs."""
     environment = {**os.environ, **_trainer_settings.as_variables()}
     return _client.open_private(
         request,
         os.fsencode(program_path("farm")),
         os.fsencode(sys.executable),
-        tuple(map(os.fsencode, modules)),
+        tuple(map(os.fsencode, code.modules)),
         tuple(os.fsencode(f"{name}={value}") for name, value in environment.items()),
         spawn,
+        inherit.prepare_fork(code) if code.inherited else None,
         log_level(),
     )

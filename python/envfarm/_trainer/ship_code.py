@@ -2,44 +2,85 @@
 
 Each env's code is the pickle of a callable without arguments. It carries the trainer's whole
 Gymnasium registry, since a factory may work out any id as it runs. A worker unpickles only the
-specs that it uses.
+specs that it uses. Large arrays and large pickles go into the batch's shared data, and the code
+refers to them as out-of-band buffers.
 """
 
 import functools
-import io
+import operator
 import pickle
 import re
 import sys
 import types
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import cloudpickle
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
-from envfarm import _shipped
-from envfarm.errors import UsageError
+from envfarm import _client, _shipped
+from envfarm._codec.objects import type_name
+from envfarm._trainer import hazards
+from envfarm._trainer.shared_data import Extent, SharedData
 
 # Importing these starts threads, which would keep a template from forking.
 _THREADED = {"grpc", "jax", "jaxlib", "mpi4py", "ray", "tensorflow", "wandb"}
 
 _PYTHON = sys.version_info[:2]
 _ID_WITH_MODULE = re.compile(r"([A-Za-z_][\w.]*):([\w/.-]+-v\d+)")
+_LEAST_SHARED = 64 << 10
+_PLAIN = {int, float, bool, bytes, tuple, list, dict, type(None)}
+
+
+class Terms(NamedTuple):
+    same_host: bool = False
+    """The workers are those of a private farm."""
+    strict: bool = False
+    """An object that a pickle would change is refused, instead of warned of."""
+    largest: int | None = None
+    """A factory whose pickle has more bytes is refused."""
+
+
+class Unshippable(Exception):
+    """The message names the factory and the object."""
+
+
+class _Refusal(Exception):
+    """Ends a pickle early. The message names the object."""
 
 
 class ShippedCode(NamedTuple):
     codes: tuple[bytes, ...]
     modules: list[str]
     """The modules that the workers are sure to import, and so can be preloaded."""
+    shared_data: SharedData | None = None
+    warnings: Sequence[str] = ()
+    inherited: Sequence[Callable[[], Any]] = ()
+    """The factories, if the codes only name them and so need a fork of the trainer."""
+
+    def close(self) -> None:
+        if self.shared_data:
+            self.shared_data.close()
+
+
+def split_id(text: str) -> tuple[str | None, str]:
+    """The module and the id of a "module:Env-v0". Any other text has no module."""
+    match = ":" in text and _ID_WITH_MODULE.fullmatch(text)
+    return (match[1], match[2]) if match else (None, text)
+
+
+def safe_to_preload(modules: Iterable[str]) -> list[str]:
+    return sorted(name for name in modules if name.partition(".")[0] not in _THREADED)
 
 
 def _is_imported_by_name(module: str) -> bool:
     by_value = cloudpickle.list_registry_pickle_by_value()
     return (
         module != "__main__"
-        and getattr(sys.modules.get(module), "__spec__", None) is not None
+        and module in sys.modules
         and not any(module == name or module.startswith(f"{name}.") for name in by_value)
     )
 
@@ -52,84 +93,171 @@ def _defining_module(value: type | types.FunctionType) -> str | None:
     return value.__module__ if found is value and _is_imported_by_name(value.__module__) else None
 
 
-class _RecordingPickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Records the modules and env ids that the pickle refers to."""
+@dataclass
+class _Pickled:
+    """A pickle, with what it refers to. It is also the file that its pickler writes to."""
 
-    def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file)
-        self.modules: set[str] = set()
-        self.ids: set[str] = set()
-        self.has_bytecode = False
+    largest: int | None = None
+    size: int = 0
+    frames: list[bytes] = field(default_factory=list)
+    buffers: list[memoryview] = field(default_factory=list)
+    python: tuple[int, int] | None = None
+    modules: set[str] = field(default_factory=set)
+    ids: set[str] = field(default_factory=set)
+    hazards: list[str] = field(default_factory=list)
+    refusal: str | None = None
+
+    def write(self, frame: bytes) -> None:
+        self._count(memoryview(frame).nbytes)
+        self.frames.append(bytes(frame))
+
+    def keep_in_band(self, buffer: pickle.PickleBuffer) -> bool:
+        if (view := buffer.raw()).nbytes < _LEAST_SHARED:
+            return True
+        self._count(view.nbytes)
+        self.buffers.append(view)
+        return False
+
+    def parcel(self) -> _shipped.Parcel:
+        return _shipped.Parcel(b"".join(self.frames), self.python, self.refusal)
+
+    def _count(self, size: int) -> None:
+        self.size += size
+        if self.largest is not None and self.size > self.largest:
+            raise _Refusal(f"over {self.largest >> 20} MiB of data, which a pickle would copy")
+
+
+class _RecordingPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Records the modules, env ids and hazards that the pickle refers to."""
+
+    def __init__(self, out: _Pickled, terms: Terms, in_band: bool) -> None:
+        super().__init__(out, buffer_callback=None if in_band else out.keep_in_band)
+        self._out = out
+        self._terms = terms
+        self.last_kind: type = object
 
     def persistent_id(self, value: object) -> None:
+        self.last_kind = kind = type(value)
+        if kind in _PLAIN:
+            return
         if type(value) is str:
-            self._note_text(value)
+            module, env_id = split_id(value)
+            self._out.modules.update([module] if module else [])
+            self._out.ids.update([env_id] if env_id in gymnasium.registry else [])
         elif isinstance(value, types.CodeType):
-            self.has_bytecode = True
+            self._out.python = _PYTHON
         elif isinstance(value, types.ModuleType):
             if _is_imported_by_name(value.__name__):
-                self.modules.add(value.__name__)
+                self._out.modules.add(value.__name__)
         elif isinstance(value, type | types.FunctionType):
             if module := _defining_module(value):
-                self.modules.add(module)
+                self._out.modules.add(module)
         elif isinstance(value, EnvSpec) and isinstance(value.entry_point, str):
-            self.modules.add(value.entry_point.partition(":")[0])
-
-    def _note_text(self, text: str) -> None:
-        if ":" in text and (match := _ID_WITH_MODULE.fullmatch(text)):
-            self.modules.add(match[1])
-            text = match[2]
-        if text in gymnasium.registry:
-            self.ids.add(text)
+            self._out.modules.add(value.entry_point.partition(":")[0])
+        elif hazard := hazards.of_object(value, self._terms.same_host):
+            if self._terms.strict:
+                raise _Refusal(hazard)
+            self._out.hazards.append(hazard)
 
 
-class _Pickled(NamedTuple):
-    pickled: _shipped.Parcel
-    modules: set[str]
-    ids: set[str]
-
-
-def _pack(value: object) -> _Pickled:
-    file = io.BytesIO()
-    pickler = _RecordingPickler(file)
-    pickler.dump(value)
-    python = _PYTHON if pickler.has_bytecode else None
-    return _Pickled(_shipped.Parcel(file.getvalue(), python), pickler.modules, pickler.ids)
-
-
-def _pack_spec(spec: EnvSpec) -> _Pickled:
+def _pack_spec(spec: EnvSpec, terms: Terms) -> _Pickled:
+    packed = _Pickled()
     try:
-        return _pack(spec)
+        _RecordingPickler(packed, Terms(terms.same_host), in_band=True).dump(spec)
     except Exception as error:  # The failure matters only to a factory that uses this spec.
         refusal = f"the trainer's spec of {spec.id} cannot be pickled: {error}"
-        return _Pickled(_shipped.Parcel(b"", refusal=refusal), set(), set())
+        hazard = f"the id {spec.id}, and {refusal}"
+        return _Pickled(refusal=refusal, hazards=[hazard] if terms.strict else [])
+    return packed
 
 
-def _pack_factory(index: int, factory: object) -> _Pickled:
-    if not callable(factory):
-        raise TypeError(f"env_fns[{index}] must be a function that makes an env, not {factory!r}")
+def _pack_factory(index: int, factory: object, terms: Terms) -> _Pickled:
+    packed = _Pickled(terms.largest)
+    pickler = _RecordingPickler(packed, terms, in_band=False)
     try:
-        return _pack(factory)
+        pickler.dump(factory)
+    except _Refusal as refusal:
+        raise Unshippable(f"the factory of env {index} holds {refusal}") from None
     except Exception as error:
-        raise UsageError(f"the factory of env {index} cannot be pickled: {error}") from error
+        raise Unshippable(
+            f"the factory of env {index} cannot be pickled, because of an object of type "
+            f"{type_name(pickler.last_kind)}: {error}"
+        ) from error
+    return packed
 
 
-def ship(factories: Iterable[Callable[[], Any]]) -> ShippedCode:
-    """Pickle each factory. Equal factories give equal codes."""
-    if isinstance(factories, str) or not isinstance(factories, Iterable):
-        raise TypeError(f"env_fns must be a list with a function for each env, not {factories!r}")
-    specs = {env_id: _pack_spec(spec) for env_id, spec in list(gymnasium.registry.items())}
-    table = zlib.compress(pickle.dumps({env_id: spec.pickled for env_id, spec in specs.items()}), 1)
+class _Call:
+    """Unpickles as the result of a call."""
 
-    factories = list(factories)
+    def __init__(self, function: Callable[..., Any], *args: object) -> None:
+        self._reduced = function, args
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._reduced
+
+
+def _code_with_shared_data(table: bytes, factory: _Pickled, shared: SharedData) -> bytes:
+    """The extents of its buffers, and its pickle, which names nothing that release 0.1.0 lacks."""
+    extents: list[Extent] = []
+
+    def buffers(parts: list[Extent]) -> list[pickle.PickleBuffer]:
+        extents.extend(parts)
+        return [pickle.PickleBuffer(bytearray()) for _ in parts]
+
+    def joined(frames: list[bytes]) -> Any:
+        if sum(map(len, frames)) < _LEAST_SHARED:
+            return b"".join(frames)
+        return _Call(bytes.join, b"", buffers(shared.add_frames(frames)))
+
+    # The buffers are made in the order in which they are pickled.
+    registry, data = joined([table]), joined(factory.frames)
+    arrays = buffers(shared.add_buffers(factory.buffers))
+    version = _shipped.Parcel(pickle.dumps(None), factory.python)
+    parcel: Any = types.SimpleNamespace(
+        version_checked=_Call(operator.methodcaller("open"), version),
+        open=functools.partial(pickle.loads, data, buffers=arrays),
+    )
+    build = functools.partial(_shipped.build, registry, parcel)
+    code = pickle.dumps(build, 5, buffer_callback=lambda _: False)
+    return _client.pack([[number for extent in extents for number in extent], code], False)
+
+
+def _encode(table: bytes, factories: list[_Pickled]) -> tuple[list[bytes], SharedData | None]:
+    if max([len(table), *(each.size for each in factories)]) < _LEAST_SHARED or not factories:
+        builds = (functools.partial(_shipped.build, table, each.parcel()) for each in factories)
+        return list(map(pickle.dumps, builds)), None
+    shared = SharedData()
+    try:
+        codes = [_code_with_shared_data(table, each, shared) for each in factories]
+        shared.seal()
+    except BaseException:
+        shared.close()
+        raise
+    return codes, shared
+
+
+def ship(factories: Sequence[Callable[[], Any]], terms: Terms = Terms()) -> ShippedCode:  # noqa: B008
+    """Pickle each factory, or raise Unshippable. Equal factories give equal codes."""
+    specs = {name: _pack_spec(spec, terms) for name, spec in list(gymnasium.registry.items())}
+    table = zlib.compress(pickle.dumps({name: spec.parcel() for name, spec in specs.items()}), 1)
+    of_module = functools.cache(hazards.of_module)
     modules = {_shipped.__name__}
-    codes: dict[int, bytes] = {}
+    distinct: dict[int, _Pickled] = {}
+    frames: dict[bytes, bytes] = {}
+    warnings: dict[str, str] = {}
     for index, factory in enumerate(factories):
-        if id(factory) not in codes:
-            packed = _pack_factory(index, factory)
-            modules.update(packed.modules, *(specs[env_id].modules for env_id in packed.ids))
-            code = functools.partial(_shipped.build, table, packed.pickled)
-            codes[id(factory)] = pickle.dumps(code)
+        if id(factory) in distinct:
+            continue
+        packed = distinct[id(factory)] = _pack_factory(index, factory, terms)
+        packed.frames = [frames.setdefault(frame, frame) for frame in packed.frames]
+        for part in packed, *(specs[name] for name in packed.ids if name in specs):
+            modules |= part.modules
+            for hazard in filter(None, [*part.hazards, *map(of_module, sorted(part.modules))]):
+                warnings.setdefault(hazard, f"the factory of env {index} holds {hazard}")
+        if terms.strict and warnings:
+            raise Unshippable(next(iter(warnings.values())))
 
-    wanted = (name for name in modules if name.partition(".")[0] not in _THREADED)
-    return ShippedCode(tuple(codes[id(factory)] for factory in factories), sorted(wanted))
+    codes, shared = _encode(table, list(distinct.values()))
+    code_of = dict(zip(distinct, codes, strict=True))
+    each = tuple(code_of[id(factory)] for factory in factories)
+    return ShippedCode(each, safe_to_preload(modules), shared, list(warnings.values()))

@@ -85,8 +85,10 @@ class FarmVectorEnv(VectorEnv[Any, Any, Any]):
     """Stands in for `AsyncVectorEnv`, with envs that run on farms and are replaced if they die.
 
     Args:
-        env_fns: A function for each env, which makes it. They are pickled and run in workers.
-        context: "spawn" executes each worker of a private farm afresh, instead of forking.
+        env_fns: A function for each env, which makes it. They run in workers.
+        context: Where a private farm's workers come from: a fork of the trainer ("inherit"), a
+            clean process ("fork"), or a new program each ("spawn"). None is "fork", unless a
+            factory holds something that does not pickle well.
         observation_mode, autoreset_mode: As in Gymnasium.
         shared_memory, copy, daemon, max_concurrency: Accepted, and without effect.
         worker: Must be None.

@@ -1,5 +1,6 @@
 """What the Gymnasium and SB3 vector envs share: a batch, its spaces, and perhaps a farmer."""
 
+import contextlib
 import functools
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -10,7 +11,7 @@ from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 from envfarm import _client
-from envfarm._trainer import private_farm, ship_code
+from envfarm._trainer import factories, private_farm
 from envfarm._trainer.env import space_of
 from envfarm._trainer.farmer import Farmer
 from envfarm._trainer.options import (
@@ -23,6 +24,7 @@ from envfarm._trainer.options import (
     packed_kwargs,
     seconds,
 )
+from envfarm._trainer.ship_code import ShippedCode
 from envfarm.errors import FarmTimeout, UsageError
 
 ARRAY_SPACES = Box, Discrete, MultiBinary, MultiDiscrete
@@ -41,6 +43,15 @@ class NamedEnvs(NamedTuple):
 Source = NamedEnvs | Iterable[Callable[[], Any]]
 
 
+def _check_start_method(method: str | None, source: Source, options: VectorOptions) -> None:
+    if method not in (None, "fork", "forkserver", "spawn", "inherit"):
+        raise UsageError(f"the start method {method!r} is not fork, forkserver, spawn or inherit")
+    if method == "inherit" and options.get("farms") is not None:
+        raise UsageError('"inherit" needs a private farm: a listed one cannot fork the trainer')
+    if method == "inherit" and isinstance(source, NamedEnvs):
+        raise UsageError(f'"inherit" is for Python envs, and {source.env} is a C env')
+
+
 class VectorBase:
     """The leases of one vector env."""
 
@@ -53,8 +64,7 @@ class VectorBase:
         start_method: str | None,
     ) -> None:
         check_names(options, VectorOptions.__annotations__)
-        if start_method not in (None, "fork", "forkserver", "spawn"):
-            raise UsageError(f"the start method {start_method!r} is not fork, forkserver or spawn")
+        _check_start_method(start_method, source, options)
         settings: dict[str, Any] = {**options, "autoreset": autoreset}
         farms, key_file = settings.pop("farms", None), settings.pop("key_file", None)
         if key_file is not None and farms is None:
@@ -64,30 +74,38 @@ class VectorBase:
             settings["vector_env"] = source.rows if isinstance(source, NamedEnvs) else True
         text = as_text(settings)
 
-        modules: list[str]
         if isinstance(source, NamedEnvs):
-            env, count, codes, modules = source.env, source.number, None, []
-            kwargs = packed_kwargs(source.kwargs)
+            code, codes = ShippedCode((), []), None
+            env, count, kwargs = source.env, source.number, packed_kwargs(source.kwargs)
         else:
-            codes, modules = ship_code.ship(source)
+            code = factories.to_code(
+                source, start_method, farms is None, bool(options.get("spares"))
+            )
+            codes = code.codes
             env, count, kwargs = _client.CODE_ENV_NAME, len(codes), b""
         if count < 1:
             raise UsageError(f"a vector env needs at least one env, not {count}")
         self.count = count
         self._same_spaces = codes is None
         request = Request(env, count, timeout, front, text, kwargs, codes)
+        if shared := code.shared_data:
+            request = request._replace(shared_data_name=shared.name, shared_data_fd=shared.fileno())
 
         self._own_farmer: _client.Farmer | None = None
-        if isinstance(farms, Farmer):
-            if key_file is not None:
-                raise UsageError("with farms=Farmer(...), give key_file to the Farmer")
-            farmer = farms._farmer
-        elif farms is None:
-            private_farm.check_numbers(settings)
-            spawn = start_method == "spawn"
-            farmer = self._own_farmer = private_farm.open_farm(request, modules, spawn)
-        else:
-            farmer = self._own_farmer = Farmer(farms, key_file=key_file)._farmer
+        with contextlib.closing(code):
+            if isinstance(farms, Farmer):
+                if key_file is not None:
+                    raise UsageError("with farms=Farmer(...), give key_file to the Farmer")
+                farmer = farms._farmer
+            elif farms is None:
+                private_farm.check_numbers(settings)
+                spawn = start_method == "spawn"
+                farmer = self._own_farmer = private_farm.open_farm(request, code, spawn)
+            else:
+                farmer = self._own_farmer = Farmer(farms, key_file=key_file)._farmer
+            self._lease(farmer, request)
+
+    def _lease(self, farmer: _client.Farmer, request: Request) -> None:
         try:
             self.batch = farmer.lease(request)
         except BaseException:

@@ -36,6 +36,16 @@ def _versions() -> dict[str, str]:
     }
 
 
+def _unpickle(code: bytes) -> Any:
+    """The factory. Its large arrays stay in the shared data, until the env writes to them."""
+    shared = _host.map_shared_data()
+    if shared is None:
+        return pickle.loads(code)
+    extents, pickled = _host.unpack(code)
+    pairs = zip(extents[::2], extents[1::2], strict=True)
+    return pickle.loads(pickled, buffers=[shared[start : start + size] for start, size in pairs])
+
+
 class Source:
     """Makes envs. With no factory, each request brings a pickled one, and pickles are allowed."""
 
@@ -60,7 +70,7 @@ class Source:
         if shard:
             return self._make_shard(kwargs, code, rows)
         with sb3_monitor.deferring_logs() as logs:
-            env = (self._factory or pickle.loads(code or b""))(**kwargs)
+            env = (self._factory or _unpickle(code or b""))(**kwargs)
         if not isinstance(env, gymnasium.Env):
             raise TypeError(f"the factory returned {type(env)}, which is not a gymnasium.Env")
         hosted = HostedEnv(env, logs, self.pickles)
@@ -72,7 +82,7 @@ class Source:
             if "num_envs" in kwargs:
                 raise InvalidRequest("env_kwargs cannot hold num_envs: that is the shard's rows")
             kwargs = {**kwargs, "num_envs": rows}
-        made = (self._shard_factory or pickle.loads(code or b""))(**kwargs)
+        made = (self._shard_factory or _unpickle(code or b""))(**kwargs)
         hosted = HostedShard(made, rows, self.pickles)
         self._building = False
         return hosted

@@ -183,8 +183,9 @@ static int to_request(PyObject *tuple, struct request *out)
     const char *kwargs;
     Py_ssize_t count, kwargs_size;
 
-    if (!PyArg_ParseTuple(tuple, "sndiO&y#O", &batch->env, &count, &batch->timeout, &out->front,
-                          to_options, &out->options, &kwargs, &kwargs_size, &codes) ||
+    if (!PyArg_ParseTuple(tuple, "sndiO&y#Ozi", &batch->env, &count, &batch->timeout, &out->front,
+                          to_options, &out->options, &kwargs, &kwargs_size, &codes,
+                          &batch->shared_data_name, &batch->shared_data_fd) ||
         !to_codes(codes, &out->codes))
         return 0;
     batch->count = (size_t)(out->codes ? PyTuple_Size(codes) : count);
@@ -313,16 +314,28 @@ static PyObject *open_listed(PyObject *module, PyObject *arguments)
     return result;
 }
 
+static void run_template(void *function, int channel, int lifeline, int arena, int output)
+{
+    PyOS_AfterFork_Child();
+    Py_XDECREF(PyObject_CallFunction(function, "iiii", channel, lifeline, arena, output));
+}
+
 static PyObject *open_private(PyObject *module, PyObject *arguments)
 {
     (void)module;
     PyObject *result = NULL;
     struct request request = {0};
     const char *program, *python, **preload = NULL, **environment = NULL;
+    PyObject *inheritor;
     int exec_workers, level;
-    if (PyArg_ParseTuple(arguments, "O&yyO&O&pi", to_request, &request, &program, &python, to_texts,
-                         &preload, to_texts, &environment, &exec_workers, &level)) {
-        struct private_farm_setup setup = {program, python, preload, environment, exec_workers};
+    if (PyArg_ParseTuple(arguments, "O&yyO&O&pOi", to_request, &request, &program, &python,
+                         to_texts, &preload, to_texts, &environment, &exec_workers, &inheritor,
+                         &level)) {
+        struct trainer_fork hooks = {PyOS_BeforeFork, PyOS_AfterFork_Parent, run_template,
+                                     inheritor};
+        struct private_farm_setup setup = {program,      python,
+                                           preload,      environment,
+                                           exec_workers, inheritor == Py_None ? NULL : &hooks};
         struct farmer *farmer;
         struct farm_error err;
         enum farm_status status = farmer_open_for_batch(&request.batch, &setup, &farmer, &err);

@@ -11,6 +11,28 @@ static PyObject *module_begin(PyObject *module, PyObject *unused)
     return PyBool_FromLong(worker_begin());
 }
 
+static PyObject *module_begin_inherited(PyObject *module, PyObject *args)
+{
+    int channel, lifeline, arena, output;
+
+    (void)module;
+    if (!PyArg_ParseTuple(args, "iiii", &channel, &lifeline, &arena, &output))
+        return NULL;
+    return PyBool_FromLong(worker_begin_inherited(channel, lifeline, arena, output));
+}
+
+static PyObject *module_map_shared_data(PyObject *module, PyObject *unused)
+{
+    void *data;
+    size_t size;
+
+    (void)module;
+    (void)unused;
+    if (!worker_map_shared_data(&data, &size))
+        return PyErr_SetFromErrno(PyExc_OSError);
+    return size ? PyMemoryView_FromMemory(data, (Py_ssize_t)size, PyBUF_WRITE) : Py_NewRef(Py_None);
+}
+
 /* At least one bytes object, as C strings with a NULL after them. The caller frees the array. */
 static char **borrow_words(PyObject *words)
 {
@@ -90,6 +112,8 @@ static PyObject *module_ports(PyObject *module, PyObject *unused)
 
 static PyMethodDef functions[] = {
     {"begin", module_begin, METH_NOARGS, NULL},
+    {"begin_inherited", module_begin_inherited, METH_VARARGS, NULL},
+    {"map_shared_data", module_map_shared_data, METH_NOARGS, NULL},
     {"become", module_become, METH_VARARGS, NULL},
     {"serve", module_serve, METH_VARARGS, NULL},
     {"slot", module_slot, METH_NOARGS, NULL},

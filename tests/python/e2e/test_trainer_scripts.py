@@ -80,7 +80,7 @@ def test_a_script_needs_no_main_guard_and_may_register_its_own_envs(start_script
         print(envs.reset()[1]["imported"], envs.get_attr("length"))
         print(envfarm.make_vec("Mine-v0", 1).get_attr("length"))
         try:
-            envfarm.make_vec("Locked-v0", 1)
+            envfarm.make_vec("Locked-v0", 1, context="fork")
         except Exception as error:
             print("cannot be pickled" in str(error))
     """)
@@ -234,7 +234,7 @@ def test_equal_factories_give_equal_code_and_name_what_to_preload():
     def factory(env_id):
         return lambda: gymnasium.wrappers.ClipAction(gymnasium.make(env_id))
 
-    codes, modules = ship_code.ship([factory("Hopper-v5"), factory("Hopper-v5"), Puppet])
+    codes, modules, *_ = ship_code.ship([factory("Hopper-v5"), factory("Hopper-v5"), Puppet])
     assert codes[0] == codes[1] != codes[2]
     assert {"gymnasium.envs.mujoco.hopper_v5", "envs.scripted"} <= set(modules)
     assert not {__name__, "gymnasium.envs.mujoco.ant_v5", "pytest"} & set(modules)
@@ -243,7 +243,7 @@ def test_equal_factories_give_equal_code_and_name_what_to_preload():
 def test_a_factory_that_cannot_be_pickled_is_named():
     lock = threading.Lock()
     with pytest.raises(envfarm.UsageError, match="factory of env 1 cannot be pickled.*lock"):
-        envfarm.FarmVectorEnv([Puppet, lambda: Puppet(gate=lock)])
+        envfarm.FarmVectorEnv([Puppet, lambda: Puppet(gate=lock)], context="fork")
 
 
 def test_a_listed_farm_runs_shipped_code_only_if_it_allows_it(start_farm, tmp_path, monkeypatch):

@@ -1,0 +1,61 @@
+"""Chooses how factories reach their workers: in pickles, or in a fork of the trainer."""
+
+import logging
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from envfarm._trainer import inherit, ship_code
+from envfarm.errors import UsageError
+
+_log = logging.getLogger("envfarm")
+
+_LARGEST_PICKLE = 4 << 20
+_REMEDIES = {
+    True: 'Pass context="inherit", or make that object inside the factory.',
+    False: "Make that object inside the factory, or use a private farm, which can inherit it.",
+}
+
+
+def _checked(factories: Iterable[Callable[[], Any]]) -> list[Callable[[], Any]]:
+    if isinstance(factories, str) or not isinstance(factories, Iterable):
+        raise TypeError(f"env_fns must be a list with a function for each env, not {factories!r}")
+    listed = list(factories)
+    for index, each in enumerate(listed):
+        if not callable(each):
+            raise TypeError(f"env_fns[{index}] must be a function that makes an env, not {each!r}")
+    return listed
+
+
+def _fork_is_risky() -> bool:
+    """Whether the trainer uses a library that is known not to work in a fork."""
+    cuda = sys.modules.get("torch.cuda")
+    return "jax" in sys.modules or bool(cuda and cuda.is_initialized())
+
+
+def _ship_or_inherit(factories: list[Callable[[], Any]], has_spares: bool) -> ship_code.ShippedCode:
+    # Size alone is not worth a risk, since large data also travels well in pickles.
+    largest = None if _fork_is_risky() else _LARGEST_PICKLE
+    try:
+        return ship_code.ship(factories, ship_code.Terms(True, strict=True, largest=largest))
+    except ship_code.Unshippable as reason:
+        _log.info('workers are forks of the trainer, as with context="inherit": %s', str(reason))
+    return inherit.by_index(factories, has_spares)
+
+
+def to_code(
+    factories: Iterable[Callable[[], Any]], context: str | None, private: bool, has_spares: bool
+) -> ship_code.ShippedCode:
+    """The code for these factories. The caller closes it once the envs are leased."""
+    factories = _checked(factories)
+    if context == "inherit":
+        return inherit.by_index(factories, has_spares)
+    if context is None and private:
+        return _ship_or_inherit(factories, has_spares)
+    try:
+        code = ship_code.ship(factories, ship_code.Terms(same_host=private))
+    except ship_code.Unshippable as reason:
+        raise UsageError(f"{reason}. {_REMEDIES[private]}") from reason.__cause__
+    for warning in code.warnings:
+        _log.warning("%s. %s", warning, _REMEDIES[private])
+    return code

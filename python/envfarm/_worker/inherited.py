@@ -1,0 +1,109 @@
+"""A template that is a fork of the trainer. Its workers start as multiprocessing's forks do."""
+
+import atexit
+import contextlib
+import gc
+import io
+import multiprocessing
+import multiprocessing.process
+import multiprocessing.util
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+from envfarm._codec import pickling
+from envfarm._worker import debugger, shutdown
+
+_factories: list[Callable[[], Any]] = []
+_made: dict[int, object] = {}
+
+
+def make(index: int) -> Any:
+    """Call the trainer's factory of that index."""
+    env = _factories[index]()
+    core = getattr(env, "unwrapped", env)
+    if id(core) in _made:
+        raise ValueError(
+            f"env_fns[{index}] returned the same object as another factory in its worker. "
+            "Build a new env in each factory, or pass envs_per_worker=1"
+        )
+    _made[id(core)] = core
+    return env
+
+
+def _drop_signal_handlers() -> None:
+    """The trainer's handlers would save its checkpoint, or wake its event loop, from a worker."""
+    signal.set_wakeup_fd(-1)
+    for number in signal.valid_signals():
+        if callable(signal.getsignal(number)):
+            signal.signal(number, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+
+
+def _prepare_template() -> None:
+    shutdown.forget_exit_handlers()
+    _drop_signal_handlers()
+    debugger.refuse_breakpoints()
+    sys.stdin = open(os.devnull)  # noqa: SIM115
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            with contextlib.suppress(OSError, ValueError):
+                stream.reconfigure(line_buffering=True)
+    # OpenMP's threads do not survive a fork, and a parallel operation would wait for them for ever.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)
+
+
+def _become_multiprocessing_child() -> None:
+    """Renew queues, locks and proxies, and disown the trainer's children, as Process does."""
+    process: Any = multiprocessing.process
+    util: Any = multiprocessing.util
+    trainer = process._current_process
+    process._current_process = multiprocessing.Process(name=f"envfarm-worker-{os.getpid()}")
+    process._children = set()
+    util._finalizer_registry.clear()
+    util._run_after_forkers()
+    del trainer  # Its finalizers are gone by now.
+    atexit.register(util._exit_function)  # It sends what a queue still holds.
+
+
+def _serve(modules: list[str], descriptors: tuple[int, ...]) -> NoReturn:
+    from envfarm import _host  # The trainer has no use for these.
+    from envfarm._worker.source import load
+
+    if not _host.begin_inherited(*descriptors):
+        raise OSError("the fork of the trainer cannot take its farm's descriptors")
+    _prepare_template()
+    source = load("code", "", modules)
+    _host.note_code(b"")
+    shutdown.flush()
+    gc.freeze()
+    _host.become(os.fsencode(sys.executable))
+    shutdown.forget_exit_handlers()
+    _become_multiprocessing_child()
+    shutdown.end(_host.serve(source, source.pickles))
+
+
+def run_template(
+    factories: Sequence[Callable[[], Any]],
+    modules: list[str],
+    classes: dict[int, tuple[type, str]],
+    *descriptors: int,
+) -> NoReturn:
+    """Runs in the fork, and never returns to the trainer's code."""
+    try:
+        # Collecting the trainer's garbage would run its finalizers, and copy its pages.
+        gc.freeze()
+        _factories[:] = factories
+        _made.clear()
+        pickling.inherited_classes.update(classes)
+        _serve(modules, descriptors)
+    except BaseException:
+        os.write(2, traceback.format_exc().encode(errors="backslashreplace"))
+    finally:
+        os._exit(1)

@@ -12,7 +12,7 @@ import gymnasium
 
 from envfarm._codec import pickling
 from envfarm._trainer import ship_code
-from envfarm._worker import inherited, shutdown
+from envfarm._worker import inherited, shutdown, source
 
 _MOST_OBJECTS = 20_000  # How far factories are searched for env ids.
 _MOST_ITEMS = 500
@@ -32,7 +32,7 @@ def _parts(value: object) -> Iterable[object]:
 
 
 def _likely_modules(factories: Sequence[object]) -> list[str]:
-    """The modules of the envs that the factories name. The template imports them for all."""
+    """The modules of the envs that the factories name. They are imported once for all."""
     modules: set[str] = set()
     seen: dict[int, object] = {}
     queue = collections.deque(factories)
@@ -73,6 +73,8 @@ def by_index(factories: Sequence[Callable[[], Any]], has_spares: bool) -> ship_c
 
 def prepare_fork(code: ship_code.ShippedCode) -> Callable[[int, int, int, int], object]:
     """Call this just before the fork. It returns what the fork is to run."""
+    # Importing after the fork would leave the trainer with its own copy of many pages.
+    loaded = source.load("code", "", code.modules)
     classes = pickling.track_local_classes()
     shutdown.flush()  # Or each worker would print the trainer's pending output again.
-    return functools.partial(inherited.run_template, code.inherited, code.modules, classes)
+    return functools.partial(inherited.run_template, code.inherited, loaded, classes)

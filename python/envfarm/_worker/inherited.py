@@ -14,8 +14,10 @@ import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
+from envfarm import _host
 from envfarm._codec import pickling
 from envfarm._worker import debugger, shutdown
+from envfarm._worker.source import Source
 
 _factories: list[Callable[[], Any]] = []
 _made: dict[int, object] = {}
@@ -72,14 +74,10 @@ def _become_multiprocessing_child() -> None:
     atexit.register(util._exit_function)  # It sends what a queue still holds.
 
 
-def _serve(modules: list[str], descriptors: tuple[int, ...]) -> NoReturn:
-    from envfarm import _host  # The trainer has no use for these.
-    from envfarm._worker.source import load
-
+def _serve(source: Source, descriptors: tuple[int, ...]) -> NoReturn:
     if not _host.begin_inherited(*descriptors):
         raise OSError("the fork of the trainer cannot take its farm's descriptors")
     _prepare_template()
-    source = load("code", "", modules)
     _host.note_code(b"")
     shutdown.flush()
     gc.freeze()
@@ -91,7 +89,7 @@ def _serve(modules: list[str], descriptors: tuple[int, ...]) -> NoReturn:
 
 def run_template(
     factories: Sequence[Callable[[], Any]],
-    modules: list[str],
+    source: Source,
     classes: dict[int, tuple[type, str]],
     *descriptors: int,
 ) -> NoReturn:
@@ -102,7 +100,7 @@ def run_template(
         _factories[:] = factories
         _made.clear()
         pickling.inherited_classes.update(classes)
-        _serve(modules, descriptors)
+        _serve(source, descriptors)
     except BaseException:
         os.write(2, traceback.format_exc().encode(errors="backslashreplace"))
     finally:

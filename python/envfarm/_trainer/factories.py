@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from envfarm._trainer import inherit, ship_code
+from envfarm._trainer.options import VectorOptions
 from envfarm.errors import UsageError
 
 _log = logging.getLogger("envfarm")
@@ -33,25 +34,32 @@ def _fork_is_risky() -> bool:
     return "jax" in sys.modules or bool(cuda and cuda.is_initialized())
 
 
-def _ship_or_inherit(factories: list[Callable[[], Any]], has_spares: bool) -> ship_code.ShippedCode:
-    # Size alone is not worth a risk, since large data also travels well in pickles.
-    largest = None if _fork_is_risky() else _LARGEST_PICKLE
+def _ship_or_inherit(
+    factories: list[Callable[[], Any]], options: VectorOptions
+) -> ship_code.ShippedCode:
+    # Size alone is not worth a risk, since large data also travels well in pickles. Those
+    # keep the envs of one worker from writing to each other's data, and show spares to be alike.
+    packed = options.get("envs_per_worker") not in (None, 1)
+    largest = None if packed or options.get("spares") or _fork_is_risky() else _LARGEST_PICKLE
     try:
         return ship_code.ship(factories, ship_code.Terms(True, strict=True, largest=largest))
     except ship_code.Unshippable as reason:
         _log.info('workers are forks of the trainer, as with context="inherit": %s', str(reason))
-    return inherit.by_index(factories, has_spares)
+    return inherit.by_index(factories, bool(options.get("spares")))
 
 
 def to_code(
-    factories: Iterable[Callable[[], Any]], context: str | None, private: bool, has_spares: bool
+    factories: Iterable[Callable[[], Any]],
+    context: str | None,
+    private: bool,
+    options: VectorOptions,
 ) -> ship_code.ShippedCode:
     """The code for these factories. The caller closes it once the envs are leased."""
     factories = _checked(factories)
     if context == "inherit":
-        return inherit.by_index(factories, has_spares)
+        return inherit.by_index(factories, bool(options.get("spares")))
     if context is None and private:
-        return _ship_or_inherit(factories, has_spares)
+        return _ship_or_inherit(factories, options)
     try:
         code = ship_code.ship(factories, ship_code.Terms(same_host=private))
     except ship_code.Unshippable as reason:

@@ -78,9 +78,7 @@ class VectorBase:
             code, codes = ShippedCode((), []), None
             env, count, kwargs = source.env, source.number, packed_kwargs(source.kwargs)
         else:
-            code = factories.to_code(
-                source, start_method, farms is None, bool(options.get("spares"))
-            )
+            code = factories.to_code(source, start_method, farms is None, options)
             codes = code.codes
             env, count, kwargs = _client.CODE_ENV_NAME, len(codes), b""
         if count < 1:

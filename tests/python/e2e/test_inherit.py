@@ -11,6 +11,7 @@ import sys
 import textwrap
 import threading
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import gymnasium
 import numpy as np
@@ -279,3 +280,14 @@ def test_ordinary_factories_keep_the_clean_template(monkeypatch, caplog):
     with envfarm.FarmVectorEnv([lambda: Runs(lambda: hasattr(Puppet, "patched"))]) as envs:
         assert envs.call("run") == (False,)
     assert "inherit" not in caplog.text
+
+
+def test_a_thread_can_fork_while_another_vector_env_runs():
+    with inheriting(lambda: "first") as first, ThreadPoolExecutor(1) as pool:
+        first.reset()
+        with pool.submit(inheriting, lambda: "second").result() as second:
+            family = [template := template_of(first), *template.children(recursive=True)]
+            assert first.step([GO])[0].item() == 1
+            first.close()
+            wait_until(lambda: not any(is_alive(each.pid) for each in family))
+            assert second.call("run") == ("second",)

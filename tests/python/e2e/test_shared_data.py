@@ -141,3 +141,12 @@ def test_an_object_that_a_pickle_changes_is_warned_of_once(listed, caplog):
     envfarm.FarmVectorEnv([holding(held, rank) for rank in range(2)], **listed).close()
     (warning,) = (each for each in caplog.records if each.levelname == "WARNING")
     assert "EzPickle" in warning.getMessage() and "env 0" in warning.getMessage()
+
+
+def test_size_alone_does_not_make_packed_envs_share_a_table():
+    def write(table):
+        table[0] += 1
+        return table[0]
+
+    with envfarm.FarmVectorEnv([holding(np.zeros(MIB))] * 2, envs_per_worker=2) as envs:
+        assert envs.call("look", write) == (1, 1)

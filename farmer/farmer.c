@@ -6,6 +6,7 @@
 #include "farmer/discovery/list_watcher.h"
 #include "farmer/net/blocking.h"
 #include "farmer/net/channel.h"
+#include "farmer/net/farm_table.h"
 #include "farmer/net/heartbeat.h"
 #include "farmer/net/key_file.h"
 #include "farmer/net/private_farm.h"
@@ -138,6 +139,28 @@ enum farm_status farmer_open(const char *list, const struct farmer_option *optio
     return farmer_open_interruptibly(list, options, NULL, out, err);
 }
 
+enum farm_status farmer_open_inline(struct inline_worker *worker, struct farmer **out,
+                                    struct farm_error *err)
+{
+    enum farm_status status = farmer_new(out, err);
+
+    if (status != FARM_OK) {
+        worker->close(worker);
+        return status;
+    }
+    (*out)->inline_worker = worker;
+    struct remote_farm *farm = farm_table_add(*out, &(struct address){.port = 0}, &(size_t){0});
+    if (!farm) {
+        farmer_close(*out);
+        *out = NULL;
+        return farm_out_of_memory(err);
+    }
+    span_copy_text(span_of_text("the trainer"), farm->name, sizeof farm->name);
+    farm->listed = true;
+    farm->capacity = FARMLIST_UNLIMITED;
+    return FARM_OK;
+}
+
 enum farm_status farmer_reload(struct farmer *farmer, struct farm_error *err)
 {
     enum farm_status status = farmer_check_usable(farmer, err);
@@ -170,6 +193,8 @@ void farmer_close(struct farmer *farmer)
     list_watcher_stop(farmer->list_watcher);
     heartbeat_stop(farmer->heartbeat);
     private_farm_stop(farmer->private_farm);
+    if (farmer->inline_worker)
+        farmer->inline_worker->close(farmer->inline_worker);
     farmer_set_logger(farmer, FARMER_LOG_ERROR, NULL, NULL);
     farmer_drop(farmer);
 }

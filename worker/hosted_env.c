@@ -9,6 +9,7 @@
 #include "worker/fingerprint.h"
 #include "worker/inherited.h"
 #include "worker/restore.h"
+#include "worker/worker.h"
 
 /* How an episode begins. */
 struct beginning {
@@ -18,6 +19,41 @@ struct beginning {
 };
 
 #define refuse(worker, ...) farm_fail(&(worker)->failure.error, FARM_EINVAL, __VA_ARGS__)
+
+/* It is global because an env's own code can ask for its slot or ports at any time. */
+static struct hosted_env *running_env;
+
+struct hosted_env *hosted_env_select(struct hosted_env *env)
+{
+    struct hosted_env *before = running_env;
+
+    running_env = env;
+    return before;
+}
+
+bool worker_slot(size_t *slot)
+{
+    if (running_env)
+        *slot = running_env->slot;
+    return running_env != NULL;
+}
+
+enum farm_status worker_ports(uint16_t *first, struct farm_error *err)
+{
+    if (!running_env)
+        return farm_fail(err, FARM_EINVAL, "only an env that runs on a farm is given ports");
+    enum farm_status status = ports_claim(&running_env->ports, running_env->slot, err);
+    *first = running_env->ports.first;
+    return status;
+}
+
+void worker_context_free(struct worker_context *worker)
+{
+    buffer_free(&worker->failure.details);
+    buffer_free(&worker->start);
+    buffer_free(&worker->checkpoint);
+    buffer_free(&worker->mailbox_offer);
+}
 
 void worker_mark(struct worker_context *worker, enum op op)
 {

@@ -48,6 +48,10 @@ struct hosted_env {
     struct step_timer timer;
 };
 
+void worker_context_free(struct worker_context *worker);
+
+/* Makes this the env whose code is running, and returns the one that was. Either may be NULL. */
+struct hosted_env *hosted_env_select(struct hosted_env *env);
 /* Tells the farm that `op` starts now. */
 void worker_mark(struct worker_context *worker, enum op op);
 

@@ -32,33 +32,16 @@ struct loop {
     pid_t pid;
 };
 
-/* These are global because an env's own code can ask for its slot or ports at any time. */
-static struct hosted_env *running_env;
+/* It is global because a fork's handler takes no argument. */
 static struct loop *running_loop;
-
-bool worker_slot(size_t *slot)
-{
-    if (running_env)
-        *slot = running_env->slot;
-    return running_env != NULL;
-}
-
-enum farm_status worker_ports(uint16_t *first, struct farm_error *err)
-{
-    if (!running_env)
-        return farm_fail(err, FARM_EINVAL, "only an env that runs on a farm is given ports");
-    enum farm_status status = ports_claim(&running_env->ports, running_env->slot, err);
-    *first = running_env->ports.first;
-    return status;
-}
 
 static struct hosted_env *select_env(struct loop *loop, size_t index)
 {
     INVARIANT(index < MAX_ENVS_PER_WORKER);
     loop->env_count = index < loop->env_count ? loop->env_count : index + 1;
     atomic_store_explicit(&loop->worker.progress->env_index, (uint32_t)index, memory_order_relaxed);
-    running_env = &loop->envs[index];
-    return running_env;
+    hosted_env_select(&loop->envs[index]);
+    return &loop->envs[index];
 }
 
 static int check_size(struct worker_context *worker, const struct buffer *out, size_t size)
@@ -336,10 +319,7 @@ int worker_serve(const struct host *host)
 
     running_loop = NULL;
     direct_close(&loop.direct);
-    buffer_free(&loop.worker.mailbox_offer);
     stream_free(&loop.channel);
-    buffer_free(&loop.worker.failure.details);
-    buffer_free(&loop.worker.start);
-    buffer_free(&loop.worker.checkpoint);
+    worker_context_free(&loop.worker);
     return 0;
 }

@@ -3,6 +3,7 @@
 #include "common/base/random.h"
 #include "farmer/discovery/list_watcher.h"
 #include "farmer/lease/exclusion.h"
+#include "farmer/lease/inline_route.h"
 #include "farmer/lease/queue.h"
 #include "farmer/lease/reservation.h"
 #include "farmer/net/context.h"
@@ -475,6 +476,8 @@ static void set_timer(struct acquisition *acquisition, mono_ms now)
 enum farm_status acquisition_advance(struct acquisition *acquisition, mono_ms now,
                                      struct grant *grants, struct farm_error *err)
 {
+    if (acquisition->farmer->inline_worker)
+        return inline_route_grant(acquisition->farmer, &acquisition->request, grants, err);
     if (acquisition->stage == STAGE_QUEUED && !may_begin(acquisition, now))
         return FARM_EBUSY;
     if (acquisition->stage == STAGE_QUEUED && !begin(acquisition, now))

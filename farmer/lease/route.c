@@ -2,11 +2,14 @@
 
 #include "farmer/lease/direct_route.h"
 #include "farmer/lease/farm_route.h"
+#include "farmer/lease/inline_route.h"
+#include "farmer/net/context.h"
 
 bool lease_adopt(struct lease *lease, const struct grant *grant, uint64_t worker,
                  lease_receiver *receive)
 {
-    struct route *route = farm_route_add_lease(grant->farm);
+    struct route *route = grant->farm->farmer->inline_worker ? inline_route_add_lease(grant)
+                                                             : farm_route_add_lease(grant->farm);
 
     if (!route) {
         remote_farm_release(grant->farm, grant->epoch, &grant->id);

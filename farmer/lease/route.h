@@ -1,5 +1,5 @@
 /* A route carries a lease's items to its env and brings back their outcomes, exactly once. A batch
- * knows only this interface, which farm_route.c and direct_route.c provide.
+ * knows only this interface, which farm_route.c, direct_route.c and inline_route.c provide.
  *
  * Nothing here blocks, and everything needs the lock of the farmer's loop. Outcomes arrive from the
  * loop's tasks, never from inside one of these calls. */
@@ -65,7 +65,8 @@ struct grant {
     struct remote_farm *farm;
     unsigned epoch;
     struct id id;
-    bool new_worker; /* It does not share a worker with the grant before it. */
+    bool new_worker;           /* It does not share a worker with the grant before it. */
+    struct span options, code; /* Only for an inline env, which no farm has been told of. */
 };
 
 /* Takes over a grant, and chooses its route. When out of memory, releases it and returns false. */

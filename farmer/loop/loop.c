@@ -165,8 +165,10 @@ static int plan_sleep(struct loop *loop, mono_ms until)
 {
     mono_ms real = note_driver(loop);
 
-    if (loop->source && loop->source->type->prepare(loop->source))
+    if (loop->source && loop->source->type->prepare(loop->source)) {
+        loop->source->is_awaited = false;
         task_wake(&loop->source->task);
+    }
     loop->asleep = true;
     if (!list_is_empty(&loop->timers))
         until = clock_min(until, timer_at(loop->timers.next)->due + loop->paused);
@@ -196,10 +198,9 @@ static void work(struct loop *loop)
     run_ready(loop, now);
 }
 
-/* The source, if the driver is about to sleep while it has events on their way. */
-static struct loop_source *awaited_source(const struct loop *loop, int timeout)
+static struct loop_source *awaited_source(const struct loop *loop)
 {
-    return timeout && loop->source && loop->source->is_awaited ? loop->source : NULL;
+    return loop->source && loop->source->is_awaited ? loop->source : NULL;
 }
 
 bool loop_poll(struct loop *loop, mono_ms until)
@@ -207,13 +208,13 @@ bool loop_poll(struct loop *loop, mono_ms until)
     struct epoll_event events[MOST_EVENTS];
     int timeout = plan_sleep(loop, until);
     unsigned unwatches = loop->unwatches;
-    struct loop_source *source = awaited_source(loop, timeout);
+    struct loop_source *source = awaited_source(loop);
     int epoll = loop->epoll;
 
     INVARIANT(!loop->polling && !loop->closed);
     loop->polling = true;
     loop_unlock(loop);
-    bool has_arrived = source && source->type->await(source, true);
+    bool has_arrived = source && source->type->await(source, timeout > 0);
     int count = epoll_wait(epoll, events, MOST_EVENTS, has_arrived ? 0 : timeout);
     loop_lock(loop);
     loop->polling = false;
@@ -243,7 +244,7 @@ int loop_timeout(struct loop *loop)
 {
     loop_lock(loop);
     int timeout = plan_sleep(loop, NEVER);
-    struct loop_source *source = awaited_source(loop, timeout);
+    struct loop_source *source = awaited_source(loop);
     if (source && source->type->await(source, false)) {
         task_wake(&source->task);
         timeout = 0;

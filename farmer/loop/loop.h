@@ -45,7 +45,8 @@ struct loop_source_type {
     void (*close)(struct loop_source *source);
 };
 
-/* Events that arrive in shared memory, where looking is far cheaper than being woken. */
+/* Events that need the driver's own thread, because they are found by looking at shared memory, or
+ * come of work that it does. A loop has at most one source. */
 struct loop_source {
     const struct loop_source_type *type;
     struct task task;

@@ -50,6 +50,7 @@ struct farmer {
     struct list_watcher *list_watcher;
     struct heartbeat *heartbeat;
     struct private_farm *private_farm;
+    struct inline_worker *inline_worker;       /* If its envs run in this process. */
     void (*free_parts)(struct farmer *farmer); /* Frees what the layers above have added. */
 
     atomic_size_t owners; /* The caller until it closes, each batch, and each watching thread. */

@@ -44,6 +44,7 @@ def open_private(
 def is_native(source: bytes, /) -> bool:
     """Whether a name is that of a built-in env or a C plug-in."""
 
+def open_inline(worker: object, log_level: int, /) -> Farmer: ...
 def close_all() -> None: ...
 
 @final

@@ -8,6 +8,7 @@ VERSION: str
 REFUSED: int
 RAISED: int
 FAULT: int
+INTERRUPTED: int
 
 def begin() -> bool:
     """Connects to the farm. False if no farm started this process."""
@@ -27,6 +28,7 @@ def become(*argv: bytes) -> None:
 def serve(source: Source, pickles: bool, /) -> int:
     """Runs the farm's requests until it hangs up, and returns the exit status."""
 
+def open_inline(source: Source, /) -> object: ...
 def slot() -> int | None: ...
 def ports() -> tuple[int, int]:
     """The first port, and how many."""

@@ -1,6 +1,7 @@
 """Makes the exceptions that the extension raises."""
 
-from typing import Any
+import sys
+from typing import Any, cast
 
 import gymnasium.error
 
@@ -47,6 +48,11 @@ class RemoteTraceback(Exception):
 def from_status(number: int, name: str, message: bytes, details: Any, env: int) -> BaseException:
     """`details` are what the env's host said of the failure, and `env` is an index or -1."""
     details = details if isinstance(details, dict) else {}
+    if (inline := sys.modules.get("envfarm._worker.inline")) and (
+        original := inline.take_exception(details)
+    ) is not None:
+        original.add_note(f"envfarm: raised in {f'env {env}' if env >= 0 else 'an env'}")
+        return cast(BaseException, original)
     traceback = details.get("traceback")
     traceback = traceback.rstrip() if isinstance(traceback, str) else ""
     # The library's message quotes the traceback, which the cause is to show.

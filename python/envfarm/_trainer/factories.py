@@ -1,4 +1,4 @@
-"""Chooses how factories reach their workers: in pickles, or in a fork of the trainer."""
+"""Chooses how factories reach their workers: in pickles, in a fork of the trainer, or inline."""
 
 import logging
 import sys
@@ -56,8 +56,12 @@ def to_code(
 ) -> ship_code.ShippedCode:
     """The code for these factories. The caller closes it once the envs are leased."""
     factories = _checked(factories)
+    has_spares = bool(options.get("spares"))
     if context == "inherit":
-        return inherit.by_index(factories, bool(options.get("spares")))
+        return inherit.by_index(factories, has_spares)
+    if context == "inline":
+        codes = tuple(b"%d" % index for index in inherit.indices_of(factories, has_spares))
+        return ship_code.ShippedCode(codes, [], inherited=factories)
     if context is None and private:
         return _ship_or_inherit(factories, options)
     try:

@@ -62,11 +62,16 @@ def _likeness(value: object) -> Hashable:
     return id(value)
 
 
+def indices_of(factories: Sequence[Callable[[], Any]], has_spares: bool) -> Sequence[int]:
+    """The index by which each env names its factory."""
+    if has_spares and len(set(map(_likeness, factories))) == 1:
+        return [0] * len(factories)  # A spare must be able to take the place of any env.
+    return range(len(factories))
+
+
 def by_index(factories: Sequence[Callable[[], Any]], has_spares: bool) -> ship_code.ShippedCode:
     """Code that names each factory by its index."""
-    indices: Iterable[int] = range(len(factories))
-    if has_spares and len(set(map(_likeness, factories))) == 1:
-        indices = [0] * len(factories)  # A spare must be able to take the place of any env.
+    indices = indices_of(factories, has_spares)
     codes = tuple(pickle.dumps(functools.partial(inherited.make, index)) for index in indices)
     return ship_code.ShippedCode(codes, _likely_modules(factories), inherited=factories)
 

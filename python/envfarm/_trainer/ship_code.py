@@ -59,7 +59,7 @@ class ShippedCode(NamedTuple):
     shared_data: SharedData | None = None
     warnings: Sequence[str] = ()
     inherited: Sequence[Callable[[], Any]] = ()
-    """The factories, if the codes only name them and so need a fork of the trainer."""
+    """The factories, if the codes only name them and so need the trainer or a fork of it."""
 
     def close(self) -> None:
         if self.shared_data:

@@ -88,7 +88,8 @@ class FarmVectorEnv(VectorEnv[Any, Any, Any]):
         env_fns: A function for each env, which makes it. They run in workers.
         context: Where a private farm's workers come from: a fork of the trainer ("inherit"), a
             clean process ("fork"), or a new program each ("spawn"). None is "fork", unless a
-            factory holds something that does not pickle well.
+            factory holds something that does not pickle well. "inline" runs the envs in the
+            trainer itself, for a debugger or a profiler.
         observation_mode, autoreset_mode: As in Gymnasium.
         shared_memory, copy, daemon, max_concurrency: Accepted, and without effect.
         worker: Must be None.
@@ -360,6 +361,7 @@ def make_vec(
     autoreset_mode: str | AutoresetMode | None = None,
     vectorization_mode: str | gymnasium.VectorizeMode | None = None,
     num_shards: int | None = None,
+    context: str | None = None,
     **options: Unpack[VectorOptions],
 ) -> FarmVectorEnv:
     """Make `num_envs` envs of one kind.
@@ -372,6 +374,7 @@ def make_vec(
         autoreset_mode: By default next-step, or the mode that a vector entry point has.
         vectorization_mode: "vector_entry_point" runs the env's own vector env, in shards.
         num_shards: How many, which must divide `num_envs`. By default the most that do, up to 4.
+        context: As for `FarmVectorEnv`.
         **options: Where the envs run and how faults are handled: see `VectorOptions`.
     """
     env = id if isinstance(id, EnvSpec) else os.fspath(id)
@@ -388,7 +391,7 @@ def make_vec(
         from envfarm._trainer import shards  # It imports this module.
 
         source = shards.split(env, num_envs, num_shards, env_kwargs, by_name)
-        sharded = shards.ShardedVectorEnv(source, None, options, mode)
+        sharded = shards.ShardedVectorEnv(source, context, options, mode)
         sharded.spec = env if isinstance(env, EnvSpec) else local_spec(env, env_kwargs)
         return sharded
 
@@ -398,6 +401,8 @@ def make_vec(
         arguments = env, dict(env_kwargs or {}), list(wrappers or ())
         source = [functools.partial(_shipped.make_wrapped, *arguments)] * num_envs
 
-    envs = FarmVectorEnv(source, autoreset_mode=mode or AutoresetMode.NEXT_STEP, **options)
+    envs = FarmVectorEnv(
+        source, context=context, autoreset_mode=mode or AutoresetMode.NEXT_STEP, **options
+    )
     envs.spec = env if isinstance(env, EnvSpec) else local_spec(env, env_kwargs)
     return envs

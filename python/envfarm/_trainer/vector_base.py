@@ -11,7 +11,7 @@ from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 from envfarm import _client
-from envfarm._trainer import factories, private_farm
+from envfarm._trainer import factories, inline, private_farm
 from envfarm._trainer.env import space_of
 from envfarm._trainer.farmer import Farmer
 from envfarm._trainer.options import (
@@ -44,12 +44,14 @@ Source = NamedEnvs | Iterable[Callable[[], Any]]
 
 
 def _check_start_method(method: str | None, source: Source, options: VectorOptions) -> None:
-    if method not in (None, "fork", "forkserver", "spawn", "inherit"):
-        raise UsageError(f"the start method {method!r} is not fork, forkserver, spawn or inherit")
-    if method == "inherit" and options.get("farms") is not None:
-        raise UsageError('"inherit" needs a private farm: a listed one cannot fork the trainer')
-    if method == "inherit" and isinstance(source, NamedEnvs):
-        raise UsageError(f'"inherit" is for Python envs, and {source.env} is a C env')
+    if method not in (None, "fork", "forkserver", "spawn", "inherit", "inline"):
+        raise UsageError(
+            f"the start method {method!r} is not fork, forkserver, spawn, inherit or inline"
+        )
+    if method in ("inherit", "inline") and options.get("farms") is not None:
+        raise UsageError(f'"{method}" keeps the envs with the trainer, so leave out `farms`')
+    if method in ("inherit", "inline") and isinstance(source, NamedEnvs):
+        raise UsageError(f'"{method}" is for Python envs, and {source.env} is a C env')
 
 
 class VectorBase:
@@ -95,6 +97,8 @@ class VectorBase:
                 if key_file is not None:
                     raise UsageError("with farms=Farmer(...), give key_file to the Farmer")
                 farmer = farms._farmer
+            elif start_method == "inline":
+                farmer = self._own_farmer = inline.open_farmer(code.inherited, settings)
             elif farms is None:
                 private_farm.check_numbers(settings)
                 spawn = start_method == "spawn"

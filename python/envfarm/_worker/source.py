@@ -57,6 +57,9 @@ class Source:
         self.pickles = factory is None
         self._building = False
 
+    def factory_for(self, code: bytes) -> Any:
+        return _unpickle(code)
+
     def make(
         self, kwargs: object, code: bytes | None, shard: bool = False, rows: int = 0
     ) -> HostedEnv | HostedShard:
@@ -70,7 +73,7 @@ class Source:
         if shard:
             return self._make_shard(kwargs, code, rows)
         with sb3_monitor.deferring_logs() as logs:
-            env = (self._factory or _unpickle(code or b""))(**kwargs)
+            env = (self._factory or self.factory_for(code or b""))(**kwargs)
         if not isinstance(env, gymnasium.Env):
             raise TypeError(f"the factory returned {type(env)}, which is not a gymnasium.Env")
         hosted = HostedEnv(env, logs, self.pickles)
@@ -82,7 +85,7 @@ class Source:
             if "num_envs" in kwargs:
                 raise InvalidRequest("env_kwargs cannot hold num_envs: that is the shard's rows")
             kwargs = {**kwargs, "num_envs": rows}
-        made = (self._shard_factory or _unpickle(code or b""))(**kwargs)
+        made = (self._shard_factory or self.factory_for(code or b""))(**kwargs)
         hosted = HostedShard(made, rows, self.pickles)
         self._building = False
         return hosted

@@ -354,6 +354,22 @@ static PyObject *is_native(PyObject *module, PyObject *name)
     return PyArg_Parse(name, "y", &source) ? PyBool_FromLong(native_env_matches(source)) : NULL;
 }
 
+static PyObject *open_inline(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    PyObject *capsule;
+    struct farmer *farmer;
+    struct farm_error err;
+    int level;
+    struct inline_worker *worker = PyArg_ParseTuple(arguments, "Oi", &capsule, &level)
+                                       ? PyCapsule_GetPointer(capsule, INLINE_WORKER_CAPSULE)
+                                       : NULL;
+    if (!worker)
+        return NULL;
+    return farmer_open_inline(worker, &farmer, &err) == FARM_OK ? wrap(farmer, level)
+                                                                : raise_error(&err);
+}
+
 static PyObject *close_all(PyObject *module, PyObject *unused)
 {
     (void)module;
@@ -379,6 +395,7 @@ static PyMethodDef functions[] = {
     {"open_listed", open_listed, METH_VARARGS, NULL},
     {"open_private", open_private, METH_VARARGS, NULL},
     {"is_native", is_native, METH_O, NULL},
+    {"open_inline", open_inline, METH_VARARGS, NULL},
     {"close_all", close_all, METH_NOARGS, NULL},
     {0},
 };

@@ -4,12 +4,13 @@
 
 #include "common/protocol/shard.h"
 #include "python/ext/host/result.h"
+#include "worker/inline.h"
 #include "worker/worker.h"
 
 struct gymnasium {
     PyObject *source;
     bool pickles;
-    PyThreadState *thread; /* While the loop runs without the GIL. */
+    PyGILState_STATE gil; /* What to go back to when an env's work is done. */
     PyObject *step_name;
 };
 
@@ -28,12 +29,12 @@ struct instance {
 
 static void enter(struct gymnasium *host)
 {
-    PyEval_RestoreThread(host->thread);
+    host->gil = PyGILState_Ensure();
 }
 
 static void leave(struct gymnasium *host)
 {
-    host->thread = PyEval_SaveThread();
+    PyGILState_Release(host->gil);
 }
 
 /* Turns the pending exception into `failure`. `status` is FARM_EENV if the env's code was running,
@@ -350,29 +351,62 @@ static void host_close(void *env)
     (void)fflush(NULL);
 }
 
+static struct host host_of(struct gymnasium *context)
+{
+    return (struct host){.context = context,
+                         .make = host_make,
+                         .reset = host_reset,
+                         .step = host_step,
+                         .extras = host_extras,
+                         .tally = host_tally,
+                         .length = host_length,
+                         .call = host_call,
+                         .save = host_save,
+                         .restore = host_restore,
+                         .checkpoint = host_checkpoint,
+                         .return_to = host_return_to,
+                         .close = host_close};
+}
+
 PyObject *gymnasium_serve(PyObject *source, bool pickles)
 {
     struct gymnasium context = {
         .source = source, .pickles = pickles, .step_name = PyUnicode_InternFromString("step")};
-    const struct host host = {.context = &context,
-                              .make = host_make,
-                              .reset = host_reset,
-                              .step = host_step,
-                              .extras = host_extras,
-                              .tally = host_tally,
-                              .length = host_length,
-                              .call = host_call,
-                              .save = host_save,
-                              .restore = host_restore,
-                              .checkpoint = host_checkpoint,
-                              .return_to = host_return_to,
-                              .close = host_close};
+    const struct host host = host_of(&context);
 
     if (!context.step_name)
         return NULL;
-    leave(&context);
+    PyThreadState *thread = PyEval_SaveThread();
     int status = worker_serve(&host);
-    enter(&context);
+    PyEval_RestoreThread(thread);
     Py_DECREF(context.step_name);
     return PyLong_FromLong(status);
+}
+
+static void release_inline(void *context)
+{
+    struct gymnasium *host = context;
+
+    enter(host);
+    Py_DECREF(host->source);
+    Py_DECREF(host->step_name);
+    leave(host);
+    free(host);
+}
+
+PyObject *gymnasium_open_inline(PyObject *source)
+{
+    PyObject *step_name = PyUnicode_InternFromString("step");
+
+    if (!step_name)
+        return NULL;
+    struct gymnasium *context = must_allocate(1, sizeof *context);
+    *context =
+        (struct gymnasium){.source = Py_NewRef(source), .pickles = true, .step_name = step_name};
+    struct host host = host_of(context);
+    struct inline_worker *worker = inline_worker_new(&host, release_inline);
+    PyObject *capsule = PyCapsule_New(worker, INLINE_WORKER_CAPSULE, NULL);
+    if (!capsule)
+        worker->close(worker);
+    return capsule;
 }

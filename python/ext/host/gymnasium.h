@@ -9,5 +9,7 @@
 /* Runs the worker loop, and holds the GIL only while an env is at work. Returns the exit status as
  * an int, or NULL with an exception. */
 PyObject *gymnasium_serve(PyObject *source, bool pickles);
+/* A capsule with a struct inline_worker, which whoever takes it must close. */
+PyObject *gymnasium_open_inline(PyObject *source);
 
 #endif

@@ -89,6 +89,12 @@ static PyObject *module_serve(PyObject *module, PyObject *args)
                                                            : NULL;
 }
 
+static PyObject *module_open_inline(PyObject *module, PyObject *source)
+{
+    (void)module;
+    return gymnasium_open_inline(source);
+}
+
 static PyObject *module_slot(PyObject *module, PyObject *unused)
 {
     size_t slot;
@@ -116,6 +122,7 @@ static PyMethodDef functions[] = {
     {"map_shared_data", module_map_shared_data, METH_NOARGS, NULL},
     {"become", module_become, METH_VARARGS, NULL},
     {"serve", module_serve, METH_VARARGS, NULL},
+    {"open_inline", module_open_inline, METH_O, NULL},
     {"slot", module_slot, METH_NOARGS, NULL},
     {"ports", module_ports, METH_NOARGS, NULL},
     {"note_code", module_note_code, METH_VARARGS, NULL},
@@ -136,6 +143,7 @@ PyMODINIT_FUNC PyInit__host(void)
     if (module && (codec_add_functions(module) < 0 ||
                    PyModule_AddIntConstant(module, "REFUSED", FARM_EINVAL) < 0 ||
                    PyModule_AddIntConstant(module, "RAISED", FARM_EENV) < 0 ||
+                   PyModule_AddIntConstant(module, "INTERRUPTED", FARM_EINTERRUPTED) < 0 ||
                    PyModule_AddIntConstant(module, "FAULT", FARM_EFAULT) < 0 ||
                    PyModule_AddStringConstant(module, "VERSION", FARMER_VERSION) < 0))
         Py_CLEAR(module);

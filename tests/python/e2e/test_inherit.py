@@ -210,7 +210,7 @@ def test_one_built_env_cannot_be_two_envs_of_a_worker():
 
 
 def test_only_python_envs_on_a_private_farm_can_inherit():
-    with pytest.raises(envfarm.UsageError, match="needs a private farm"):
+    with pytest.raises(envfarm.UsageError, match="leave out `farms`"):
         inheriting(None, farms=["127.0.0.1:1"])
     with pytest.raises(envfarm.UsageError, match="cartpole is a C env"):
         envfarm.make_vec("cartpole", context="inherit")

@@ -154,7 +154,6 @@ def test_a_farm_that_does_not_respond_is_killed_with_its_workers():
         (farm,) = children() - others
         # A traced process that has been interrupted stays stopped, even after SIGCONT.
         for request in PTRACE_SEIZE, PTRACE_INTERRUPT:
-            if ctypes.CDLL(None).ptrace(request, farm, None, None) != 0:
-                pytest.skip("this system does not let a process trace its child")
+            assert ctypes.CDLL(None).ptrace(request, farm, None, None) == 0
         assert seconds_to_close(envs) < 2 * PROMPTLY
     wait_until(lambda: not any(map(is_alive, [farm, *pids])))

@@ -126,8 +126,8 @@ def test_ale_marks_the_rows_that_have_a_final_observation():
 
 
 @pytest.mark.filterwarnings("ignore:.*precision lowered")
+@pytest.mark.envpool
 def test_envpool_equals_the_same_shards_in_process():
-    pytest.importorskip("envpool")
     makers = [partial(pooled_cartpoles, 3, 0), partial(pooled_cartpoles, 2, 3)]
     with FarmVectorEnv.from_vectors(makers) as envs:
         assert_equals_shards(envs, [make() for make in makers], 60, seed=None)

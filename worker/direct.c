@@ -165,6 +165,15 @@ bool direct_run(struct direct *direct, direct_stepper *step, void *context)
     return true;
 }
 
+/* An env may close descriptors that it did not open. The number is then no longer ours to close. */
+static void ring_trainer(struct direct *direct)
+{
+    if (trainer_page_ring(direct->trainer, direct->socket))
+        return;
+    direct->socket = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    trainer_page_ring(direct->trainer, direct->socket);
+}
+
 /* The trainer is woken by the last answer that it needs. If the workers that are left have cores of
  * their own, the one that is leaving the trainer's core wakes it early, to wait for them there.
  * That is much quicker than waking a core that has gone idle. */
@@ -179,7 +188,7 @@ void direct_publish(struct direct *direct)
     bool is_due = trainer_page_has_answers(trainer) || (trainer_page_has_cores_to_spare(trainer) &&
                                                         sched_getcpu() == trainer->trainer_cpu);
     if (is_due && trainer->wants_bell && atomic_exchange(&trainer->wants_bell, false))
-        trainer_page_ring(trainer, direct->socket);
+        ring_trainer(direct);
 }
 
 bool direct_take_held(struct direct *direct, size_t index, struct buffer *out,

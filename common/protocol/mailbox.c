@@ -1,5 +1,6 @@
 #include "common/protocol/mailbox.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <linux/futex.h>
 #include <sys/mman.h>
@@ -58,11 +59,13 @@ struct trainer_page *trainer_page_map(int arena)
 }
 
 /* If the socket's queue is full, the trainer has a ring waiting already. */
-void trainer_page_ring(struct trainer_page *page, int socket)
+bool trainer_page_ring(struct trainer_page *page, int socket)
 {
     socklen_t size = page->bell_size;
 
-    if (size && size <= sizeof page->bell)
-        (void)sendto(socket, "", 0, MSG_DONTWAIT | MSG_NOSIGNAL, (struct sockaddr *)&page->bell,
-                     size);
+    if (!size || size > sizeof page->bell ||
+        sendto(socket, "", 0, MSG_DONTWAIT | MSG_NOSIGNAL, (struct sockaddr *)&page->bell, size) ==
+            0)
+        return true;
+    return errno != EBADF && errno != ENOTSOCK;
 }

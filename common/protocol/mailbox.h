@@ -98,8 +98,8 @@ struct trainer_page {
 
 /* Maps the page for writing. NULL if `arena` is not an arena. */
 struct trainer_page *trainer_page_map(int arena);
-/* `socket` is any Unix datagram socket. It never blocks. */
-void trainer_page_ring(struct trainer_page *page, int socket);
+/* `socket` is any Unix datagram socket. It never blocks. False if it is not a socket. */
+bool trainer_page_ring(struct trainer_page *page, int socket);
 
 static inline bool trainer_page_has_answers(const struct trainer_page *page)
 {

@@ -19,6 +19,7 @@ struct worker *worker_new(struct pool *pool, struct worker_group *group, struct 
     worker->state = WORKER_QUEUED;
     worker->state_since = now;
     worker->starved_since = NEVER;
+    worker->blamed_env = SIZE_MAX;
     worker->holder = holder;
     worker->group = group;
     group->refs++;

@@ -1,5 +1,5 @@
-# make tsan: the threaded client test under ThreadSanitizer.
+# make tsan: the threaded client tests under ThreadSanitizer.
 
 .PHONY: tsan
 tsan: setup-system
-	@$(MAKE) $(PARALLEL) SANITIZE=thread check-threads
+	@$(MAKE) $(PARALLEL) SANITIZE=thread check-threads check-direct_threads

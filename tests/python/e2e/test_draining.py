@@ -114,6 +114,28 @@ def test_envs_move_as_far_as_there_is_room_and_the_rest_go_on(start_farm):
         assert envs.farms.count(farms[0].address) == 1
 
 
+def test_a_move_that_found_no_room_is_tried_again_however_seldom_the_trainer_steps(start_farm):
+    old, new = (start_farm("--env", "cartpole", "--capacity", 1) for _ in range(2))
+    actions = np.zeros(1, int)
+
+    def step_after(seconds):
+        due = time.monotonic() + seconds
+        wait_until(lambda: time.monotonic() > due)
+        envs.step(actions)
+        return envs.fault_counts["moves"]
+
+    with envfarm.Farmer([new.address]) as rival:
+        held = rival.acquire("cartpole")
+        farms = [old.address, new.address]
+        with envfarm.make_vec("cartpole", 1, farms=farms, on_fault="replay") as envs:
+            envs.reset(seed=0)
+            drain(old)
+            assert not any(step_after(0.01) for _ in range(30))
+            held.close()
+            assert any(step_after(0.5) for _ in range(16))
+            assert envs.farms == (new.address,)
+
+
 def test_a_draining_farm_gives_no_lease_and_says_so_until_that_is_undone(start_farm):
     farm = start_farm("--env", "cartpole", "--capacity", 2)
     with envfarm.Farmer([farm.address]) as farmer:

@@ -32,9 +32,13 @@ static void audit_lease(const struct tenure *tenure, bool *slots_leased)
 
     PROMISE(lease && !lease->worker == (tenure->failure != FARM_OK),
             "a lease ends for a cause, and only then");
+    if (tenure->failure == FARM_EFAULT)
+        audit_fault(tenure);
     if (!lease->worker)
         return;
     PROMISE(lease->worker->process == tenure->home, "a lease stays with its env");
+    PROMISE(tenure->home || lease->worker->blamed_env == SIZE_MAX,
+            "a worker that has not started blames nobody");
     size_t slot = lease->worker->envs[lease->env_index].slot;
     PROMISE(!tenure->home || tenure->home->envs[lease->env_index].slot == slot,
             "an env keeps its slot");

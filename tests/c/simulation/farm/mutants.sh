@@ -26,5 +26,17 @@ mutant farm/core/worker.c 'envs[env_index].closing = true;' \
     'envs[env_index].closing = true; slot_release(pool, &worker->envs[env_index].slot);' \
     'at most one live env'
 mutant farm/core/fault.c 'lease->running && lease->dispatched' 'false' 'not said not to have'
+mutant farm/core/schedule.c '!direct_first && !worker' '!worker' 'overruns its deadline'
+mutant farm/core/schedule.c ' || activity.direct_since < worker->busy_since' '' 'its deadline'
+mutant farm/core/schedule.c 'activity.direct_since < worker->busy_since' 'true' 'its deadline'
+mutant farm/core/schedule.c 'direct_first ? OP_STEP : ' '' 'overruns its deadline'
+mutant farm/core/schedule.c 'direct_first ? activity.direct_since : ' '' 'its deadline'
+mutant farm/core/worker.c ' || activity.has_direct_steps' '' 'ends its worker is blamed'
+mutant farm/core/worker.c ' && !activity.idle' '' 'only the env that was running'
+mutant farm/core/worker.c 'worker->blamed_env = SIZE_MAX;' '' 'blames nobody'
+mutant farm/core/fault.c 'dispatched || is_direct' 'dispatched' 'ends its worker is blamed'
+mutant farm/core/fault.c 'else if (is_direct)' 'else if (is_direct && false)' 'may have run'
+mutant farm/core/restart.c 'worker).has_direct_steps' 'worker).has_direct_steps * 0' \
+    'a restart kills'
 
 finish

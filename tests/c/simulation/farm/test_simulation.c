@@ -31,6 +31,7 @@ static void create_world(uint64_t seed)
     world.settings.ttl = lives[roll(4)];
     world.settings.max_starts = roll(3);
     world.trouble = troubles[roll(4)];
+    world.has_mailboxes = seed % 2 == 0;
     EACH (account, account, world.accounts)
         account->quota = SIZE_MAX;
     EACH (wish, wish, world.wishes)
@@ -92,6 +93,8 @@ static void use_a_lease(const struct tenant *tenant)
     enum op op = roll(3) ? OP_STEP : OP_RESET;
     size_t choice = roll(100);
 
+    if (choice < 88 && world.has_mailboxes && tenure_step_directly(tenure))
+        return;
     if (choice < 60)
         tenure_submit(tenure, roll(4) ? tenure->sequence + 1 + roll(2) : 0, op);
     else if (choice < 80)
@@ -157,6 +160,8 @@ static void play_an_event(void)
         tick(random_pause());
     else if (choice < 195)
         world.now += (mono_ms)roll(30);
+    else if (choice == 195 && roll(10) == 0)
+        processes_restart();
     else if (choice < 199)
         try_a_foreign_id();
     else

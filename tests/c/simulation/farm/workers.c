@@ -15,7 +15,7 @@ static bool owes(const struct process *process, size_t env_index, bool only_cons
 {
     for (size_t i = 0; i < process->queued; i++) {
         const struct task *task = &process->queue[i];
-        if ((env_index == SIZE_MAX || task->env_index == env_index) &&
+        if (!task->is_direct && (env_index == SIZE_MAX || task->env_index == env_index) &&
             (!only_construction || task->op == OP_MAKE))
             return true;
     }
@@ -78,7 +78,8 @@ static void place_env(struct process *process, size_t env_index, size_t slot)
         PROMISE(!tenure->home && !process->envs[env_index].live, "a lease has one env");
         tenure->home = process;
         process->kind = tenure->kind;
-        process->envs[env_index] = (struct env){true, slot, tenure->serial, tenure->tenant->serial};
+        process->envs[env_index] = (struct env){
+            .live = true, .slot = slot, .tenure = tenure->serial, .tenant = tenure->tenant->serial};
     }
     PROMISE(process->envs[env_index].live, "an env is built only for a lease");
 }
@@ -99,13 +100,24 @@ static void begin_task(struct process *process)
 
     process->begun = true;
     mark(process, task->op, task->env_index, false);
-    if (!tenure || task->op == OP_MAKE || task->op == OP_CLOSE)
+    if (!tenure || task->is_direct || task->op == OP_MAKE || task->op == OP_CLOSE)
         return;
     PROMISE(!tenure->begun || tenure->handed_over, "an item runs at most once");
     PROMISE(tenure->running && task->tag == tenure->tag, "an item runs on its own lease's env");
     PROMISE(task->op == (tenure->handed_over ? OP_RESUME : tenure->op), "an item keeps its kind");
     tenure->begun = true;
     tenure->handed_over = false;
+}
+
+void process_enqueue(struct process *process, struct task task)
+{
+    PROMISE(process->queued < QUEUE_SIZE, "a lease has one item in flight");
+    process->queue[process->queued++] = task;
+    if (process->queued > 1)
+        return;
+    process->began_at = world.now;
+    if (!process->hung)
+        begin_task(process);
 }
 
 static void send_task(void *context, struct worker *worker, size_t env_index, enum op op,
@@ -115,17 +127,11 @@ static void send_task(void *context, struct worker *worker, size_t env_index, en
     (void)context;
 
     PROMISE(!is_leaving(process), "a worker that is leaving is given nothing");
-    PROMISE(process->queued < QUEUE_SIZE, "a lease has one item in flight");
     if (op == OP_MAKE)
         place_env(process, env_index, wire_uint(wire_at(argument, MAKE_SLOT), NO_SLOT));
     PROMISE((op == OP_CLOSE) == !occupant(process, env_index),
             "only an env without a lease is closed");
-    process->queue[process->queued++] = (struct task){env_index, op, wire_uint(argument, 0)};
-    if (process->queued > 1)
-        return;
-    process->began_at = world.now;
-    if (!process->hung)
-        begin_task(process);
+    process_enqueue(process, (struct task){env_index, op, wire_uint(argument, 0), false});
 }
 
 static void finish(void *context, struct worker *worker)
@@ -153,6 +159,11 @@ static bool is_overdue(const struct process *process, mono_ms lag)
     return world.now > since + limit_of(process->kind, OP_CLOSE);
 }
 
+static size_t running_env(const struct process *process)
+{
+    return process->begun ? process->queue->env_index : SIZE_MAX;
+}
+
 static void kill_process(void *context, struct worker *worker)
 {
     struct process *process = worker->process;
@@ -161,6 +172,9 @@ static void kill_process(void *context, struct worker *worker)
     PROMISE(process->guilty || (world.ticking && is_overdue(process, 0)),
             "a worker is killed only for a fault, or after its deadline");
     event_counts[SAW_deadline] += !process->guilty;
+    if (!process->guilty && !process->finished && process->queue->is_direct)
+        event_counts[process->begun ? SAW_direct_deadline : SAW_never_begun]++;
+    process->culprit = running_env(process);
     process->killed = true;
     process->killed_at = world.now;
     process->hung = roll(8) == 0; /* Stuck in the kernel. */
@@ -168,14 +182,19 @@ static void kill_process(void *context, struct worker *worker)
 
 static bool has_direct_step(void *context, const struct worker *worker, size_t env_index)
 {
-    (void)context, (void)worker, (void)env_index;
-    return false;
+    (void)context;
+    return ((const struct process *)worker->process)->envs[env_index].in_flight;
 }
 
 static struct activity read_activity(void *context, const struct worker *worker)
 {
+    const struct process *process = worker->process;
+    struct activity activity = process->activity;
     (void)context;
-    return ((const struct process *)worker->process)->activity;
+
+    activity.has_direct_steps = process_has_direct_steps(process);
+    activity.direct_since = activity.has_direct_steps ? process->direct_since : NEVER;
+    return activity;
 }
 
 void workers_provide(struct pool_effects *effects)
@@ -192,10 +211,12 @@ static void fail_occupants(const struct process *process)
 {
     for (size_t env_index = 0; env_index < MOST_SLOTS; env_index++) {
         struct tenure *tenure = occupant(process, env_index);
-        if (tenure && owes(process, env_index, true))
+        if (!tenure)
+            continue;
+        if (owes(process, env_index, true))
             tenant_note_start_failure(tenure->tenant, process);
-        if (tenure)
-            tenure_fail(tenure, FARM_EFAULT);
+        tenure_expect_fault(tenure, process, env_index);
+        tenure_fail(tenure, FARM_EFAULT);
     }
 }
 
@@ -203,12 +224,14 @@ void process_end(struct process *process)
 {
     event_counts[SAW_crash] += !is_leaving(process);
     process->guilty = true;
+    if (!process->killed)
+        process->culprit = running_env(process);
     fail_occupants(process);
     worker_gone(world.pool, process->worker, "ended", NOTHING, world.now);
     *process = (struct process){0};
 }
 
-static void answer(const struct process *process, size_t env_index, uint64_t status, uint64_t tag)
+static void answer(struct process *process, size_t env_index, uint64_t status, uint64_t tag)
 {
     struct buffer payload = {0};
 
@@ -219,6 +242,8 @@ static void answer(const struct process *process, size_t env_index, uint64_t sta
     worker_answered(world.pool, process->worker, env_index, status, tag % 2, buffer_span(&payload),
                     world.now);
     buffer_free(&payload);
+    if (status == FARM_EFAULT)
+        process->culprit = env_index;
 }
 
 static void talk_nonsense(struct process *process)
@@ -250,7 +275,7 @@ static void misbehave(struct process *process)
         process->retiring = true;
     } else {
         process->guilty = true;
-        if (choice == 4 && process->queued) {
+        if (choice == 4 && process->queued && !process->queue->is_direct) {
             answer(process, process->queue->env_index, FARM_EFAULT, 0);
             event_counts[SAW_fault]++;
         } else {
@@ -285,8 +310,16 @@ static uint64_t run_item(struct process *process, const struct task *task)
 
     if (!env->live)
         return FARM_EINVAL;
+    uint64_t held = env->held;
+    event_counts[SAW_fetched] += held != FARM_OK;
+    if (held == FARM_EFAULT) {
+        process->guilty = true;
+        return held;
+    }
+    env->held = FARM_OK;
+    env->in_flight = false;
     process->retiring |= world.trouble && roll(12) == 0;
-    if (process->retiring && task->op == OP_RESET) {
+    if (held == STATUS_HANDOVER || (process->retiring && task->op == OP_RESET)) {
         env->live = false;
         if (tenure) {
             tenure->home = NULL;
@@ -295,7 +328,7 @@ static uint64_t run_item(struct process *process, const struct task *task)
         }
         return STATUS_HANDOVER;
     }
-    enum farm_status status = roll(1000) < world.trouble ? FARM_EENV : FARM_OK;
+    enum farm_status status = held || roll(1000) < world.trouble ? FARM_EENV : FARM_OK;
     if (tenure)
         tenure_complete(tenure, status);
     return status;
@@ -306,7 +339,9 @@ static void finish_task(struct process *process)
     struct task task = process->queue[0];
     uint64_t status = FARM_OK;
 
-    if (task.op == OP_MAKE)
+    if (task.is_direct)
+        env_finish_direct_step(&process->envs[task.env_index]);
+    else if (task.op == OP_MAKE)
         status = construct(process, task.env_index);
     else if (task.op == OP_CLOSE)
         process->envs[task.env_index].live = false;
@@ -318,7 +353,8 @@ static void finish_task(struct process *process)
         begin_task(process);
     else
         mark(process, task.op, task.env_index, true);
-    answer(process, task.env_index, status, task.tag);
+    if (!task.is_direct)
+        answer(process, task.env_index, status, task.tag);
 }
 
 void process_work(struct process *process)
@@ -351,4 +387,26 @@ void processes_after_tick(void)
         PROMISE(!process->worker || process->killed || !is_overdue(process, CLOCK_COARSE_LAG),
                 "a worker that overruns its deadline is killed");
     }
+}
+
+void processes_restart(void)
+{
+    EACH (process, process, world.processes) {
+        if (!process->worker)
+            continue;
+        if (!process->killed)
+            process->culprit = SIZE_MAX;
+        process->guilty |= process->queued || process->finished;
+        fail_occupants(process);
+    }
+    EACH (tenure, tenure, world.tenures) {
+        if (tenure->tenant && !tenure->failure)
+            tenure_fail(tenure, FARM_EFAULT);
+    }
+    EACH (tenant, tenant, world.tenants)
+        tenant->start_failures = 0;
+    pool_restart(world.pool, world.settings.capacity, "was restarted", world.now);
+    EACH (process, process, world.processes)
+        PROMISE(!process->queued || process->killed, "a restart kills a worker that is busy");
+    event_counts[SAW_restart]++;
 }

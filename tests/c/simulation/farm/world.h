@@ -29,7 +29,8 @@ _Noreturn void promise_broken(const char *text, const char *file, int line);
 #define SIGHTS(X) \
     X(result) X(joined) X(repeated) X(refused) X(old_id) X(expiry) X(deadline) X(crash) \
     X(nonsense) X(fault) X(build_failure) X(handover) X(packed_handover) X(reuse) X(outbid) \
-    X(quota) X(kept) X(paced) X(stuck) X(starved) X(forgotten)
+    X(quota) X(kept) X(paced) X(stuck) X(starved) X(forgotten) X(restart) X(direct) X(mixed) \
+    X(fetched) X(direct_deadline) X(never_begun) X(direct_blame) X(direct_bystander)
 // clang-format on
 #define AS_SIGHT(name) SAW_##name,
 enum sight { SIGHTS(AS_SIGHT) SIGHT_COUNT };
@@ -69,6 +70,8 @@ struct tenure {
     bool running, begun, handed_over;
     enum farm_status status;
     uint64_t tag; /* Names the item: it is the argument, and comes back as the result. */
+
+    bool was_in_flight, was_culprit; /* When its worker failed it. */
 };
 
 /* Someone who waits for an item. */
@@ -87,12 +90,15 @@ struct env {
     bool live;
     size_t slot;
     unsigned tenure, tenant; /* Serials. */
+    bool in_flight;          /* The trainer has no outcome yet for a direct step. */
+    uint64_t held;           /* That step's status, unless it succeeded. */
 };
 
 struct task {
     size_t env_index;
     enum op op;
     uint64_t tag;
+    bool is_direct;
 };
 
 /* The model of a worker process. */
@@ -105,6 +111,8 @@ struct process {
     bool begun;       /* The first task. */
     mono_ms began_at; /* Or else, when it came. */
     struct activity activity;
+    mono_ms direct_since;
+    size_t culprit; /* The env that was running when it was killed, or SIZE_MAX. */
     bool hung, retiring, guilty, finished, killed;
     mono_ms started_at, finished_at, killed_at, marked_at;
 };
@@ -116,7 +124,7 @@ struct world {
     struct pool_settings settings;
     unsigned trouble; /* In a thousand answers. */
     unsigned serials;
-    bool ticking;
+    bool ticking, has_mailboxes;
     struct account accounts[2];
     struct tenant tenants[TENANTS];
     struct wish wishes[WISHES];
@@ -161,10 +169,20 @@ void try_a_foreign_id(void);
 
 /* ---- workers.c: what workers do ---- */
 void workers_provide(struct pool_effects *effects);
+void process_enqueue(struct process *process, struct task task);
 void process_work(struct process *process);
 void process_end(struct process *process);
 void processes_before_tick(void);
 void processes_after_tick(void);
+void processes_restart(void);
+
+/* ---- direct.c: steps that bypass the farm ---- */
+bool process_has_direct_steps(const struct process *process);
+/* Posts a step, waits for it, or fetches its answer. False if the lease is free for other items. */
+bool tenure_step_directly(struct tenure *tenure);
+void env_finish_direct_step(struct env *env);
+void tenure_expect_fault(struct tenure *tenure, const struct process *process, size_t env_index);
+void audit_fault(const struct tenure *tenure);
 
 /* ---- audit.c ---- */
 /* Settles the core, and checks every promise. */

@@ -1,8 +1,8 @@
 /* What the worker loop needs from a kind of env. There are two hosts: C plug-ins and Gymnasium.
  *
  * Values are packed MessagePack, and spans are borrowed for the call. The loop has checked an
- * action's shape with space_check(). On failure a function fills `failure`, and the loop discards
- * whatever it appended to `out`. */
+ * action's shape with space_check(), unless the lease says not to. On failure a function fills
+ * `failure`, and the loop discards whatever it appended to `out`. */
 #ifndef WORKER_HOST_H
 #define WORKER_HOST_H
 
@@ -41,7 +41,8 @@ struct host {
 
     /* Both append five values: observation, reward (a float), terminated, truncated and info (a
      * map). An array leaf of the observation that has its space's dtype and shape is a bin. `seed`
-     * is an integer or nil, `options` a map or nil. */
+     * is an integer or nil, `options` a map or nil. Either is empty if the env is not to be given
+     * that keyword at all. */
     enum farm_status (*reset)(void *env, struct span seed, struct span options, struct buffer *out,
                               struct host_failure *failure);
     enum farm_status (*step)(void *env, struct span action, struct buffer *out, bool *ended,

@@ -16,6 +16,7 @@ struct beginning {
     struct span seed;
     struct span options;
     struct span finished; /* With "same_step": the transition that ended the one before. */
+    uint64_t omitted;     /* An enum reset_omitted. */
 };
 
 #define refuse(worker, ...) farm_fail(&(worker)->failure.error, FARM_EINVAL, __VA_ARGS__)
@@ -87,6 +88,7 @@ static void read_options(struct worker_context *worker, struct hosted_env *env, 
     env->recycle_episodes = wire_uint(wire_at(order, MAKE_RECYCLE_EPISODES), 0);
     env->recycle_steps = wire_uint(wire_at(order, MAKE_RECYCLE_STEPS), 0);
     env->recycle_memory = wire_uint(wire_at(order, MAKE_RECYCLE_MEMORY), 0);
+    env->checks_actions = wire_is_nil(wire_get(options, "check_actions"));
     env->sends_starts = wire_is_true(wire_get(options, "start_records"));
     if (!autoreset_from_name(wire_text(wire_get(options, "autoreset")), &env->autoreset))
         env->autoreset = AUTORESET_DISABLED;
@@ -162,6 +164,7 @@ static int hand_over(struct worker_context *worker, struct hosted_env *env,
     snapshot_pack_handover(out, &(struct snapshot){.state = buffer_span(&worker->start),
                                                    .seed = beginning->seed,
                                                    .options = beginning->options,
+                                                   .omitted = beginning->omitted,
                                                    .last = beginning->finished,
                                                    .ended = env->ended});
     if (worker->departing)
@@ -217,6 +220,18 @@ static enum farm_status add_extras(struct worker_context *worker, struct span st
     return sound ? FARM_OK : refuse(worker, "the env's result is malformed, or too large to hold");
 }
 
+static enum farm_status reset_env(struct worker_context *worker, const struct hosted_env *env,
+                                  const struct beginning *beginning, struct buffer *out)
+{
+    struct span seed = beginning->seed, options = beginning->options;
+
+    if (beginning->omitted >= OMIT_OPTIONS && wire_is_nil(options))
+        options = (struct span){0};
+    if (beginning->omitted >= OMIT_BOTH && wire_is_nil(seed))
+        seed = (struct span){0};
+    return env->host->reset(env->instance, seed, options, out, &worker->failure);
+}
+
 static int begin_episode(struct worker_context *worker, struct hosted_env *env,
                          const struct beginning *beginning, struct buffer *out)
 {
@@ -236,8 +251,7 @@ static int begin_episode(struct worker_context *worker, struct hosted_env *env,
         return hand_over(worker, env, beginning, out);
 
     pack_array(out, TRANSITION_FIELDS);
-    status =
-        env->host->reset(env->instance, beginning->seed, beginning->options, out, &worker->failure);
+    status = reset_env(worker, env, beginning, out);
     if (status != FARM_OK)
         return (int)status;
     open_extras(env, 0, out, mark);
@@ -252,15 +266,19 @@ static int begin_episode(struct worker_context *worker, struct hosted_env *env,
 static int autoreset(struct worker_context *worker, struct hosted_env *env, struct buffer *out)
 {
     struct span nil = wire_or_nil((struct span){0});
-    return begin_episode(worker, env, &(struct beginning){nil, nil, buffer_span(&env->finished)},
-                         out);
+    struct beginning beginning = {nil, nil, buffer_span(&env->finished), OMIT_BOTH};
+
+    return begin_episode(worker, env, &beginning, out);
 }
 
 static int reset(struct worker_context *worker, struct hosted_env *env, struct span argument,
                  struct buffer *out)
 {
     struct beginning beginning = {.seed = wire_or_nil(wire_at(argument, 0)),
-                                  .options = wire_or_nil(wire_at(argument, 1))};
+                                  .options = wire_or_nil(wire_at(argument, 1)),
+                                  .omitted = wire_is_nil(argument)
+                                                 ? OMIT_BOTH
+                                                 : wire_uint(wire_at(argument, 2), OMIT_NOTHING)};
 
     if (!wire_is_nil(argument) && wire_type_of(argument) != WIRE_ARRAY)
         return refuse(worker, "a reset takes [seed, options]");
@@ -312,7 +330,9 @@ static int step(struct worker_context *worker, struct hosted_env *env, struct sp
                 struct buffer *out, bool *ended)
 {
     size_t mark = out->size;
-    enum farm_status status = space_check(env->action_space, action, &worker->failure.error);
+    enum farm_status status = env->checks_actions
+                                  ? space_check(env->action_space, action, &worker->failure.error)
+                                  : FARM_OK;
 
     if (status != FARM_OK) {
         error_prefix(&worker->failure.error, "the action was refused");
@@ -351,7 +371,7 @@ static int resume(struct worker_context *worker, struct hosted_env *env, struct 
 {
     struct snapshot snapshot = snapshot_read_handover(handover);
     struct beginning beginning = {wire_or_nil(snapshot.seed), wire_or_nil(snapshot.options),
-                                  snapshot.last};
+                                  snapshot.last, snapshot.omitted};
     uint64_t digest;
 
     if (restore_apply(worker, env, &snapshot, &digest) != FARM_OK) {

@@ -35,6 +35,7 @@ struct hosted_env {
     struct farmer_space *action_space;
 
     enum autoreset autoreset;
+    bool checks_actions;
     bool sends_starts;
     bool sends_tallies;
     uint64_t checkpoint_steps; /* 0 for none. */

@@ -136,6 +136,23 @@ static enum farm_status parse_shard(const char *text, struct buffer *out, struct
     return FARM_OK;
 }
 
+static bool is_off(struct span value)
+{
+    return span_is(wire_text(value), "off");
+}
+
+static enum farm_status parse_check(const char *text, struct buffer *out, struct farm_error *err)
+{
+    enum farm_status status = option_kind_bool.parse(text, out, err);
+    bool checks = wire_is_true(buffer_span(out));
+
+    buffer_clear(out);
+    if (!checks)
+        pack_text(out, "off");
+    return status;
+}
+
+static const struct option_kind kind_check = {is_off, "\"off\"", parse_check};
 static const struct option_kind kind_shard = {is_shard, "true, or at most 65536 rows", parse_shard};
 static const struct option_kind kind_map = {is_map, "a map", parse_json_object};
 static const struct option_kind kind_autoreset = {is_autoreset, AUTORESET_NAMES, parse_autoreset};
@@ -164,6 +181,7 @@ const struct option_spec lease_options[LEASE_OPTION_COUNT] = {
     [OPTION_ENVS_PER_WORKER] = {"envs_per_worker", &kind_packing, 0},
     [OPTION_REUSE] = {"reuse", &option_kind_bool, 0},
     [OPTION_VECTOR_ENV] = {"vector_env", &kind_shard, OPTION_REUSE_KEY},
+    [OPTION_CHECK_ACTIONS] = {"check_actions", &kind_check, OPTION_REUSE_KEY},
     [OPTION_WAIT] = {"wait", &kind_seconds, OPTION_WIRE_ONLY},
     [OPTION_TOKEN] = {"token", &kind_text, OPTION_WIRE_ONLY},
     [OPTION_ON_FAULT] = {"on_fault", &kind_on_fault, OPTION_CLIENT_ONLY},

@@ -23,7 +23,8 @@ enum lease_option {
     OPTION_START_RECORDS,
     OPTION_ENVS_PER_WORKER,
     OPTION_REUSE,
-    OPTION_VECTOR_ENV, /* A shard: its rows, or true if the trainer's code decides them. */
+    OPTION_VECTOR_ENV,    /* A shard: its rows, or true if the trainer's code decides them. */
+    OPTION_CHECK_ACTIONS, /* Nil, or "off": false would mean the default. */
     OPTION_WAIT,
     OPTION_TOKEN,
     OPTION_ON_FAULT,

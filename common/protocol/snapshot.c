@@ -8,6 +8,7 @@ enum {
     HANDOVER_OPTIONS,
     HANDOVER_LAST,
     HANDOVER_ENDED,
+    HANDOVER_OMITTED,
     HANDOVER_FIELD_COUNT
 };
 
@@ -82,6 +83,7 @@ void snapshot_pack_handover(struct buffer *out, const struct snapshot *snapshot)
     pack_raw(out, snapshot->options);
     pack_raw(out, snapshot->last);
     pack_bool(out, snapshot->ended);
+    pack_uint(out, snapshot->omitted);
 }
 
 struct snapshot snapshot_read_handover(struct span packed)
@@ -89,6 +91,7 @@ struct snapshot snapshot_read_handover(struct span packed)
     return (struct snapshot){.state = wire_or_nil(wire_at(packed, HANDOVER_STATE)),
                              .seed = wire_at(packed, HANDOVER_SEED),
                              .options = wire_at(packed, HANDOVER_OPTIONS),
+                             .omitted = wire_uint(wire_at(packed, HANDOVER_OMITTED), OMIT_NOTHING),
                              .last = wire_at(packed, HANDOVER_LAST),
                              .ended = wire_is_true(wire_at(packed, HANDOVER_ENDED))};
 }

@@ -9,6 +9,9 @@
 
 #include "common/protocol/rpc.h"
 
+/* The optional third element of a reset's argument: which keywords a Python env is not given. */
+enum reset_omitted { OMIT_NOTHING, OMIT_OPTIONS, OMIT_BOTH };
+
 /* The elements of an array, packed end to end. */
 struct snapshot_items {
     size_t count;
@@ -28,6 +31,7 @@ struct snapshot {
 
     /* In a handover, the old env has come to a reset and left it for the new env to make. */
     struct span seed, options;
+    uint64_t omitted; /* As in a reset's argument: see enum reset_omitted. */
     struct span last; /* With "same_step", the transition that ended the episode before. */
     bool ended;       /* The old env's last step ended its episode. */
 };

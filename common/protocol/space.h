@@ -55,12 +55,12 @@ typedef enum farm_status space_visitor(void *context, const struct farmer_space 
 FARM_MUST_CHECK enum farm_status space_walk(const struct farmer_space *space, struct span value,
                                             space_visitor *visit, void *context,
                                             struct farm_error *err);
-/* FARM_EINVAL unless `value` has the space's structure and shapes. Bounds and dtypes are the env's
- * own business. */
+/* FARM_EINVAL unless `value` has the space's structure and shapes. Axes of length 1, bounds and
+ * dtypes are the env's own business. */
 FARM_MUST_CHECK enum farm_status space_check(const struct farmer_space *space, struct span value,
                                              struct farm_error *err);
 /* Writes `value` in the layout of a fixed space, which may be a leaf of another, and converts it to
- * the space's dtypes. Refuses what space_check() does, and reals where integers belong. */
+ * the space's dtypes. Refuses any other shape, and reals where integers belong. */
 FARM_MUST_CHECK enum farm_status space_store(const struct farmer_space *space, struct span value,
                                              void *layout, struct farm_error *err);
 /* The reverse: arrays as bins, a discrete as an integer. */

@@ -211,10 +211,55 @@ static enum farm_status fill_leaf(void *layout, const struct farmer_space *leaf,
     return FARM_OK;
 }
 
+/* The first of the leaf's axes from `level` on whose length is not 1, or its rank. */
+static size_t skip_ones(const struct farmer_space *leaf, size_t level)
+{
+    while (level < leaf->rank && leaf->dims[level] == 1)
+        level++;
+    return level;
+}
+
+/* Moves `*level` past an axis of this length. False if the leaf has another there. */
+static bool take_axis(const struct farmer_space *leaf, size_t *level, size_t length)
+{
+    if (length == 1)
+        return true;
+    *level = skip_ones(leaf, *level);
+    return *level < leaf->rank && leaf->dims[(*level)++] == length;
+}
+
+/* Whether the value has the leaf's shape from `level` on, axes of length 1 apart. */
+static bool fits_squeezed(const struct farmer_space *leaf, size_t level, struct span value,
+                          size_t depth)
+{
+    struct reader reader = reader_of(value);
+    struct wire_token token = read_token(&reader);
+    struct typed_array array;
+    bool fits = true;
+
+    if (value_as_array(&token, &array) || number_as_array(&token, &array)) {
+        for (size_t i = 0; fits && i < array.rank; i++)
+            fits = take_axis(leaf, &level, array.dims[i]);
+        return fits && skip_ones(leaf, level) == leaf->rank;
+    }
+    size_t count = enter_sequence(&reader, value);
+    fits = !reader.failed && depth < VALUE_MAX_RANK && take_axis(leaf, &level, count);
+    for (size_t i = 0; fits && i < count; i++)
+        fits = fits_squeezed(leaf, level, read_value(&reader), depth + 1);
+    return fits;
+}
+
+static enum farm_status check_leaf(void *context, const struct farmer_space *leaf, size_t offset,
+                                   struct span value, struct farm_error *err)
+{
+    enum farm_status status = fill_leaf(context, leaf, offset, value, err);
+    return status == FARM_OK || fits_squeezed(leaf, 0, value, 0) ? FARM_OK : status;
+}
+
 enum farm_status space_check(const struct farmer_space *space, struct span value,
                              struct farm_error *err)
 {
-    return space_walk(space, value, fill_leaf, NULL, err);
+    return space_walk(space, value, check_leaf, NULL, err);
 }
 
 enum farm_status space_store(const struct farmer_space *space, struct span value, void *layout,

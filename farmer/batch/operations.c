@@ -73,6 +73,7 @@ static enum farm_status check_staged(const struct batch_env *env, struct farm_er
         return farm_out_of_memory(err);
     enum farm_status status = env_check_operation(&env->core, env->staged_op, err);
     if (status != FARM_OK || env->staged_op != OP_STEP ||
+        env->batch->config.values[OPTION_CHECK_ACTIONS].size ||
         space_check(actions, buffer_span(argument), err) == FARM_OK)
         return status;
     error_prefix(err, "the action was refused");

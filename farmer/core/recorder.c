@@ -199,12 +199,13 @@ void recorder_pack_first_reset(const struct recorder *recorder, struct span want
 {
     struct span seed = wire_at(wanted, 0);
 
-    pack_array(out, 2);
+    pack_array(out, 3);
     if (wire_is_nil(seed) && recorder->seed_hash)
         pack_uint(out, recorder->seed_hash % INT32_MAX);
     else
         pack_raw(out, seed);
     pack_raw(out, wire_at(wanted, 1));
+    pack_uint(out, wanted.size ? wire_uint(wire_at(wanted, 2), OMIT_NOTHING) : OMIT_BOTH);
 }
 
 void recorder_free(struct recorder *recorder)

@@ -66,6 +66,10 @@ class Batch:
     the wait, or an exception from that call would bring back the results of an earlier wait.
     """
 
+    @property
+    def pending(self) -> str:
+        """What has not been waited for: "step", "reset", "call", "send", or "" for nothing."""
+
     def stack_with(self, function: Callable[..., Any], /) -> None:
         """Names what batches a list of observations, for a space without a fixed layout.
 

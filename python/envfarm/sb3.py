@@ -7,6 +7,7 @@ from typing import Any, Unpack
 import gymnasium
 import numpy as np
 from gymnasium.spaces.utils import is_space_dtype_shape_equiv
+from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env.base_vec_env import (
     VecEnv,
     VecEnvIndices,
@@ -16,9 +17,12 @@ from stable_baselines3.common.vec_env.base_vec_env import (
 
 from envfarm import _client
 from envfarm._trainer import vector_base
+from envfarm._trainer.evaluation import EvaluationGuard
 from envfarm._trainer.options import FOREVER, VectorOptions, class_name
 
 __all__ = ["FarmVecEnv"]
+
+_OMIT_OPTIONS = 1  # Of `enum reset_omitted`. SB3 passes `options` only if there are some.
 
 
 class FarmVecEnv(VecEnv):
@@ -40,6 +44,7 @@ class FarmVecEnv(VecEnv):
             env_fns, _client.FRONT_SB3, "same_step", options, start_method
         )
         self._batch = self._base.batch
+        self._evaluation = EvaluationGuard()
         self.closed = False
         try:
             spaces = self._base.spaces("observation")
@@ -47,6 +52,11 @@ class FarmVecEnv(VecEnv):
             vector_base.check_spaces(spaces, spaces[0], _stackable, problem)
             self._base.stack_as(spaces[0])
             super().__init__(self._base.count, spaces[0], self._base.spaces("action")[0])
+            description = self._batch.description(0)
+            self._monitored = class_name(Monitor) in description.get("wrappers", ())
+            # VecVideoRecorder asks the envs for their rate only if it knows the vector env's class.
+            if rate := description.get("metadata", {}).get("render_fps"):
+                self.metadata["render_fps"] = rate
         except BaseException:
             self.close()
             raise
@@ -73,8 +83,9 @@ class FarmVecEnv(VecEnv):
     def reset(self) -> VecEnvObs:
         """Reset all envs, with the seeds and options set since the last time."""
         self._batch.drain()
+        self._evaluation.begin()
         requests = [
-            [None if seed is None else int(seed), options or None]
+            [None if seed is None else int(seed), options or None, _OMIT_OPTIONS]
             for seed, options in zip(self._seeds, self._options, strict=True)
         ]
         self._batch.start_reset(None, requests)
@@ -94,14 +105,19 @@ class FarmVecEnv(VecEnv):
         self._batch.start_step(actions)
 
     def step_wait(self) -> VecEnvStepReturn:
+        cut_short = []
         try:
             observations, rewards, dones, infos, reset_infos = self._batch.wait_step(FOREVER)
             for env, info in enumerate(reset_infos):
-                if info is not None:
+                if info is not False:
                     self.reset_infos[env] = info
+                    if "fault" in infos[env] and self.fault_counts["faults"]:
+                        cut_short.append(env)
         except BaseException:
             self._batch.results_lost = True
             raise
+        for env in cut_short:
+            self._evaluation.discount(env, rewards, infos[env], self._monitored)
         return observations, rewards, dones, infos
 
     def close(self) -> None:

@@ -63,4 +63,8 @@ void codec_raise(PyObject *type, const char *format, ...);
 /* Adds pack(value, pickles) -> bytes and unpack(data, pickles) to a module. 0 or -1. */
 int codec_add_functions(PyObject *module);
 
+/* What stands for a reset's info of None, which only SB3 allows. An info must be a map on the wire,
+ * so this is the map {nil: nil}. */
+#define CODEC_NO_INFO "\x81\xc0\xc0"
+
 #endif

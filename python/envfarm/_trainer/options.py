@@ -34,6 +34,7 @@ class LeaseOptions(TypedDict, total=False):
     recycle_episodes: int | None
     recycle_steps: int | None
     recycle_memory: int | str | None
+    check_actions: bool
 
 
 class SingleOptions(LeaseOptions, total=False):

@@ -3,6 +3,7 @@
 import functools
 import operator
 import os
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self, TypeAlias, Unpack
 
@@ -326,7 +327,13 @@ class FarmVectorEnv(VectorEnv[Any, Any, Any]):
             timeout: Seconds to wait for a pending call, after which `terminate` applies.
             terminate: Kill a private farm's workers without waiting for their envs to close.
         """
+        pending = self._batch.pending
         self._base.close(timeout, terminate)
+        if pending not in ("", "send"):  # A first-ready trainer always has steps in flight.
+            message = (
+                f"Calling `close` while waiting for a pending call to `{pending}` to complete."
+            )
+            warnings.warn(message, stacklevel=3)
 
     def __enter__(self) -> Self:
         return self

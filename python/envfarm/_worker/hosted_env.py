@@ -1,6 +1,7 @@
 """One env in a worker, as the host in C sees it."""
 
 import dataclasses
+import inspect
 import traceback
 from collections.abc import Callable
 from typing import Any
@@ -40,6 +41,18 @@ def _plain_spec(env: Env[Any, Any]) -> EnvSpec | None:
         spec, kwargs=plain_items(spec.kwargs), additional_wrappers=added, **entry_points
     )
     return plain if is_plain(plain) else None
+
+
+def _needs_reset_keywords(env: Env[Any, Any]) -> bool:
+    """Whether `reset` has no default for its seed or options, so that none may be left out."""
+    try:
+        parameters = inspect.signature(env.reset).parameters
+    except (TypeError, ValueError):
+        return False
+    return any(
+        name in parameters and parameters[name].default is inspect.Parameter.empty
+        for name in ("seed", "options")
+    )
 
 
 _Statistic = Callable[[], float]
@@ -82,6 +95,7 @@ class HostedEnv:
         }
         optional = {
             "episode_key": self._episode_key,
+            "needs_reset_keywords": _needs_reset_keywords(env),
             "uncarried": self._record.uncarried,
             "saves_mid_episode": self._saves_mid_episode(),
             "observation_generators": generators_of(walk(env.observation_space)),

@@ -363,7 +363,14 @@ static int set_results_lost(struct batch_object *self, PyObject *value, void *un
     return 0;
 }
 
+static PyObject *get_pending(struct batch_object *self, void *unused)
+{
+    (void)unused;
+    return PyUnicode_FromString(pending_names[self->pending]);
+}
+
 static PyGetSetDef attributes[] = {
+    {"pending", (getter)get_pending, NULL, NULL, NULL},
     {"results_lost", NULL, (setter)set_results_lost, NULL, NULL},
     {0},
 };
@@ -407,6 +414,7 @@ static void batch_dealloc(struct batch_object *self)
     Py_XDECREF(self->stack);
     PyMem_Free(self->all_envs);
     PyMem_Free(self->chosen);
+    PyMem_Free(self->warned_of_cast);
     PyObject_Free(self);
     Py_DECREF(batch_type);
 }
@@ -428,8 +436,9 @@ PyObject *batch_object_new(struct farmer_object *owner, struct farmer_batch *bat
     if (front == FRONT_SB3)
         batch_stats_keep_lock_step(batch);
     self->all_envs = PyMem_Calloc(self->count, sizeof *self->all_envs);
+    self->warned_of_cast = PyMem_Calloc(1, sizeof(bool));
     self->chosen = PyMem_Calloc(self->count, sizeof *self->chosen);
-    if (!self->all_envs || !self->chosen) {
+    if (!self->all_envs || !self->warned_of_cast || !self->chosen) {
         Py_DECREF((PyObject *)self);
         return PyErr_NoMemory();
     }

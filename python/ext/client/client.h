@@ -46,6 +46,7 @@ struct batch_object {
     size_t *all_envs; /* 0 to count - 1. */
     size_t *chosen;   /* The envs of the latest reset, call, send or recv. */
     size_t chosen_count;
+    bool *warned_of_cast;          /* A pointer, since converters get the batch as const. */
     uint64_t counts[FAULT_COUNTS]; /* A copy, for when `batch` is in use or gone. */
     struct stats last_stats;       /* For when `batch` is gone. */
 };
@@ -151,6 +152,16 @@ int observations_direct(struct batch_object *self, PyObject *out, struct rows ro
 /* The infos of `rows` in Gymnasium's layout. With `by_env`, arrays have a place for every env of
  * the batch; without, one for each row. */
 PyObject *infos_merge(const struct batch_object *self, struct rows rows, bool by_env);
+/* Raises that a reset's info was None, and gives NULL. */
+PyObject *infos_refuse_none(void);
+
+/* ---- casts.c ---- */
+
+/* Writes a leaf of an observation in `row`, converted to the leaf's dtype, and logs the batch's
+ * first conversion that changes a value. A failure leaves an exception only if it is one such as
+ * Ctrl-C's. */
+enum farm_status cast_store(const struct batch_object *self, const struct farmer_space *leaf,
+                            struct span value, uint8_t *row, struct farm_error *err);
 
 /* ---- shards.c ---- Here each of `rows` is a shard. ---- */
 

@@ -305,12 +305,23 @@ static int add_finals(PyObject *infos, const struct farmer_space *space,
     return failed ? -1 : 0;
 }
 
+PyObject *infos_refuse_none(void)
+{
+    return PyErr_Format(
+        PyExc_TypeError,
+        "reset() must return (observation, info) with a dict as info, not NoneType");
+}
+
 PyObject *infos_merge(const struct batch_object *self, struct rows rows, bool by_env)
 {
     struct row_place place = {.rows = by_env ? self->count : rows.count, .pickles = self->pickles};
     PyObject *infos = PyDict_New();
     for (size_t row = 0; infos && row < rows.count; row++) {
         const struct transition *transition = batch_transition(self->batch, rows.envs[row]);
+        if (span_is(transition->info, CODEC_NO_INFO)) {
+            Py_DECREF(infos);
+            return infos_refuse_none();
+        }
         place.row = by_env ? rows.envs[row] : row;
         if ((transition->final_observation.size &&
              add_finals(infos, self->observation_space, transition, &place) < 0) ||

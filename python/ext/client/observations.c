@@ -6,56 +6,8 @@ struct cursor {
     const struct destination *destination;
     size_t row, leaf;
     size_t rows; /* That the observation fills: 1, unless it is a shard's. */
-    bool pickles;
+    const struct batch_object *batch;
 };
-
-/* Axes of length 1 do not count, since they cannot change the order of the elements. */
-static bool has_shape_of(PyArrayObject *array, const struct farmer_space *leaf)
-{
-    size_t axis = 0;
-    for (int i = 0; i < PyArray_NDIM(array); i++) {
-        size_t length = (size_t)PyArray_DIM(array, i);
-        if (length == 1)
-            continue;
-        while (axis < leaf->rank && leaf->dims[axis] == 1)
-            axis++;
-        if (axis == leaf->rank || leaf->dims[axis++] != length)
-            return false;
-    }
-    return (size_t)PyArray_SIZE(array) == leaf->count;
-}
-
-/* What AsyncVectorEnv and DummyVecEnv let pass: reals for integers, a number for a row of one, or
- * any sequence of numbers. A failure leaves an exception only if it is one such as Ctrl-C's. */
-static bool store_by_numpy(const struct farmer_space *leaf, struct span packed, uint8_t *row,
-                           bool pickles)
-{
-    PyObject *value = codec_unpack(packed, pickles);
-    PyArrayObject *given = value ? (PyArrayObject *)PyArray_FROM_O(value) : NULL;
-    PyArrayObject *cast = NULL;
-    if (given && PyArray_ISNUMBER(given) && !PyArray_ISCOMPLEX(given) &&
-        has_shape_of(given, leaf)) {
-        PyArray_Descr *descr = codec_descr(leaf->dtype);
-        Py_INCREF((PyObject *)descr);
-        cast = (PyArrayObject *)PyArray_CastToType(given, descr, 0);
-    }
-    bool stored = cast != NULL;
-    if (stored)
-        memcpy(row, PyArray_DATA(cast), leaf->size);
-    else if (PyErr_Occurred() && PyErr_ExceptionMatches(PyExc_Exception))
-        PyErr_Clear();
-    Py_XDECREF((PyObject *)cast);
-    Py_XDECREF((PyObject *)given);
-    Py_XDECREF(value);
-    return stored;
-}
-
-static enum farm_status store_in(uint8_t *row, const struct farmer_space *leaf, struct span value,
-                                 bool pickles, struct farm_error *err)
-{
-    enum farm_status status = space_store(leaf, value, row, err);
-    return status == FARM_OK || store_by_numpy(leaf, value, row, pickles) ? FARM_OK : status;
-}
 
 static enum farm_status store_leaf(void *context, const struct farmer_space *leaf, size_t offset,
                                    struct span value, struct farm_error *err)
@@ -65,11 +17,11 @@ static enum farm_status store_leaf(void *context, const struct farmer_space *lea
     size_t index = cursor->leaf++;
     uint8_t *row = destination_row(cursor->destination, index, cursor->row);
     if (row && (cursor->rows == 1 || PyArray_IS_C_CONTIGUOUS(cursor->destination->leaves[index])))
-        return store_in(row, leaf, value, cursor->pickles, err);
+        return cast_store(cursor->batch, leaf, value, row, err);
 
     row = PyMem_Malloc(leaf->size);
     enum farm_status status =
-        row ? store_in(row, leaf, value, cursor->pickles, err) : farm_out_of_memory(err);
+        row ? cast_store(cursor->batch, leaf, value, row, err) : farm_out_of_memory(err);
     if (status == FARM_OK)
         destination_write(cursor->destination, index, cursor->row, cursor->rows, row);
     PyMem_Free(row);
@@ -80,7 +32,7 @@ static int store_rows(const struct batch_object *self, struct rows rows,
                       const struct destination *destination)
 {
     struct farm_error err;
-    struct cursor cursor = {.destination = destination, .rows = 1, .pickles = self->pickles};
+    struct cursor cursor = {.destination = destination, .rows = 1, .batch = self};
     const struct farmer_space *space = self->observation_space;
     for (size_t row = 0; row < rows.count; row++, cursor.row += cursor.rows) {
         struct span value = batch_transition(self->batch, rows.envs[row])->observation;

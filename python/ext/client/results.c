@@ -53,6 +53,8 @@ static PyObject *unpack_observation(const struct batch_object *self, struct span
 
 static PyObject *unpack_info(const struct batch_object *self, struct span packed)
 {
+    if (span_is(packed, CODEC_NO_INFO))
+        return self->front == FRONT_SB3 ? Py_NewRef(Py_None) : infos_refuse_none();
     PyObject *info = codec_unpack(packed, self->pickles);
     if (info && !PyDict_Check(info)) {
         Py_CLEAR(info);
@@ -103,10 +105,11 @@ static PyObject *sb3_step_info(const struct batch_object *self, size_t env)
     return info;
 }
 
+/* False if the env was not reset. */
 static PyObject *sb3_reset_info(const struct batch_object *self, size_t env)
 {
     bool was_reset = batch_transition(self->batch, env)->final_observation.size;
-    return was_reset ? plain_info(self, env) : Py_NewRef(Py_None);
+    return was_reset ? plain_info(self, env) : Py_NewRef(Py_False);
 }
 
 /* In these three, each item is made only if the one before it was. */

@@ -24,6 +24,7 @@ struct instance {
     struct farmer_space *observation_space;
     struct farmer_space *action_space;
     bool has_extras; /* Its reset() and step() return a pair: the usual tuple, and the extras. */
+    bool needs_keywords; /* Its reset() cannot be called without seed and options. */
     struct buffer extras;
 };
 
@@ -98,6 +99,8 @@ static enum farm_status describe(struct instance *instance, struct buffer *out,
 
     struct span map = {out->data + start, out->size - start};
     instance->has_extras = wire_is_true(wire_get(map, "has_extras"));
+    instance->needs_keywords =
+        instance->has_extras || wire_is_true(wire_get(map, "needs_reset_keywords"));
     enum farm_status status =
         shard_parse_space(map, "observation_space", &instance->observation_space, &failure->error);
     if (status != FARM_OK)
@@ -171,16 +174,26 @@ static struct span host_extras(void *env)
     return buffer_span(&((struct instance *)env)->extras);
 }
 
-static PyObject *reset_keywords(struct span seed, struct span options, bool pickles)
+static bool add_keyword(const struct instance *instance, PyObject *keywords, const char *name,
+                        struct span packed)
 {
-    PyObject *seed_value = codec_unpack(seed, pickles);
-    PyObject *options_value = seed_value ? codec_unpack(options, pickles) : NULL;
-    PyObject *keywords = options_value
-                             ? Py_BuildValue("{sOsO}", "seed", seed_value, "options", options_value)
-                             : NULL;
+    if (!packed.size && !instance->needs_keywords)
+        return true;
+    PyObject *value = codec_unpack(packed, instance->host->pickles);
+    bool added = value && PyDict_SetItemString(keywords, name, value) == 0;
 
-    Py_XDECREF(seed_value);
-    Py_XDECREF(options_value);
+    Py_XDECREF(value);
+    return added;
+}
+
+static PyObject *reset_keywords(const struct instance *instance, struct span seed,
+                                struct span options)
+{
+    PyObject *keywords = PyDict_New();
+
+    if (keywords && !(add_keyword(instance, keywords, "seed", seed) &&
+                      add_keyword(instance, keywords, "options", options)))
+        Py_CLEAR(keywords);
     return keywords;
 }
 
@@ -203,7 +216,7 @@ static enum farm_status host_reset(void *env, struct span seed, struct span opti
     enum farm_status status;
 
     enter(instance->host);
-    PyObject *keywords = reset_keywords(seed, options, instance->host->pickles);
+    PyObject *keywords = reset_keywords(instance, seed, options);
     PyObject *returned = keywords ? call_reset(instance->env, keywords) : NULL;
     returned = take_extras(instance, returned);
     if (returned && result_read_reset(returned, &result) == 0)

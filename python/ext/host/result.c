@@ -61,7 +61,7 @@ int result_read_reset(PyObject *returned, struct result *result)
     if (length_of(returned) != 2)
         return wrong_type("reset() must return " RESET_FORM ", not this %U" OLD_API_HINT, returned);
     *result = (struct result){.observation = item_of(returned, 0), .info = item_of(returned, 1)};
-    if (!PyDict_Check(result->info))
+    if (!PyDict_Check(result->info) && result->info != Py_None)
         return wrong_type("reset() must return " RESET_FORM " with a dict as info, not %U",
                           result->info);
     return 0;
@@ -96,6 +96,10 @@ int result_pack(const struct result *result, const struct farmer_space *observat
     pack_bool(out, result->terminated);
     pack_bool(out, result->truncated);
 
+    if (result->info == Py_None) {
+        pack_raw(out, span_of_text(CODEC_NO_INFO));
+        return 0;
+    }
     /* An info is a map on the wire, whichever subclass of dict it was. */
     PyObject *info =
         PyDict_CheckExact(result->info)

@@ -32,6 +32,7 @@ STEPS = 3
 DELIBERATE = re.compile(
     r"observation does not fit its space: .*(shape is|takes numbers)"
     r"|action was refused: .*shape is|reward that is not one real number"
+    r"|is a dict in one env and not in another"
 )
 
 LEAVES = [
@@ -77,7 +78,7 @@ class Loose(gymnasium.Env):
 
     def __init__(self, seed, index):
         chance = random.Random(seed)
-        leaf = self.leaf = copy.deepcopy(chance.choice(LEAVES))
+        leaf = chance.choice(LEAVES)
         self.observation_space, self.nest = chance.choice(
             [(leaf, lambda value: value)] * 3
             + [(spaces.Dict(a=leaf), lambda value: collections.OrderedDict(a=value))]
@@ -91,7 +92,8 @@ class Loose(gymnasium.Env):
         values = chance.choices(INFO_VALUES, k=ENVS)
         self.info = {"value": values[loosely(chance, 0, [0, index])]}
         self.ends = chance.choice([(True, False), (False, True), (True, True)])
-        leaf.seed(seed + index)
+        self.leaf = copy.deepcopy(leaf)
+        self.leaf.seed(seed + index)
         self.received = []
 
     def observe(self):
@@ -120,8 +122,12 @@ def actions_of(seed):
 
 def run_gymnasium(envs, seed):
     results = [copy.deepcopy(envs.reset(seed=seed))]
-    results += [copy.deepcopy(envs.step(actions_of(seed))) for _ in range(STEPS)]
-    for *_, infos in results[1:]:
+    for _ in range(STEPS):
+        observations, *columns, infos = copy.deepcopy(envs.step(actions_of(seed)))
+        if isinstance(envs, AsyncVectorEnv):
+            columns = as_columns(columns, [np.float64, bool, bool])
+        infos = dict(sorted(infos.items()))  # The originals disagree on the order.
+        results.append([observations, *columns, infos])
         if "final_obs" in infos:
             infos["final_obs"] = [numbers(each) for each in infos["final_obs"]]
     return results, envs.get_attr("received")
@@ -131,16 +137,39 @@ def run_sb3(envs, seed):
     envs.seed(seed)
     if seed % 2:
         envs.set_options({"level": 1})
-    results = [envs.reset(), plain(envs.reset_infos)]
+    results = [in_space(envs, envs.reset()), plain(envs.reset_infos)]
     for _ in range(STEPS):
         observations, rewards, dones, infos = envs.step(actions_of(seed))
         for info in infos:
             info["TimeLimit.truncated"] = bool(info["TimeLimit.truncated"])
             if "terminal_observation" in info:
                 info["terminal_observation"] = numbers(info["terminal_observation"])
+        if isinstance(envs, SubprocVecEnv):
+            rewards, dones = as_columns([rewards, dones], [np.float64, bool])
+        observations = in_space(envs, observations)
         rewards = np.float32(rewards)  # The originals disagree on the dtype.
         results += [observations, rewards, dones, list(infos), plain(envs.reset_infos)]
     return results, envs.get_attr("received")
+
+
+def as_columns(arrays, dtypes):
+    """Originals with workers stack rewards and flags in whichever form the envs gave them."""
+    return [array.astype(dtype).reshape(ENVS) for array, dtype in zip(arrays, dtypes, strict=True)]
+
+
+def in_space(envs, observations):
+    """SubprocVecEnv alone leaves observations in the dtype and shape that the envs gave."""
+    if isinstance(envs, SubprocVecEnv):
+        return cast(envs.observation_space, observations)
+    return dict(observations) if isinstance(observations, dict) else observations
+
+
+def cast(space, rows):
+    if isinstance(space, spaces.Dict):
+        return {key: cast(part, rows[key]) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(map(cast, space, rows))
+    return rows.astype(space.dtype).reshape(ENVS, *space.shape)
 
 
 def plain(infos):

@@ -22,6 +22,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from envfarm import _client, _shipped
+from envfarm._codec import class_bodies
 from envfarm._codec.objects import type_name
 from envfarm._trainer import hazards
 from envfarm._trainer.shared_data import Extent, SharedData
@@ -135,6 +136,12 @@ class _RecordingPickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._out = out
         self._terms = terms
         self.last_kind: type = object
+
+    def reducer_override(self, value: object) -> Any:
+        reduced = super().reducer_override(value)
+        if isinstance(value, types.FunctionType) and isinstance(reduced, tuple):
+            class_bodies.add_globals(value, reduced)
+        return reduced
 
     def persistent_id(self, value: object) -> None:
         self.last_kind = kind = type(value)

@@ -74,7 +74,7 @@ def loosely(chance, usual, others):
 
 
 class Loose(gymnasium.Env):
-    """The seed chooses its forms, which all envs of a case share. `received` is what it was given."""
+    """The seed chooses its forms, which all envs of a case share."""
 
     def __init__(self, seed, index):
         chance = random.Random(seed)

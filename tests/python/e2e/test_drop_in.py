@@ -84,6 +84,22 @@ def test_a_reset_without_defaults_still_gets_both_keywords():
         assert [envs.step([0])[4]["keywords"][0] for _ in range(3)] == ["seed options"] * 3
 
 
+def test_the_body_of_a_class_inside_a_factory_may_read_globals():
+    def make():
+        class Inner(gymnasium.Env):
+            observation_space = action_space = spaces.Discrete(CRASH)
+
+        return Inner()
+
+    with envfarm.FarmVectorEnv([make], context="forkserver") as envs:
+        assert envs.single_action_space.n == CRASH
+
+
+def test_sb3_gets_the_frame_rate(closing):
+    venv = closing(FarmVecEnv([lambda: gymnasium.make("CartPole-v1")], "inherit"))
+    assert venv.metadata["render_fps"] == 50
+
+
 def test_only_sb3_takes_none_for_the_info_of_a_reset(closing):
     class Silent(Probe):
         def reset(self, **keywords):

@@ -221,6 +221,8 @@ static enum farm_status step_env(void *env, struct span action, struct buffer *o
     enum farm_status status = space_store(space, action, instance->action, &failure->error);
     if (status == FARM_OK)
         status = instance_check_action(instance, &failure->error);
+    else
+        error_prefix(&failure->error, "the action was refused");
     if (status != FARM_OK)
         return status;
 

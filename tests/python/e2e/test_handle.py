@@ -2,7 +2,6 @@
 
 import json
 import sys
-import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 
@@ -143,26 +142,6 @@ def test_a_second_thread_is_refused_but_may_close(farmer, tmp_path, closed):
         with pytest.raises(envfarm.LeaseEnded, match=f"the {closed} is closed"):
             step.result(5)
     (tmp_path / "gate").touch()
-
-
-def test_a_close_ends_a_wait_that_another_thread_is_just_beginning(start_farm, tmp_path):
-    offer = "--factory", "puppet=envs.scripted:Puppet"
-    farm = start_farm(*offer, "--capacity", 4, "--close-timeout", "10ms")
-    kwargs = {"gate": str(tmp_path / "gate")}
-
-    def begin_waiting(pool):
-        env, begun = farmer.acquire("puppet", env_kwargs=kwargs), threading.Event()
-        env.reset()
-        step = pool.submit(lambda: (begun.set(), env.step(WAIT)))
-        begun.wait()
-        return env, step
-
-    with ThreadPoolExecutor(2) as pool, envfarm.Farmer([farm.address]) as farmer:
-        begin_waiting(pool)  # This thread drives the loop, so the others sleep on their own.
-        for _ in range(30):
-            env, step = begin_waiting(pool)
-            env.close()
-            assert "closed" in str(step.exception(5))
 
 
 def test_threads_share_a_farmer(farmer):

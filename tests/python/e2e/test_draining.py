@@ -132,7 +132,7 @@ def test_a_move_that_found_no_room_is_tried_again_however_seldom_the_trainer_ste
             drain(old)
             assert not any(step_after(0.01) for _ in range(30))
             held.close()
-            assert any(step_after(0.5) for _ in range(16))
+            assert any(step_after(1) for _ in range(7))
             assert envs.farms == (new.address,)
 
 

@@ -16,7 +16,7 @@
 #include "worker/hosted_env.h"
 #include "worker/inherited.h"
 #include "worker/outbox.h"
-#include "worker/spin.h"
+#include "worker/polling.h"
 #include "worker/worker.h"
 
 struct loop {
@@ -24,7 +24,7 @@ struct loop {
     struct worker_context worker;
     struct arena arena;
     struct outbox outbox;
-    struct spin spin;
+    struct polling polling;
     struct direct direct;
     bool has_built; /* An env has been built since the loop last waited. */
     struct hosted_env *envs;
@@ -204,7 +204,7 @@ static void serve_farm(struct loop *loop)
 {
     do {
         if (loop->worker.progress->cores_are_free)
-            spin_until_readable(&loop->spin, CHANNEL_FD);
+            polling_await_socket(&loop->polling, CHANNEL_FD);
     } while (stream_fill(&loop->channel, NULL) == FARM_OK && run_messages(loop));
 }
 

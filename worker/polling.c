@@ -1,5 +1,6 @@
 #include "worker/polling.h"
 
+#include <poll.h>
 #include <sched.h>
 
 /* After a longer turn, the time to wake up is too small a share to be worth a core. */
@@ -10,6 +11,8 @@
 #define PREEMPTED_US 500
 #define FIRST_REST_US 2000
 #define LONGEST_REST_US 1000000
+#define LONGEST_SOCKET_POLL_US 400
+#define SOCKET_REST_FACTOR 32
 
 /* A long pause, such as a gradient update, counts for little, so it does not stop the polling in
  * the steps that follow it. */
@@ -80,4 +83,20 @@ void polling_await(struct polling *polling, struct trainer_page *trainer,
         return;
     poll_until(polling, trainer, until, has_work, context);
     atomic_compare_exchange_strong(place, &until, 0);
+}
+
+void polling_await_socket(struct polling *polling, int fd)
+{
+    uint64_t began = clock_us();
+    uint64_t spent = 0;
+
+    if (began < polling->rest_until)
+        return;
+    for (bool readable = false; !readable && spent < LONGEST_SOCKET_POLL_US;
+         spent = clock_us() - began) {
+        sched_yield();
+        readable = poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, 0) != 0;
+    }
+    if (spent >= LONGEST_SOCKET_POLL_US)
+        polling->rest_until = began + SOCKET_REST_FACTOR * spent;
 }

@@ -20,5 +20,8 @@ void polling_note_idle(struct polling *polling, uint64_t now);
 /* Returns when there is work, or when the worker should sleep. */
 void polling_await(struct polling *polling, struct trainer_page *trainer,
                    bool (*has_work)(const void *context), const void *context);
+/* For a worker whose items come through the farm. It returns when `fd` is readable, or when the
+ * worker had better block. It rests for long after each time that it has polled in vain. */
+void polling_await_socket(struct polling *polling, int fd);
 
 #endif

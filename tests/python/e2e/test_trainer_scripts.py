@@ -182,7 +182,8 @@ def is_asleep(pid):
 
 def test_a_signal_handler_may_close_the_env_that_is_waiting(start_script):
     script = start_script("""
-        import signal
+        import signal, warnings
+        warnings.filterwarnings("ignore", "Calling `close` while waiting")
         envs = envfarm.FarmVectorEnv([Puppet])
         envs.reset()
         signal.signal(signal.SIGALRM, lambda *_: envs.close(terminate=True))

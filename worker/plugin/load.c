@@ -11,7 +11,7 @@
 #define SMALLEST_TYPE offsetof(struct farm_env_type, destroy)
 
 static enum farm_status open_library(const char *path, const struct farm_env_type **found,
-                                     struct farm_error *err)
+                                     size_t *whole_size, struct farm_error *err)
 {
     /* Without a slash, dlopen() would search the system's folders and not ours. */
     struct buffer exact = {0};
@@ -26,11 +26,14 @@ static enum farm_status open_library(const char *path, const struct farm_env_typ
         return farm_fail(err, FARM_ECONFIG,
                          "%s is not a plug-in: it does not export `" SYMBOL "` (see farm_env.h)",
                          path);
+    const uint32_t *size = dlsym(library, "farm_env_type_size");
+    bool has_usual_head = (*found)->size == offsetof(struct farm_env_type, step_many);
+    *whole_size = size && has_usual_head ? *size : (*found)->size;
     return FARM_OK;
 }
 
-static enum farm_status adopt(const struct farm_env_type *found, struct farm_env_type *type,
-                              struct farm_error *err)
+static enum farm_status adopt(const struct farm_env_type *found, size_t whole_size,
+                              struct farm_env_type *type, struct farm_error *err)
 {
     if (found->abi == 0 || (found->abi == FARM_ENV_ABI && found->size < SMALLEST_TYPE))
         return farm_fail(err, FARM_ECONFIG, "`" SYMBOL "` must begin with FARM_ENV_HEAD");
@@ -45,7 +48,7 @@ static enum farm_status adopt(const struct farm_env_type *found, struct farm_env
                          "or rebuild it with this farm's header");
 
     *type = (struct farm_env_type){0};
-    memcpy(type, found, found->size);
+    memcpy(type, found, whole_size < sizeof *type ? whole_size : sizeof *type);
     if (!type->create || !type->reset || !type->step)
         return farm_fail(err, FARM_ECONFIG, "it must have create, reset and step");
     if (!type->save != !type->restore)
@@ -64,11 +67,12 @@ const struct farm_env_type *plugin_built_in(const char *source)
 enum farm_status plugin_load(const char *source, struct farm_env_type *type, struct farm_error *err)
 {
     const struct farm_env_type *found = plugin_built_in(source);
-    enum farm_status status = found ? FARM_OK : open_library(source, &found, err);
+    size_t whole_size = sizeof *type;
+    enum farm_status status = found ? FARM_OK : open_library(source, &found, &whole_size, err);
     if (status != FARM_OK)
         return status;
 
-    status = adopt(found, type, err);
+    status = adopt(found, whole_size, type, err);
     if (status != FARM_OK)
         error_prefix(err, "%s", source);
     return status;

@@ -1,5 +1,6 @@
 """Plug-ins built as a user builds them, and what a farm says of those that it cannot run."""
 
+import ctypes
 import re
 import subprocess
 
@@ -57,6 +58,12 @@ def test_a_plugin_with_a_shorter_struct_runs_without_the_later_fields(tmp_path, 
     farm = start_farm("--env", "mine.so", cwd=tmp_path)
     command = [built_program("farmer"), "run", "mine.so", "--list", f'["{farm.address}"]']
     assert "10 episodes" in subprocess.check_output(command, text=True, timeout=30)
+
+
+def test_the_head_has_the_size_that_the_first_release_accepts(tmp_path):
+    build(tmp_path, CORRIDOR)
+    head = (ctypes.c_uint32 * 2).in_dll(ctypes.CDLL(tmp_path / "mine.so"), "farm_env_plugin")
+    assert list(head) == [1, 16 + 7 * ctypes.sizeof(ctypes.c_void_p)]
 
 
 @pytest.mark.parametrize("header", ["farm_env.h", "farmer.h"])

@@ -1,5 +1,6 @@
 """Joins the columns of shards as one Gymnasium vector env lays them out."""
 
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -12,6 +13,8 @@ from numpy.typing import NDArray
 Info = dict[Any, Any]
 # Rewards, terminations, truncations, info, fault, final observations, and the shard's index.
 Columns = tuple[Any, Any, Any, Info, str | None, Any, int]
+# The first four of those, for all rows.
+Joined = tuple[Any, Any, Any, Info]
 
 _ARRAYS = {np.ndarray}
 
@@ -88,6 +91,24 @@ def join_infos(infos: Sequence[Info], sizes: list[int]) -> Info:
     return joined
 
 
+@functools.lru_cache(maxsize=64)
+def _env_id_shifts(shifts: tuple[tuple[int, int], ...], shards: tuple[int, ...]) -> NDArray[Any]:
+    """What to add to each row's env_id. `shifts` has the size and the shift of every shard."""
+    return np.concatenate([np.full(*shifts[index], np.int32) for index in shards])
+
+
+def _shift_env_ids(info: Info, shift: int | NDArray[Any]) -> None:
+    for level in info, info.get("players", {}):
+        if "env_id" in level:
+            level["env_id"] += shift
+
+
+def _mark_final_observations(info: Info, terminations: Any, truncations: Any) -> None:
+    """ale-py fills every row, and gives no mask."""
+    if "final_obs" in info and "_final_obs" not in info:
+        info["_final_obs"] = terminations | truncations
+
+
 class ShardResults:
     """Makes what a reset or step returns. The extension calls it, with the observations joined."""
 
@@ -97,9 +118,26 @@ class ShardResults:
         self._rows = rows
         self._space = space
         self._gives_env_ids = gives_env_ids
+        self._any_gives_env_ids = any(gives_env_ids)
+        pairs = zip(rows, gives_env_ids, strict=True)
+        self._shifts = tuple((len(each), each.start if gives else 0) for each, gives in pairs)
         self._last_rewards: NDArray[Any] = np.zeros(0)
 
-    def __call__(self, observations: Any, shards: list[Columns], of_reset: bool) -> tuple[Any, ...]:
+    def __call__(
+        self, observations: Any, shards: Any, of_reset: bool, joined: Joined | None = None
+    ) -> tuple[Any, ...]:
+        """`shards` has each shard's columns, or only its index if they are already `joined`."""
+        if joined is None:
+            return self._join(observations, shards, of_reset)
+        self._last_rewards, terminations, truncations, info = joined
+        if self._any_gives_env_ids:
+            _shift_env_ids(info, _env_id_shifts(self._shifts, shards))
+        _mark_final_observations(info, terminations, truncations)
+        return observations, *joined
+
+    def _join(
+        self, observations: Any, shards: Sequence[Columns], of_reset: bool
+    ) -> tuple[Any, ...]:
         if of_reset:
             by_index = {shard[-1]: self._info(shard) for shard in shards}
             infos = [by_index.get(index, {}) for index in range(len(self._rows))]
@@ -129,11 +167,9 @@ class ShardResults:
         _, terminations, truncations, info, fault, final, index = shard
         rows = self._rows[index]
         if self._gives_env_ids[index]:
-            for level in info, info.get("players", {}):
-                if "env_id" in level:
-                    level["env_id"] += rows.start
-        if "final_obs" in info and "_final_obs" not in info and terminations is not None:
-            info["_final_obs"] = terminations | truncations  # ale-py fills every row.
+            _shift_env_ids(info, rows.start)
+        if terminations is not None:
+            _mark_final_observations(info, terminations, truncations)
         if fault is None:
             return info
         marked = np.ones(len(rows), bool)

@@ -60,6 +60,10 @@ def _cut(space: gymnasium.Space[Any], actions: Any, cuts: list[slice]) -> list[A
         return list(zip(*parts, strict=True))
     array = np.asarray(actions)
     count = cuts[-1].stop if cuts else 0
+    if array.ndim == 0:
+        raise UsageError(
+            f"the actions must have a row for each of {count} envs, not be {actions!r}"
+        )
     if len(array) != count:
         raise UsageError(f"got {len(array)} actions for {count} envs")
     return [array[cut] for cut in cuts]
@@ -227,7 +231,12 @@ class ShardedVectorEnv(vector.FarmVectorEnv):
             raise UsageError("with shards of unequal sizes, recv(out=...) needs env_ids")
         count = None if batch_size is None else self._shards_in(batch_size)
         chosen = None if env_ids is None else self._whole_shards(env_ids)
-        step = super().recv(count, timeout, env_ids=chosen, out=out)
+        try:
+            step = super().recv(count, timeout, env_ids=chosen, out=out)
+        except UsageError as error:
+            if not str(error).startswith(f"batch_size is {count},"):
+                raise
+            raise UsageError(f"counting whole shards, not {batch_size} rows, {error}") from None
         try:
             return *step[:5], np.concatenate([self._env_ids[self._cuts[each]] for each in step[5]])
         except BaseException:

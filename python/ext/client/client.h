@@ -172,6 +172,13 @@ size_t shards_count_rows(const struct batch_object *self, struct rows rows);
 PyObject *shards_results(const struct batch_object *self, struct rows observed, struct rows rows,
                          bool of_reset);
 
+/* ---- shard_columns.c ---- */
+
+/* A tuple of the rewards, terminations, truncations and info of a step of these shards. NULL
+ * without an exception if one has a fault, or unless all have the same keys, and under them numeric
+ * arrays of one dtype and row shape. */
+PyObject *shard_columns_join(const struct batch_object *self, struct rows shards);
+
 /* ---- stats.c ---- */
 
 PyObject *stats_as_dict(const struct stats *stats);

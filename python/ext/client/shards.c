@@ -31,21 +31,39 @@ static PyObject *columns_of(const struct batch_object *self, size_t shard)
     return columns;
 }
 
+static PyObject *index_of(const struct batch_object *self, size_t shard)
+{
+    (void)self;
+    return PyLong_FromSize_t(shard);
+}
+
+static PyObject *for_each_shard(const struct batch_object *self, struct rows rows,
+                                PyObject *(*make)(const struct batch_object *, size_t))
+{
+    PyObject *tuple = PyTuple_New((Py_ssize_t)rows.count);
+
+    for (size_t i = 0; tuple && i < rows.count; i++) {
+        PyObject *item = make(self, rows.envs[i]);
+        if (!item || PyTuple_SetItem(tuple, (Py_ssize_t)i, item) < 0)
+            Py_CLEAR(tuple);
+    }
+    return tuple;
+}
+
 PyObject *shards_results(const struct batch_object *self, struct rows observed, struct rows rows,
                          bool of_reset)
 {
     PyObject *observations = observations_stack(self, observed);
-    PyObject *shards = observations ? PyList_New((Py_ssize_t)rows.count) : NULL;
+    PyObject *joined = observations && !of_reset ? shard_columns_join(self, rows) : NULL;
+    PyObject *shards =
+        PyErr_Occurred() ? NULL : for_each_shard(self, rows, joined ? index_of : columns_of);
+    PyObject *results =
+        shards ? PyObject_CallFunctionObjArgs(self->stack, observations, shards,
+                                              of_reset ? Py_True : Py_False, joined, NULL)
+               : NULL;
 
-    for (size_t i = 0; shards && i < rows.count; i++) {
-        PyObject *columns = columns_of(self, rows.envs[i]);
-        if (!columns || PyList_SetItem(shards, (Py_ssize_t)i, columns) < 0)
-            Py_CLEAR(shards);
-    }
-    PyObject *results = shards ? PyObject_CallFunctionObjArgs(self->stack, observations, shards,
-                                                              of_reset ? Py_True : Py_False, NULL)
-                               : NULL;
     Py_XDECREF(shards);
+    Py_XDECREF(joined);
     Py_XDECREF(observations);
     return results;
 }

@@ -6,7 +6,7 @@ from functools import partial
 import gymnasium as gym
 import numpy as np
 import pytest
-from envs.sharded import CRASH, breakouts, cartpoles, pooled_cartpoles, walks
+from envs.sharded import CRASH, Telling, breakouts, cartpoles, pooled_cartpoles, walks
 from gymnasium.vector import AutoresetMode
 from oracles import assert_same, assert_same_run
 from support import built_plugin, built_program
@@ -67,6 +67,32 @@ def test_numpy_cartpoles_equal_the_same_shards_in_process():
             envs.reset(options={"reset_mask": np.arange(204) == 1})
         with pytest.raises(UsageError, match="got 3 actions for 204"):
             envs.step(np.zeros(3, int))
+        with pytest.raises(UsageError, match="a row for each of 204 envs"):
+            envs.step(0)
+
+
+def test_infos_are_joined_whether_or_not_their_layouts_are_equal():
+    one, two = np.array([[1, 2]], np.int32), np.array([[3, 4], [5, 6]], np.int32)
+    both = np.concatenate([one, two])
+    first = {"a": one, "b": {"c": -one}}
+    cases = [
+        ({"a": two, "b": {"c": -two}}, {"a": both, "b": {"c": -both}}),
+        ({"b": {"c": -two}, "a": two}, {"a": both, "b": {"c": -both}}),
+        ({"a": np.float32(two), "b": {"c": -two}}, {"a": np.float64(both), "b": {"c": -both}}),
+    ]
+    with FarmVectorEnv.from_vectors([partial(Telling, 1, first), partial(Telling, 2, {})]) as envs:
+        envs.reset(seed=0)
+
+        def step_with(second):
+            envs.set_attr("info", [first, second, second])
+            return envs.step(np.zeros(3, int))[4]
+
+        for second, expected in cases:
+            assert_same(step_with(second), expected)
+        ragged = step_with({"a": two[:, :1], "b": {"c": two}})["a"]
+        assert [each.tolist() for each in ragged] == [[1, 2], [3], [5]]
+        with pytest.raises(ValueError, match="an entry for each of its 2 rows"):
+            step_with({"a": one, "b": {"c": two}})
 
 
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep"])
@@ -112,6 +138,8 @@ def test_a_raised_fault_is_mended_by_a_reset():
 def test_ale_equals_the_same_shards_in_process():
     with sharded(breakouts, [2, 1]) as envs:
         assert_equals_shards(envs, [breakouts(2), breakouts(1)], 30)
+        envs.send(np.zeros(3, int))
+        assert envs.recv(env_ids=[2, 0, 1])[4]["env_id"].tolist() == [2, 0, 1]
 
 
 def test_ale_marks_the_rows_that_have_a_final_observation():
@@ -205,6 +233,8 @@ def test_whole_shards_are_sent_and_received_and_fill_out():
         envs.send(np.array([0, 1, 1, 1]), [4, 5, 0, 1])
         with pytest.raises(UsageError, match="whole number of equal shards"):
             envs.recv(3)
+        with pytest.raises(UsageError, match="whole shards, not 6 rows, batch_size is 3"):
+            envs.recv(6)
         with pytest.raises(UsageError, match="whole shards"):
             envs.send(np.zeros(1, int), [2])
         observations, *_, env_ids = envs.recv(env_ids=[4, 5], out=out[:2])

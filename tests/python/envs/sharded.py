@@ -55,6 +55,17 @@ def cartpoles(num_envs):
     return gym.make_vec("CartPole-v1", num_envs, "vector_entry_point")
 
 
+class Telling(gym.vector.VectorWrapper):
+    """CartPoles whose every step gives the same info."""
+
+    def __init__(self, num_envs, info):
+        super().__init__(cartpoles(num_envs))
+        self.info = info
+
+    def step(self, actions):
+        return *super().step(actions)[:4], self.info
+
+
 def breakouts(num_envs, **options):
     from ale_py.vector_env import AtariVectorEnv
 

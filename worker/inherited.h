@@ -7,7 +7,8 @@
 
 struct inheritance {
     bool from_trainer;
-    uint64_t memory; /* The bytes that were resident when this worker was forked. */
+    bool keeps_generators; /* Workers do not seed the C library's anew. */
+    uint64_t memory;       /* The bytes that were resident when this worker was forked. */
 };
 
 extern struct inheritance inheritance;

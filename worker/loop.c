@@ -302,7 +302,7 @@ int worker_serve(const struct host *host)
     loop.outbox.progress = loop.worker.progress;
     running_loop = &loop;
     pthread_atfork(NULL, NULL, detach_fork);
-    if (!inheritance.from_trainer)
+    if (!inheritance.keeps_generators)
         seed_c_library();
     /* Without SCHED_BATCH, the first worker to be woken would push the farm off its core before the
      * farm has woken the rest. */

@@ -19,7 +19,7 @@ bool worker_begin(void);
 /* Takes the place of worker_begin() in a fork of the trainer, which leads a session of its own. It
  * takes over the template's ends of these descriptors, and leaves the trainer's open, apart from
  * the standard three. Its workers are never executed, and keep the trainer's generators. */
-bool worker_begin_inherited(int channel, int lifeline, int arena, int output);
+bool worker_begin_inherited(bool reseeds, int channel, int lifeline, int arena, int output);
 
 /* Says which files hold the code that was loaded, for the farm to watch. The fingerprint is of
  * `name` and of their contents, in this order, and not of their paths. */

@@ -13,7 +13,7 @@ INTERRUPTED: int
 def begin() -> bool:
     """Connects to the farm. False if no farm started this process."""
 
-def begin_inherited(channel: int, lifeline: int, arena: int, output: int, /) -> bool:
+def begin_inherited(reseeds: bool, channel: int, lifeline: int, arena: int, output: int, /) -> bool:
     """Takes the place of begin() in a fork of the trainer."""
 
 def map_shared_data() -> memoryview | None:

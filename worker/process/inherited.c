@@ -26,7 +26,7 @@ static bool move_descriptor(int from, int to)
     return dup2(from, to) == to && close(from) == 0;
 }
 
-bool worker_begin_inherited(int channel, int lifeline, int arena, int output)
+bool worker_begin_inherited(bool reseeds, int channel, int lifeline, int arena, int output)
 {
     while (!numbers_are_free())
         host_descriptor_shift++;
@@ -38,6 +38,7 @@ bool worker_begin_inherited(int channel, int lifeline, int arena, int output)
     if (output > STDERR_FILENO)
         close(output);
     inheritance.from_trainer = true;
+    inheritance.keeps_generators = !reseeds;
     setenv(ROLE_VARIABLE, "template", 1);
     return worker_begin();
 }

@@ -45,7 +45,8 @@ def _ship_or_inherit(
         return ship_code.ship(factories, ship_code.Terms(True, strict=True, largest=largest))
     except ship_code.Unshippable as reason:
         _log.info('workers are forks of the trainer, as with context="inherit": %s', str(reason))
-    return inherit.by_index(factories, bool(options.get("spares")))
+    # What a factory happens to hold must not make every worker draw the same numbers.
+    return inherit.by_index(factories, bool(options.get("spares")))._replace(reseeds=True)
 
 
 def to_code(

@@ -1,8 +1,10 @@
 """Recognises the objects that a pickle takes without complaint, but does not bring across whole."""
 
 import io
+import itertools
 import multiprocessing
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 import gymnasium
@@ -28,7 +30,7 @@ def _is_in_shared_memory(array: np.ndarray[Any, Any]) -> bool:
         return False
     address = array.ctypes.data
     with open("/proc/self/maps", "rb") as maps:
-        ranges = (line.split()[0].split(b"-") for line in maps if b" rw-s " in line)
+        ranges = (line.split()[0].split(b"-") for line in maps if b"-s " in line[:40])
         return any(int(start, 16) <= address < int(end, 16) for start, end in ranges)
 
 
@@ -66,6 +68,15 @@ def of_object(value: object, same_host: bool) -> str | None:
     """Names the object and what a pickle does to it. None if it travels well."""
     loss = _loss(value, same_host)
     return loss and f"an object of type {type_name(type(value))}, {loss}"
+
+
+def of_arrays(arrays: Iterable[np.ndarray[Any, Any]]) -> str | None:
+    """The same for all the distinct arrays of one pickle, of which some may be views of others."""
+    ordered = sorted(arrays, key=lambda array: array.ctypes.data)
+    for first, second in itertools.pairwise(ordered):
+        if (first.flags.writeable or second.flags.writeable) and np.shares_memory(first, second):
+            return "an array and a view of it, which a pickle turns into separate copies"
+    return None
 
 
 def _can_be_found(name: str) -> bool:

@@ -82,4 +82,4 @@ def prepare_fork(code: ship_code.ShippedCode) -> Callable[[int, int, int, int], 
     loaded = source.load("code", "", code.modules)
     classes = pickling.track_local_classes()
     shutdown.flush()  # Or each worker would print the trainer's pending output again.
-    return functools.partial(inherited.run_template, code.inherited, loaded, classes)
+    return functools.partial(inherited.run_template, code.inherited, loaded, classes, code.reseeds)

@@ -7,8 +7,10 @@ refers to them as out-of-band buffers.
 """
 
 import functools
+import importlib
 import operator
 import pickle
+import random
 import re
 import sys
 import types
@@ -19,6 +21,7 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 import gymnasium
+import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from envfarm import _client, _shipped
@@ -34,6 +37,11 @@ _PYTHON = sys.version_info[:2]
 _ID_WITH_MODULE = re.compile(r"([A-Za-z_][\w.]*):([\w/.-]+-v\d+)")
 _LEAST_SHARED = 64 << 10
 _PLAIN = {int, float, bool, bytes, tuple, list, dict, type(None)}
+# The module and name of each generator whose methods are functions such as `random.choice`.
+_GLOBAL_GENERATORS = {
+    id(vars(module)[name]): (module.__name__, name)
+    for module, name in ((random, "_inst"), (np.random.mtrand, "_rand"))
+}
 
 
 class Terms(NamedTuple):
@@ -61,6 +69,8 @@ class ShippedCode(NamedTuple):
     warnings: Sequence[str] = ()
     inherited: Sequence[Callable[[], Any]] = ()
     """The factories, if the codes only name them and so need the trainer or a fork of it."""
+    reseeds: bool = False
+    """Forks of the trainer seed their global generators anew, as clean workers do."""
 
     def close(self) -> None:
         if self.shared_data:
@@ -136,8 +146,17 @@ class _RecordingPickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._out = out
         self._terms = terms
         self.last_kind: type = object
+        self._arrays: dict[int, np.ndarray[Any, Any]] = {}
+
+    def dump(self, value: object) -> None:
+        super().dump(value)
+        if hazard := hazards.of_arrays(self._arrays.values()):
+            self._note(hazard)
 
     def reducer_override(self, value: object) -> Any:
+        # A copy would give every worker the same numbers, and would not heed `random.seed`.
+        if place := _GLOBAL_GENERATORS.get(id(value)):
+            return getattr, (_Call(importlib.import_module, place[0]), place[1])
         reduced = super().reducer_override(value)
         if isinstance(value, types.FunctionType) and isinstance(reduced, tuple):
             class_bodies.add_globals(value, reduced)
@@ -162,9 +181,14 @@ class _RecordingPickler(cloudpickle.Pickler):  # type: ignore[misc]
         elif isinstance(value, EnvSpec) and isinstance(value.entry_point, str):
             self._out.modules.add(value.entry_point.partition(":")[0])
         elif hazard := hazards.of_object(value, self._terms.same_host):
-            if self._terms.strict:
-                raise _Refusal(hazard)
-            self._out.hazards.append(hazard)
+            self._note(hazard)
+        elif type(value) is np.ndarray:
+            self._arrays[id(value)] = value
+
+    def _note(self, hazard: str) -> None:
+        if self._terms.strict:
+            raise _Refusal(hazard)
+        self._out.hazards.append(hazard)
 
 
 def _pack_spec(spec: EnvSpec, terms: Terms) -> _Pickled:

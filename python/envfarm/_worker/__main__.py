@@ -4,17 +4,14 @@ import contextlib
 import gc
 import io
 import os
-import random
 import sys
 import traceback
 from typing import NoReturn
 
-import numpy as np
-
 from envfarm import _host, _trainer_settings
 from envfarm._worker import debugger, shutdown
 from envfarm._worker.loaded_files import loaded_files
-from envfarm._worker.source import KINDS, NotFound, Source, load
+from envfarm._worker.source import KINDS, NotFound, Source, load, seed_global_generators
 
 _USAGE = "usage: python -m envfarm._worker gymnasium|factory|code SOURCE [MODULE]..."
 
@@ -24,13 +21,6 @@ def _pin_working_directory() -> None:
     if "ENVFARM_SYS_PATH" not in os.environ:
         with contextlib.suppress(FileNotFoundError):  # The directory has been removed.
             sys.path[:] = [entry or os.getcwd() for entry in sys.path]
-
-
-def _seed_global_generators() -> None:
-    random.seed()
-    np.random.seed()
-    if torch := sys.modules.get("torch"):
-        torch.seed()
 
 
 def _load(kind: str, name: str, modules: list[str]) -> Source:
@@ -67,7 +57,7 @@ def main() -> NoReturn:
     if os.getpid() != template:
         shutdown.forget_exit_handlers()
     _trainer_settings.remove_variables()
-    _seed_global_generators()
+    seed_global_generators()
     shutdown.end(_host.serve(source, source.pickles))
 
 

@@ -17,7 +17,7 @@ from typing import Any, NoReturn
 from envfarm import _host
 from envfarm._codec import pickling
 from envfarm._worker import debugger, shutdown
-from envfarm._worker.source import Source
+from envfarm._worker.source import Source, seed_global_generators
 
 _factories: list[Callable[[], Any]] = []
 _made: dict[int, object] = {}
@@ -74,8 +74,8 @@ def _become_multiprocessing_child() -> None:
     atexit.register(util._exit_function)  # It sends what a queue still holds.
 
 
-def _serve(source: Source, descriptors: tuple[int, ...]) -> NoReturn:
-    if not _host.begin_inherited(*descriptors):
+def _serve(source: Source, reseeds: bool, descriptors: tuple[int, ...]) -> NoReturn:
+    if not _host.begin_inherited(reseeds, *descriptors):
         raise OSError("the fork of the trainer cannot take its farm's descriptors")
     _prepare_template()
     _host.note_code(b"")
@@ -84,6 +84,8 @@ def _serve(source: Source, descriptors: tuple[int, ...]) -> NoReturn:
     _host.become(os.fsencode(sys.executable))
     shutdown.forget_exit_handlers()
     _become_multiprocessing_child()
+    if reseeds:
+        seed_global_generators()
     shutdown.end(_host.serve(source, source.pickles))
 
 
@@ -91,6 +93,7 @@ def run_template(
     factories: Sequence[Callable[[], Any]],
     source: Source,
     classes: dict[int, tuple[type, str]],
+    reseeds: bool,
     *descriptors: int,
 ) -> NoReturn:
     """Runs in the fork, and never returns to the trainer's code."""
@@ -100,7 +103,7 @@ def run_template(
         _factories[:] = factories
         _made.clear()
         pickling.inherited_classes.update(classes)
-        _serve(source, descriptors)
+        _serve(source, reseeds, descriptors)
     except BaseException:
         os.write(2, traceback.format_exc().encode(errors="backslashreplace"))
     finally:

@@ -5,6 +5,8 @@ import functools
 import importlib
 import pickle
 import platform
+import random
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -25,6 +27,14 @@ KINDS = ("gymnasium", "factory", "code")
 
 class NotFound(Exception):
     """The operator named something that does not exist. No traceback would help."""
+
+
+def seed_global_generators() -> None:
+    """Workers fork from one template, and would all draw the same numbers."""
+    random.seed()
+    np.random.seed()
+    if torch := sys.modules.get("torch"):
+        torch.seed()
 
 
 def _versions() -> dict[str, str]:

@@ -13,12 +13,12 @@ static PyObject *module_begin(PyObject *module, PyObject *unused)
 
 static PyObject *module_begin_inherited(PyObject *module, PyObject *args)
 {
-    int channel, lifeline, arena, output;
+    int reseeds, channel, lifeline, arena, output;
 
     (void)module;
-    if (!PyArg_ParseTuple(args, "iiii", &channel, &lifeline, &arena, &output))
+    if (!PyArg_ParseTuple(args, "piiii", &reseeds, &channel, &lifeline, &arena, &output))
         return NULL;
-    return PyBool_FromLong(worker_begin_inherited(channel, lifeline, arena, output));
+    return PyBool_FromLong(worker_begin_inherited(reseeds, channel, lifeline, arena, output));
 }
 
 static PyObject *module_map_shared_data(PyObject *module, PyObject *unused)

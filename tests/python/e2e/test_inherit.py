@@ -1,5 +1,6 @@
 """Workers that descend from a fork of the trainer, by request or because a factory needs it."""
 
+import ctypes
 import enum
 import importlib.util
 import multiprocessing
@@ -231,6 +232,18 @@ def shared_array(*_):
     return lambda: held[0]
 
 
+def read_only_map(folder, _):
+    np.save(folder / "five.npy", [5])
+    held = np.load(folder / "five.npy", mmap_mode="r")
+    return lambda: held[0]
+
+
+def array_and_view(*_):
+    whole = np.zeros(4)
+    part = whole[2:]
+    return lambda: whole.fill(5) or part[0]
+
+
 def pipe(*_):
     ours, theirs = multiprocessing.Pipe()
     ours.send(5)
@@ -260,6 +273,8 @@ def module_by_path(folder, monkeypatch):
     [
         (tuned, "Rebuilt"),
         (shared_array, "shared memory"),
+        (read_only_map, "shared memory"),
+        (array_and_view, "a view of it"),
         (pipe, "Connection"),
         (lock, "_thread.lock"),
         (large_table, "MiB of data"),
@@ -272,6 +287,31 @@ def test_a_private_farm_inherits_by_itself_and_says_why(hold, named, tmp_path, m
     with envfarm.FarmVectorEnv([Puppet, lambda: Runs(run)]) as envs:
         assert envs._base.call([["call", "run", [], {}]], [1]) == [5]
     assert 'context="inherit"' in caplog.text and "env 1" in caplog.text and named in caplog.text
+
+
+@pytest.mark.parametrize("draw", [lambda: np.random.random(), lambda: ctypes.CDLL(None).rand()])
+def test_workers_that_inherit_by_themselves_draw_their_own_numbers(draw):
+    held = large_table()
+    with envfarm.FarmVectorEnv([lambda: Runs(lambda: held() * draw())] * 2) as envs:
+        drawn = envs.call("run")
+        envs.reset()
+        envs.step([DIE, GO])
+        envs.reset()
+        assert len({*drawn, envs.call("run")[0]}) == 3
+
+
+@pytest.mark.parametrize("module", [random, np.random])
+def test_a_function_imported_from_random_uses_the_workers_generator(module):
+    draw, name = module.random, module.__name__
+
+    def run():
+        first = draw()
+        sys.modules[name].seed(1)
+        return first, draw()
+
+    with envfarm.FarmVectorEnv([lambda: Runs(run)] * 2) as envs:
+        first, second = envs.call("run")
+    assert first[0] != second[0] and first[1] == second[1]
 
 
 def test_ordinary_factories_keep_the_clean_template(monkeypatch, caplog):

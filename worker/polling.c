@@ -6,7 +6,8 @@
 /* After a longer turn, the time to wake up is too small a share to be worth a core. */
 #define LONGEST_TURN_US 2000
 #define SLACK_US 100
-#define YIELD_EVERY_US 10
+#define YIELD_EVERY_US 20
+#define LOOKS_PER_CLOCK_READ 128
 /* A gap this long between two looks means that the core was given to something else. */
 #define PREEMPTED_US 500
 #define FIRST_REST_US 2000
@@ -61,6 +62,8 @@ static void poll_until(struct polling *polling, const struct trainer_page *train
             sched_yield();
             yield_at = now + YIELD_EVERY_US;
         }
+        for (int i = 0; i < LOOKS_PER_CLOCK_READ && !has_work(context); i++)
+            pause_processor();
         now = clock_us();
         /* While other workers are busy, it is they who have had the core. */
         if (now - before > PREEMPTED_US && has_work(context))

@@ -101,6 +101,17 @@ struct trainer_page *trainer_page_map(int arena);
 /* `socket` is any Unix datagram socket. It never blocks. False if it is not a socket. */
 bool trainer_page_ring(struct trainer_page *page, int socket);
 
+/* Call it between two looks at shared memory. Without it, a loop that polls slows whatever runs on
+ * the other hardware thread of its core, which may be the policy. */
+static inline void pause_processor(void)
+{
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
 static inline bool trainer_page_has_answers(const struct trainer_page *page)
 {
     return (int32_t)(page->answers - page->wanted_answers) >= 0;

@@ -9,6 +9,8 @@
 #include "common/config/units.h"
 
 #define WINDOW_US 25000
+/* A longer one held other work, such as a gradient update, and says little about the steps. */
+#define LONGEST_WINDOW_US (8 * (uint64_t)WINDOW_US)
 /* A trainer that has waited for a core for more than this share of its own running time has been
  * sharing it with some other program. */
 #define TOLERATED_WAIT 0.5
@@ -49,12 +51,13 @@ static uint64_t read_time_waited(void)
     return strtoull(rest, NULL, 10) / 1000;
 }
 
-static struct cpu_use measure(uint64_t now)
+static struct cpu_use measure(const struct free_cores *cores, uint64_t now)
 {
     return (struct cpu_use){.thread = pthread_self(),
                             .at = now,
                             .thread_ran = read_clock(CLOCK_THREAD_CPUTIME_ID),
                             .thread_waited = read_time_waited(),
+                            .yielded = cores->yielded,
                             .process_ran = read_clock(CLOCK_PROCESS_CPUTIME_ID)};
 }
 
@@ -71,7 +74,8 @@ static unsigned cores_of_other_threads(const struct cpu_use *from, const struct 
  * time that this seems so, the workers sleep for twice as long. */
 static void judge_waiting(struct free_cores *cores, const struct cpu_use *now)
 {
-    double waited = (double)(now->thread_waited - cores->last.thread_waited);
+    double waited = (double)(now->thread_waited - cores->last.thread_waited) -
+                    (double)(now->yielded - cores->last.yielded);
     double ran = (double)(now->thread_ran - cores->last.thread_ran);
 
     if (!cores->count)
@@ -88,10 +92,14 @@ unsigned free_cores_count(struct free_cores *cores, unsigned cpus, uint64_t now_
 {
     if (cores->disabled || now_us < cores->last.at + WINDOW_US)
         return cores->count;
-    struct cpu_use now = measure(now_us);
+    struct cpu_use now = measure(cores, now_us);
     unsigned taken = cpus; /* Steps that come from several threads leave no turn to poll through. */
 
-    if (cores->last.at && pthread_equal(cores->last.thread, now.thread)) {
+    if (now_us > cores->last.at + LONGEST_WINDOW_US) {
+        cores->last = now;
+        return cores->count;
+    }
+    if (pthread_equal(cores->last.thread, now.thread)) {
         judge_waiting(cores, &now);
         taken = 1 + cores_of_other_threads(&cores->last, &now);
     }

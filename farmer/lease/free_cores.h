@@ -11,13 +11,14 @@
 struct cpu_use {
     pthread_t thread;
     uint64_t at;
-    uint64_t thread_ran, thread_waited, process_ran;
+    uint64_t thread_ran, thread_waited, yielded, process_ran;
 };
 
 struct free_cores {
     bool disabled;
     unsigned count;
     struct cpu_use last;
+    _Atomic uint64_t yielded;
     unsigned doubts; /* Times in a row that the trainer was kept waiting while workers polled. */
     uint64_t rest_until;
 };
@@ -26,5 +27,11 @@ struct free_cores {
 void free_cores_init(struct free_cores *cores);
 /* Call it at every step. It measures only a few times a second. */
 unsigned free_cores_count(struct free_cores *cores, unsigned cpus, uint64_t now_us);
+/* The trainer has lent its core to a worker, so this much of its waiting is no sign of a crowd. Any
+ * thread may call it, without a lock. */
+static inline void free_cores_note_yield(struct free_cores *cores, uint64_t microseconds)
+{
+    cores->yielded += microseconds;
+}
 
 #endif

@@ -18,6 +18,8 @@
 #define CHECK_INTERVAL_MS 500
 #define LONGEST_SPIN_US 1000
 #define YIELD_EVERY_US 5
+#define LOOKS_PER_CLOCK_READ 8
+#define SHORT_WAIT_US 600
 
 /* One worker's mailbox, as this trainer has it mapped. */
 struct worker_mailbox {
@@ -55,6 +57,8 @@ struct mailboxes {
     bool is_one_group;
     uint64_t group;
     mono_ms checked_at;
+    uint64_t published_at_us;
+    _Atomic uint64_t usual_wait_us; /* It is read without the loop's lock. */
 };
 
 static struct worker_mailbox *busy_at(struct list *node)
@@ -151,6 +155,7 @@ static void publish_queued(struct mailboxes *mailboxes, mono_ms now)
         page->trainer_cpu = cpu;
     }
     mailboxes->has_queued = false;
+    mailboxes->published_at_us = now_us;
     list_each (node, &mailboxes->busy) {
         if (busy_at(node)->posted != busy_at(node)->queued)
             publish(busy_at(node), now, (mono_ms)(now_us / 1000));
@@ -200,6 +205,15 @@ static void take_answers(struct worker_mailbox *worker, mono_ms now)
     drop_worker(worker);
 }
 
+static void note_wait(struct mailboxes *mailboxes)
+{
+    if (!mailboxes->published_at_us)
+        return;
+    uint64_t wait = size_min(clock_us() - mailboxes->published_at_us, 4 * (size_t)SHORT_WAIT_US);
+    mailboxes->usual_wait_us = (7 * mailboxes->usual_wait_us + wait) / 8;
+    mailboxes->published_at_us = 0;
+}
+
 /* A receiver may release any lease, so no place in the list is kept across one. */
 static void take_all_answers(struct mailboxes *mailboxes, mono_ms now)
 {
@@ -212,8 +226,10 @@ static void take_all_answers(struct mailboxes *mailboxes, mono_ms now)
         list_append(&mailboxes->busy, node);
         take_answers(busy_at(node), now);
     }
-    if (list_is_empty(&mailboxes->busy)) /* A worker that died has left the hint too high. */
-        mailboxes->page->busy_workers = 0;
+    if (!list_is_empty(&mailboxes->busy))
+        return;
+    mailboxes->page->busy_workers = 0; /* A worker that died has left the hint too high. */
+    note_wait(mailboxes);
 }
 
 /* The farm ends a worker that overruns its deadline. If the farm is frozen, nobody will. */
@@ -253,6 +269,17 @@ static bool prepare_to_sleep(struct loop_source *source)
     return false;
 }
 
+/* For a short wait the trainer also stays awake if one worker needs its core, and yields to it. A
+ * trainer that sleeps is often woken on another core, where the policy finds a cold cache. */
+static bool should_spin(const struct mailboxes *mailboxes)
+{
+    const struct trainer_page *page = mailboxes->page;
+
+    return trainer_page_has_cores_to_spare(page) ||
+           (page->free_cores && page->busy_workers <= (int32_t)page->free_cores + 1 &&
+            mailboxes->usual_wait_us < SHORT_WAIT_US);
+}
+
 static bool spin(struct mailboxes *mailboxes)
 {
     const struct trainer_page *page = mailboxes->page;
@@ -260,17 +287,19 @@ static bool spin(struct mailboxes *mailboxes)
     unsigned rings = loop->rings;
     uint64_t now = clock_us();
     uint64_t until = now + LONGEST_SPIN_US;
+    uint64_t yield_at = trainer_page_has_cores_to_spare(page) ? now + YIELD_EVERY_US : now;
 
-    for (uint64_t yield_at = now + YIELD_EVERY_US; now < until && rings == loop->rings;
-         now = clock_us()) {
-        if (trainer_page_has_answers(page))
-            return true;
+    while (now < until && rings == loop->rings && !trainer_page_has_answers(page)) {
         if (now >= yield_at) {
             sched_yield();
+            free_cores_note_yield(&mailboxes->free_cores, size_min(clock_us(), until) - now);
             yield_at = now + YIELD_EVERY_US;
         }
+        for (int i = 0; i < LOOKS_PER_CLOCK_READ && !trainer_page_has_answers(page); i++)
+            pause_processor();
+        now = clock_us();
     }
-    return false;
+    return trainer_page_has_answers(page);
 }
 
 static bool await_answers(struct loop_source *source, bool may_spin)
@@ -278,7 +307,7 @@ static bool await_answers(struct loop_source *source, bool may_spin)
     struct mailboxes *mailboxes = list_item(source, struct mailboxes, source);
     struct trainer_page *page = mailboxes->page;
 
-    if (may_spin && trainer_page_has_cores_to_spare(page) && spin(mailboxes))
+    if (may_spin && should_spin(mailboxes) && spin(mailboxes))
         return true;
     page->wants_bell = true;
     return trainer_page_has_answers(page);

@@ -34,8 +34,9 @@ static bool take_listed(struct selection *selection)
 
     farmer_lock(farmer);
     selection->farms = (struct remote_farm **)calloc(farmer->farm_count + 1, sizeof(void *));
-    for (size_t i = 0; selection->farms && i < farmer->farm_count; i++)
-        selection->farms[selection->count++] = remote_farm_retain(farmer->farms[i]);
+    selection->count = selection->farms ? farmer->farm_count : 0;
+    for (size_t i = 0; i < selection->count; i++)
+        selection->farms[i] = remote_farm_retain(farmer->farms[i]);
     selection->more_may_come = farmer->search.goes_on;
     buffer_assign(&selection->gaps, buffer_span(&farmer->search.gaps));
     farmer_unlock(farmer);

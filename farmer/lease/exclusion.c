@@ -25,11 +25,14 @@ static void exclusion_free(struct exclusion *exclusion)
 bool exclusions_add(struct list *exclusions, struct remote_farm *farm, const struct farm_error *why,
                     mono_ms until)
 {
+    struct exclusion *exclusion = NULL;
+
     list_each (node, exclusions) {
-        if (exclusion_at(node)->farm != farm && !remote_farm_is_listed(exclusion_at(node)->farm))
+        if (exclusion_at(node)->farm == farm)
+            exclusion = exclusion_at(node);
+        else if (!remote_farm_is_listed(exclusion_at(node)->farm))
             exclusion_free(exclusion_at(node));
     }
-    struct exclusion *exclusion = (struct exclusion *)exclusions_find(exclusions, farm);
     bool is_new = !exclusion && (exclusion = calloc(1, sizeof *exclusion));
 
     if (is_new) {

@@ -290,8 +290,8 @@ static enum farm_status take_reply(struct channel_user *user, const struct rpc_m
         answered.refusal = reply->error;
 
     log_call(first_of(&answered.leases), read_array(&answered.outcomes));
-    for (struct lease *lease; status == FARM_OK && (lease = first_of(&answered.leases));)
-        status = deliver(route, &answered, lease, now, err);
+    while (status == FARM_OK && !list_is_empty(&answered.leases))
+        status = deliver(route, &answered, lease_at(answered.leases.next), now, err);
     requeue_at_front(route, &answered.leases);
     return status;
 }

@@ -13,6 +13,10 @@
 #define WAKE_SECONDS 100e-6
 /* The share of the overhead that goes by the number of workers. */
 #define WAKE_SHARE 0.8
+/* A worker that has waited for its core finds the caches cold, and its env's own step is longer by
+ * about this much, or by this share at most. */
+#define COLD_SECONDS 25e-6
+#define COLD_SHARE 0.8
 #define ROUND_TRIP_SECONDS 300e-6
 /* First-ready stepping is assumed to take a quarter of the envs at a time. That calls the policy
  * four times in a round, and leaves an eighth of the envs waiting for their batch to fill. */
@@ -64,9 +68,10 @@ static double gain_by_packing(const struct advice_facts *facts)
 
     if (facts->setup.packs_by_core || facts->setup.has_shards || load->crowding <= 0)
         return 1;
-    double saved = fmin(WAKE_SECONDS * load->crowding,
-                        WAKE_SHARE * overhead(facts) * load->crowding / (load->crowding + 1));
-    return gain_at(facts, fmax(needed_time(facts), load->packed) + overhead(facts) - saved);
+    double removed = load->crowding / (load->crowding + 1);
+    double waking = fmin(WAKE_SECONDS * load->crowding, WAKE_SHARE * overhead(facts) * removed);
+    double cold = fmin(COLD_SECONDS * load->crowding, COLD_SHARE * load->compute * removed);
+    return gain_at(facts, fmax(needed_time(facts), load->packed) - cold + overhead(facts) - waking);
 }
 
 /* With twice the cores. Only "auto" makes more workers for them. */

@@ -25,7 +25,7 @@ static const struct situation {
      0.01 * MS,
      {.waiting = 1.5 * MS, .serial = 0.1 * MS},
      .kind = ADVICE_PACK,
-     .gain = 2.3},
+     .gain = 3.7},
     {64,
      64,
      2,

@@ -241,7 +241,7 @@ static struct pool *make_pool(struct server *server)
     struct pool_effects effects = {
         .context = server, .deliver = run_deliver, .holder_ended = on_holder_ended};
 
-    supervisor_provide(&effects);
+    supervisor_provide(&effects, config->private_farm);
     return pool_new(&settings, &effects);
 }
 

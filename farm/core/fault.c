@@ -63,7 +63,7 @@ void worker_fail_leases(struct pool *pool, struct worker *worker, const char *ex
             holder_note_start_failure(worker->envs[i].lease->holder, worker, now);
         buffer_clear(&text);
         buffer_clear(&error);
-        bool is_direct = worker->state != WORKER_QUEUED &&
+        bool is_direct = worker->state != WORKER_QUEUED && pool->effects.has_direct_step &&
                          pool->effects.has_direct_step(pool->effects.context, worker, i);
         describe_fault(&text, worker, i, is_direct, exit_reason, output);
         pack_fault(&error, worker, i, is_direct, buffer_text(&text));

@@ -190,7 +190,8 @@ struct pool_effects {
     void (*finish)(void *context, struct worker *worker); /* Let it close its envs and exit. */
     void (*kill)(void *context, struct worker *worker);
     struct activity (*activity)(void *context, const struct worker *worker);
-    /* Whether the env has been sent a step straight from the trainer, who has no outcome yet. */
+    /* Whether the env has been sent a step straight from the trainer, who has no outcome yet.
+     * NULL on a farm whose workers take no such steps. */
     bool (*has_direct_step)(void *context, const struct worker *worker, size_t env_index);
     void (*deliver)(void *context, struct waiter *waiter, const struct outcome *outcome);
     /* The holder is about to be freed. Its claims have been dropped. */

@@ -87,6 +87,9 @@ static void kill_overdue(struct pool *pool, struct worker *worker, enum op op, m
  * counts from when the item was sent. */
 static void check_active(struct pool *pool, struct worker *worker, mono_ms now)
 {
+    /* Reading the activity of every idle worker would be most of an idle farm's work. */
+    if (!worker->pending_answers && !pool->effects.has_direct_step)
+        return;
     struct activity activity = pool->effects.activity(pool->effects.context, worker);
     mono_ms began = activity.since + CLOCK_COARSE_LAG;
     bool direct_first = activity.has_direct_steps &&

@@ -291,14 +291,14 @@ static bool has_direct_step(void *context, const struct worker *worker, size_t e
     return worker_mailbox_is_in_flight(&process->mailbox, env_index);
 }
 
-void supervisor_provide(struct pool_effects *effects)
+void supervisor_provide(struct pool_effects *effects, bool is_private)
 {
     effects->start = start_worker;
     effects->send = send_item;
     effects->finish = finish_worker;
     effects->kill = kill_worker;
     effects->activity = read_activity;
-    effects->has_direct_step = has_direct_step;
+    effects->has_direct_step = is_private ? has_direct_step : NULL;
 }
 
 static void write_channel(struct worker_process *process)

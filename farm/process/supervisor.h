@@ -7,7 +7,7 @@
 struct supervisor *supervisor_new(struct server *server);
 void supervisor_free(struct supervisor *supervisor);
 /* Fills in the effects that concern workers. Their context is the server. */
-void supervisor_provide(struct pool_effects *effects);
+void supervisor_provide(struct pool_effects *effects, bool is_private);
 
 /* Writes the items that are queued for workers, and frees the workers that are gone. True if it did
  * anything. */

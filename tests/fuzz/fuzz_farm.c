@@ -276,7 +276,7 @@ static void begin(void)
 
     now = 1000;
     ids = connection_count = 0;
-    supervisor_provide(&effects);
+    supervisor_provide(&effects, false);
     server.pool = pool_new(&settings, &effects);
     server.supervisor = supervisor_new(&server);
     server.connections = connections_new(&server);

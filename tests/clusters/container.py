@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from dockerfile_parse import DockerfileParser
-from hosts import PATIENCE, processes, wait_until
+from hosts import TIMEOUT, processes, wait_until
 from network import ROOT
 
 DOCKERFILE = ROOT / "deploy/Dockerfile"
@@ -86,7 +86,7 @@ class Container:
         os.kill(self.main_pid(), signal.SIGTERM)
 
     def wait(self):
-        return self.process.wait(PATIENCE)
+        return self.process.wait(TIMEOUT)
 
 
 def step_until_it_ends(envs, container):

@@ -3,6 +3,7 @@
 # make test-c         the Check suites; `make check-NAME` runs tests/c/*/test_NAME.c alone
 # make test-python    pytest, with PYTEST_FLAGS
 # make test-oldest    the tests marked oldest_gymnasium, on that release
+# make test-slow      the tests marked slow, which `make test` leaves out to stay quick
 # make test-envpool   the tests marked envpool, which `make test` leaves out for its size
 
 CHECK_CFLAGS = $(call once,CHECK_CFLAGS,$(call pkg,--cflags check))
@@ -22,7 +23,8 @@ TEST_PLUGINS := $(patsubst %.c,$(BUILD)/%.so,$(wildcard tests/plugins/*.c))
 SUPPORT_A := $(BUILD)/obj/support.a
 INTERNAL_ARCHIVES := $(CLI_A) $(FARMER_A) $(FARM_A) $(NATIVE_A) $(WORKER_A) $(COMMON_A)
 
-.PHONY: test test-quick test-build test-plugins test-c test-python test-oldest test-envpool
+.PHONY: test test-quick test-build test-plugins test-c test-python test-oldest test-slow \
+        test-envpool
 test-plugins: $(TEST_PLUGINS)
 
 $(BUILD)/tests/plugins/%.so: $(BUILD)/obj/tests/plugins/%.o
@@ -77,6 +79,10 @@ test-python: all python $(TEST_PLUGINS)
 
 test-oldest: all python $(TEST_PLUGINS) $(OLDEST_DIR)
 	$(Q)$(call pytest,$(OLDEST_DIR)) -m oldest_gymnasium
+
+test-slow: setup
+	@$(MAKE) $(PARALLEL) all python $(TEST_PLUGINS)
+	$(Q)$(call pytest) -m slow
 
 $(OWN_VENV)/envpool.installed: | $(OWN_VENV)/test.installed
 test-envpool: setup $(call requirements,envpool)

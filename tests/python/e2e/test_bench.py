@@ -25,6 +25,8 @@ from bench.report import Report
 from bench.sections import loop
 from bench.workload import Workload
 
+pytestmark = pytest.mark.slow
+
 
 def test_ratios_are_taken_within_a_round_so_drift_cancels():
     def drifting(speed):

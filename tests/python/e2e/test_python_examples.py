@@ -7,6 +7,8 @@ import sys
 import pytest
 from support import ROOT
 
+pytestmark = pytest.mark.slow
+
 PNG = b"\x89PNG"
 
 

@@ -12,6 +12,7 @@
 #include "common/protocol/private_farm.h"
 #include "farm/admin/methods.h"
 #include "farm/admin/metrics.h"
+#include "farm/config/settings.h"
 #include "farm/listener.h"
 #include "farm/process/env_source.h"
 #include "farm/process/shared_data.h"
@@ -272,7 +273,9 @@ static enum farm_status start(struct server *server, struct farm_error *err)
     server->pool = make_pool(server);
     server->supervisor = supervisor_new(server);
     server->connections = connections_new(server);
-    server->sources = must_allocate(config->source_count, sizeof *server->sources);
+    server->sources =
+        must_allocate(config->private_on_demand ? SETTING_MAX_ITEMS : config->source_count,
+                      sizeof *server->sources);
     for (size_t i = 0; i < config->source_count; i++)
         env_source_init(&server->sources[i], server, &config->sources[i]);
     watch_events(server);
@@ -287,6 +290,10 @@ static enum farm_status start(struct server *server, struct farm_error *err)
         status = metrics_open(server, err);
     for (size_t i = 0; i < config->source_count && status == FARM_OK; i++)
         status = template_launch(server->sources[i].newest, err);
+    if (status == FARM_OK && !config->source_count) {
+        status = listener_start(server->listener, err);
+        server->serving = status == FARM_OK;
+    }
     return status;
 }
 
@@ -312,7 +319,7 @@ static void finish(struct server *server)
         event_base_free(server->base);
 }
 
-void server_init(struct server *server, const struct config *config)
+void server_init(struct server *server, struct config *config)
 {
     *server = (struct server){.config = config,
                               .settle = settle,
@@ -328,7 +335,7 @@ void server_init(struct server *server, const struct config *config)
     telemetry_init(&server->telemetry);
 }
 
-enum farm_status server_run(const struct config *config, int argc, char *const *argv,
+enum farm_status server_run(struct config *config, int argc, char *const *argv,
                             struct farm_error *err)
 {
     struct server server;

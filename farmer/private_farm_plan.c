@@ -4,7 +4,11 @@
 
 #include "common/config/units.h"
 #include "common/protocol/private_farm.h"
+#include "farmer/base/options.h"
 #include "farmer/batch/config.h"
+#include "farmer/net/context.h"
+
+#define LONGEST_LOCAL_DEADLINE_MS ((mono_ms)7 * 24 * 3600 * 1000)
 
 /* The flags of `farm serve`, one after another in `text`, each with its terminating zero. */
 struct flag_list {
@@ -31,14 +35,19 @@ static void add_number(struct flag_list *flags, const char *name, uint64_t value
     end_flag(flags);
 }
 
+static mono_ms usual_deadline(void)
+{
+    mono_ms deadline = 0;
+
+    INVARIANT(units_parse_duration(FARM_DEFAULT_DEADLINE, &deadline, NULL) == FARM_OK);
+    return deadline;
+}
+
 /* A lease gets no longer than its farm allows, so the farm's deadline is raised. It is never
  * lowered, because the farm also loads the env's modules within its own construct deadline. */
 static void allow_deadline(struct flag_list *flags, const char *name, mono_ms wanted)
 {
-    mono_ms allowed = 0;
-
-    INVARIANT(units_parse_duration(FARM_DEFAULT_DEADLINE, &allowed, NULL) == FARM_OK);
-    if (wanted > allowed)
+    if (wanted > usual_deadline())
         add_number(flags, name, (uint64_t)wanted, "ms");
 }
 
@@ -67,8 +76,7 @@ static void add_setup_flags(struct flag_list *flags, const struct private_farm_s
         add_text(flags, "preload", *module);
 }
 
-static enum farm_status open_with_flags(const struct flag_list *flags,
-                                        const struct batch_request *request,
+static enum farm_status open_with_flags(const struct flag_list *flags, const int *shared_data,
                                         const struct private_farm_setup *setup, struct farmer **out,
                                         struct farm_error *err)
 {
@@ -80,8 +88,7 @@ static enum farm_status open_with_flags(const struct flag_list *flags,
         return farm_out_of_memory(err);
     for (size_t i = 0; i < flags->count; i++, next += strlen(next) + 1)
         arguments[i] = next;
-    struct private_command command = {setup->program, arguments, setup->environment,
-                                      request->shared_data_name ? &request->shared_data_fd : NULL,
+    struct private_command command = {setup->program, arguments, setup->environment, shared_data,
                                       setup->fork};
     enum farm_status status = farmer_open_private_with(&command, out, err);
     free((void *)arguments);
@@ -100,9 +107,61 @@ enum farm_status farmer_open_for_batch(const struct batch_request *request,
     if (status == FARM_OK) {
         add_batch_flags(&flags, &config);
         add_setup_flags(&flags, setup);
-        status = open_with_flags(&flags, request, setup, out, err);
+        status = open_with_flags(
+            &flags, request->shared_data_name ? &request->shared_data_fd : NULL, setup, out, err);
     }
     buffer_free(&flags.text);
     batch_config_free(&config);
+    return status;
+}
+
+/* ---- A farm for envs that are not known yet ---- */
+
+struct local_settings {
+    uint64_t capacity; /* 0 leaves it to the farm. */
+};
+
+static enum farm_status read_capacity(const char *text, void *field, struct farm_error *err)
+{
+    enum farm_status status = option_count(text, field, err);
+    const uint64_t *capacity = field;
+
+    if (status == FARM_OK && (*capacity < 1 || *capacity > MAX_FARM_CAPACITY))
+        return farm_fail(err, FARM_EINVAL, "%s is outside 1..%d", text, MAX_FARM_CAPACITY);
+    return status;
+}
+
+static const struct option_rule local_rules[] = {
+    {"capacity", read_capacity, offsetof(struct local_settings, capacity)},
+};
+
+static void add_local_flags(struct flag_list *flags, const struct local_settings *settings)
+{
+    add_text(flags, "private-on-demand", "true");
+    if (settings->capacity)
+        add_number(flags, "capacity", settings->capacity, "");
+    allow_deadline(flags, "construct-timeout", LONGEST_LOCAL_DEADLINE_MS);
+    allow_deadline(flags, "reset-timeout", LONGEST_LOCAL_DEADLINE_MS);
+    allow_deadline(flags, "step-timeout", LONGEST_LOCAL_DEADLINE_MS);
+}
+
+enum farm_status farmer_open_local(const struct farmer_option *options,
+                                   const struct private_farm_setup *setup, struct farmer **out,
+                                   struct farm_error *err)
+{
+    struct local_settings settings = {0};
+    struct flag_list flags = {0};
+    enum farm_status status = options_read(
+        options, local_rules, sizeof local_rules / sizeof *local_rules, &settings, err);
+
+    *out = NULL;
+    if (status == FARM_OK) {
+        add_local_flags(&flags, &settings);
+        add_setup_flags(&flags, setup);
+        status = open_with_flags(&flags, NULL, setup, out, err);
+    }
+    if (status == FARM_OK)
+        (*out)->default_deadline = usual_deadline();
+    buffer_free(&flags.text);
     return status;
 }

@@ -1,4 +1,4 @@
-/* Works out the private farm that a batch needs, and starts it. */
+/* Works out the private farm that a batch or a local farmer needs, and starts it. */
 #ifndef FARMER_PRIVATE_FARM_PLAN_H
 #define FARMER_PRIVATE_FARM_PLAN_H
 
@@ -22,5 +22,11 @@ struct private_farm_setup {
 FARM_MUST_CHECK enum farm_status farmer_open_for_batch(const struct batch_request *request,
                                                        const struct private_farm_setup *setup,
                                                        struct farmer **out, struct farm_error *err);
+/* Opens a farmer whose private farm loads whatever envs it is later asked for, under the names of
+ * common/protocol/private_farm.h, and allows them any deadline up to a week. The one option is
+ * "capacity", which by default is a slot for each CPU. The rest is as for farmer_open_private(). */
+FARM_MUST_CHECK enum farm_status farmer_open_local(const struct farmer_option *options,
+                                                   const struct private_farm_setup *setup,
+                                                   struct farmer **out, struct farm_error *err);
 
 #endif

@@ -3,7 +3,11 @@
  * The trainer runs `farm serve --private` in a session of its own, with the descriptors below. That
  * farm accepts only its parent process, expires no lease, runs shipped code without a key, and
  * copies its workers' output to standard error. Its flag --private-env is --env without NAME=: the
- * whole value is both the source and its name, even if it holds an equals sign. */
+ * whole value is both the source and its name, even if it holds an equals sign.
+ *
+ * With --private-on-demand it starts with no env, and loads each when it is first asked for it. The
+ * name is then that of a C env, or CODE_ENV_NAME followed by the modules that its template is to
+ * import, each after a space. */
 #ifndef COMMON_PROTOCOL_PRIVATE_FARM_H
 #define COMMON_PROTOCOL_PRIVATE_FARM_H
 

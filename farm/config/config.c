@@ -178,10 +178,12 @@ static enum farm_status complete(struct config *config, struct farm_error *err)
 
 static enum farm_status check(const struct config *config, struct farm_error *err)
 {
-    if (config->source_count == 0)
+    if (config->source_count == 0 && !config->private_on_demand)
         return farm_fail(
             err, FARM_ECONFIG,
             "there is nothing to offer; name an env, as in: farm serve --env cartpole");
+    if (config->private_on_demand && !config->private_farm)
+        return farm_fail(err, FARM_ECONFIG, "--private-on-demand is only for a private farm");
     if (config->insecure && config->key_count)
         return farm_fail(err, FARM_ECONFIG,
                          "--insecure and a key contradict each other; leave out one of them");

@@ -71,6 +71,7 @@ struct config {
     /* Set by --private, which only libfarmer passes. See common/protocol/private_farm.h. */
     bool private_farm;
     char *private_shared_data; /* Its name, or NULL. */
+    bool private_on_demand;    /* Envs are added to `sources` as the trainer asks for them. */
     size_t private_template;   /* Its pid, or 0. */
     bool help;                 /* --help was given. Nothing else has been checked. */
 };

@@ -275,6 +275,7 @@ const struct setting settings[] = {
      INTO(read_metrics, metrics)},
     {{"--private", NULL, NULL}, INTO(read_switch, private_farm)},
     {{"--private-env", "SOURCE", NULL}, .read = settings_read_private_env},
+    {{"--private-on-demand", NULL, NULL}, INTO(read_switch, private_on_demand)},
     {{"--private-shared-data", "NAME", NULL}, INTO(read_path, private_shared_data)},
     {{"--private-template", "PID", NULL},
      INTO(read_count, private_template),

@@ -131,6 +131,17 @@ enum farm_status settings_add_code(struct config *config, struct farm_error *err
     return add_source(config, SOURCE_CODE, CODE_ENV_NAME, CODE_ENV_NAME, NULL, err);
 }
 
+enum farm_status settings_add_on_demand(struct config *config, const char *name,
+                                        struct farm_error *err)
+{
+    if (strncmp(name, CODE_ENV_NAME, strlen(CODE_ENV_NAME)) == 0)
+        return add_source(config, SOURCE_CODE, name, name, NULL, err);
+    if (native_env_matches(name))
+        return add_source(config, SOURCE_NATIVE, name, name, NULL, err);
+    return farm_fail(err, FARM_ENOENV, "%s is neither a built-in env nor a plug-in",
+                     quote(name).text);
+}
+
 static const char *last_part(const char *path)
 {
     const char *slash = strrchr(path, '/');

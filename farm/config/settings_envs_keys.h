@@ -13,6 +13,9 @@ setting_reader settings_read_key_file;
 
 /* The source that --allow-code stands for. */
 FARM_MUST_CHECK enum farm_status settings_add_code(struct config *config, struct farm_error *err);
+/* The source that a trainer means by `name`: see common/protocol/private_farm.h. */
+FARM_MUST_CHECK enum farm_status settings_add_on_demand(struct config *config, const char *name,
+                                                        struct farm_error *err);
 /* An administrator's key, named after its file. */
 FARM_MUST_CHECK enum farm_status settings_add_key_file(struct config *config, const char *path,
                                                        struct farm_error *err);

@@ -13,8 +13,8 @@
 #define SERVER_SIGNAL_COUNT 5
 
 struct server {
-    const struct config *config;
-    int argc; /* The words that made `config`, to read it again. */
+    struct config *config; /* Only env_sources_add_on_demand() changes it. */
+    int argc;              /* The words that made `config`, to read it again. */
     char *const *argv;
     struct id boot;
     struct event_base *base;

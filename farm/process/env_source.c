@@ -2,6 +2,7 @@
 
 #include "common/base/file_stamp.h"
 #include "common/base/log.h"
+#include "farm/config/settings_envs_keys.h"
 
 /* Looking at a source's files takes at most one part in this many of the farm's time. */
 #define LOOKING_SHARE 50
@@ -78,6 +79,26 @@ void env_source_failed(struct env_template *tmpl, const struct farm_error *cause
 {
     if (tmpl == tmpl->source->newest)
         buffer_assign(&tmpl->source->problem, span_of_text(cause->message));
+}
+
+enum farm_status env_sources_add_on_demand(struct server *server, struct span name,
+                                           struct farm_error *err)
+{
+    struct config *config = server->config;
+    size_t index = 0;
+
+    while (index < config->source_count && !span_is(name, config->sources[index].name))
+        index++;
+    if (!config->private_on_demand || index < config->source_count)
+        return FARM_OK;
+
+    char *text = setting_copy((const char *)name.data, name.size);
+    enum farm_status status = settings_add_on_demand(config, text, err);
+    free(text);
+    if (status != FARM_OK)
+        return status;
+    env_source_init(&server->sources[index], server, &config->sources[index]);
+    return template_launch(server->sources[index].newest, err);
 }
 
 struct env_template *env_sources_template_for(const struct server *server,

@@ -39,6 +39,10 @@ void env_source_sweep(struct env_source *source, mono_ms now);
 void env_source_loaded(struct env_template *tmpl, struct span fingerprint);
 void env_source_failed(struct env_template *tmpl, const struct farm_error *cause);
 
+/* On a farm with --private-on-demand, offers the env `name` from now on and starts to load it. It
+ * does nothing on another farm, or if the env is offered already. */
+FARM_MUST_CHECK enum farm_status env_sources_add_on_demand(struct server *server, struct span name,
+                                                           struct farm_error *err);
 /* The template that a worker with this spec is forked from. */
 struct env_template *env_sources_template_for(const struct server *server,
                                               const struct lease_spec *spec);

@@ -227,11 +227,13 @@ enum farm_status reservation_reserve(const struct request *request, struct farm_
 {
     struct connection *connection = request->connection;
     struct span params = wire_at(request->params, 0);
+    struct span env = wire_text(wire_get(params, "env"));
     struct id token;
     size_t source;
 
-    enum farm_status status = lease_spec_find_source(
-        connection->server->config, wire_text(wire_get(params, "env")), &source, err);
+    enum farm_status status = env_sources_add_on_demand(connection->server, env, err);
+    if (status == FARM_OK)
+        status = lease_spec_find_source(connection->server->config, env, &source, err);
     if (status == FARM_OK)
         status = methods_read_token(wire_get(params, "token"), &token, err);
     struct reservation *reservation = status == FARM_OK ? find(connection, &token) : NULL;

@@ -15,7 +15,7 @@ static bool is_wanted(const struct query *query, const char *name)
 {
     if (query->question.env)
         return strcmp(query->question.env, name) == 0;
-    return strcmp(name, CODE_ENV_NAME) != 0;
+    return strncmp(name, CODE_ENV_NAME, strlen(CODE_ENV_NAME)) != 0;
 }
 
 static void note_round_trip(struct dialogue *dialogue)

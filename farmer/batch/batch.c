@@ -27,17 +27,16 @@ static size_t shared_part(const struct batch_env *env)
 static void share_memory(struct farmer_batch *batch)
 {
     size_t total = 0, used = 0;
-    uint64_t offset;
 
     for (size_t i = 0; i < batch->config.count; i++)
         total += shared_part(&batch->envs[i]);
     if (!batch->farmer->private_farm || !total)
         return;
-    batch->shared = private_farm_share(batch->farmer->private_farm, total, &offset);
+    batch->shared = private_farm_share(batch->farmer->private_farm, total, &batch->shared_offset);
     for (size_t i = 0; i < batch->config.count && batch->shared.size; i++) {
         struct episode *episode = &batch->envs[i].core.episode;
         episode->shared = (struct span){batch->shared.data + used, shared_part(&batch->envs[i])};
-        episode->shared_offset = offset + used;
+        episode->shared_offset = batch->shared_offset + used;
         used += episode->shared.size;
     }
 }
@@ -100,6 +99,8 @@ enum farm_status batch_begin(struct farmer *farmer, const struct batch_request *
     list_init(&batch->collected);
 
     status = batch_config_read(request, &batch->config, err);
+    if (status == FARM_OK && farmer->default_deadline)
+        batch_config_default_deadlines(&batch->config, farmer->default_deadline);
     if (status == FARM_OK)
         status = make_envs(batch, err);
     if (status == FARM_OK)
@@ -166,7 +167,7 @@ void farmer_batch_release(struct farmer_batch *batch)
         return;
     give_back_leases(batch);
     c_results_free(batch->c_results);
-    private_farm_unshare(batch->shared);
+    private_farm_unshare(batch->farmer->private_farm, batch->shared, batch->shared_offset);
     space_free(batch->observation_space);
     space_free(batch->action_space);
     batch_config_free(&batch->config);

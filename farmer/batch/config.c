@@ -149,6 +149,18 @@ enum farm_status batch_config_read(const struct batch_request *request, struct b
     return check(config, err);
 }
 
+void batch_config_default_deadlines(struct batch_config *config, mono_ms deadline)
+{
+    static const enum lease_option options[] = {OPTION_CONSTRUCT_TIMEOUT, OPTION_RESET_TIMEOUT,
+                                                OPTION_STEP_TIMEOUT};
+
+    for (size_t i = 0; i < sizeof options / sizeof *options; i++) {
+        if (!config->values[options[i]].size)
+            pack_real(&config->values[options[i]], clock_to_seconds(deadline));
+    }
+    decode_values(config);
+}
+
 void batch_config_free(struct batch_config *config)
 {
     free(config->env);

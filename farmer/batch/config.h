@@ -43,6 +43,8 @@ static inline bool batch_config_keeps_records(const struct batch_config *config)
 FARM_MUST_CHECK enum farm_status batch_config_read(const struct batch_request *request,
                                                    struct batch_config *config,
                                                    struct farm_error *err);
+/* Gives `deadline` to each of the construct, reset and step deadlines that was left to the farm. */
+void batch_config_default_deadlines(struct batch_config *config, mono_ms deadline);
 void batch_config_free(struct batch_config *config);
 /* Appends the options of a commit. */
 void batch_config_pack_options(const struct batch_config *config, uint64_t packing,

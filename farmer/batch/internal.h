@@ -73,7 +73,8 @@ struct farmer_batch {
     struct profile *profile; /* NULL for a lone lease. */
     enum op last_op;         /* Of the latest submit. */
 
-    struct span shared;          /* Its part of a private farm's arena, or empty. */
+    struct span shared; /* Its part of a private farm's arena, or empty. */
+    uint64_t shared_offset;
     struct c_results *c_results; /* For C callers. */
 };
 

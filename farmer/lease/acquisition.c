@@ -130,7 +130,7 @@ static bool follow_list(struct acquisition *acquisition, mono_ms now)
 
 static void describe_request(const struct acquisition_request *request, struct buffer *out)
 {
-    bool shipped = strcmp(request->env, CODE_ENV_NAME) == 0;
+    bool shipped = strncmp(request->env, CODE_ENV_NAME, strlen(CODE_ENV_NAME)) == 0;
 
     buffer_printf(out, "%zu slot%s for %s", request->count, request->count == 1 ? "" : "s",
                   shipped ? "the trainer's own env" : request->env);

@@ -50,6 +50,7 @@ struct farmer {
     struct list_watcher *list_watcher;
     struct heartbeat *heartbeat;
     struct private_farm *private_farm;
+    mono_ms default_deadline; /* For leases that name none. 0 leaves that to the farms. */
     struct inline_worker *inline_worker;       /* If its envs run in this process. */
     void (*free_parts)(struct farmer *farmer); /* Frees what the layers above have added. */
 

@@ -1,6 +1,7 @@
 #include "farmer/net/private_farm.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
@@ -165,10 +166,15 @@ struct trainer_page *private_farm_map_page(struct private_farm *farm)
     return page;
 }
 
-void private_farm_unshare(struct span shared)
+void private_farm_unshare(struct private_farm *farm, struct span shared, uint64_t offset)
 {
-    if (shared.size)
-        munmap((void *)shared.data, shared.size);
+    if (!shared.size)
+        return;
+    munmap((void *)shared.data, shared.size);
+    pthread_mutex_lock(&farm->lock);
+    (void)fallocate(farm->arena, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset,
+                    (off_t)shared.size);
+    pthread_mutex_unlock(&farm->lock);
 }
 
 void private_farm_free(struct private_farm *farm)

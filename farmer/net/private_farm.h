@@ -13,7 +13,8 @@ enum farm_status private_farm_explain(struct private_farm *farm, enum farm_statu
                                       struct farm_error *err);
 /* Maps a new part of the arena, and tells where in it that is. Empty if it cannot. */
 struct span private_farm_share(struct private_farm *farm, size_t size, uint64_t *offset);
-void private_farm_unshare(struct span shared);
+/* Unmaps a part and frees its memory. `farm` may be NULL if the part is empty. */
+void private_farm_unshare(struct private_farm *farm, struct span shared, uint64_t offset);
 /* As trainer_page_map(). */
 struct trainer_page *private_farm_map_page(struct private_farm *farm);
 /* Waits for the envs to close and the farm to end. A farm that a signal has suspended is resumed,

@@ -41,6 +41,16 @@ def open_private(
     With `run_template`, this process forks, and that function makes the fork the farm's template.
     """
 
+def open_local(
+    options: _Options,
+    program: bytes,
+    python: bytes,
+    environment: tuple[bytes, ...],
+    log_level: int,
+    /,
+) -> Farmer:
+    """Starts a farm that loads each env when it is first asked for it."""
+
 def is_native(source: bytes, /) -> bool:
     """Whether a name is that of a built-in env or a C plug-in."""
 

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from envfarm import _client
 from envfarm._trainer import inherit, ship_code
 from envfarm._trainer.options import VectorOptions
 from envfarm.errors import UsageError
@@ -12,6 +13,7 @@ from envfarm.errors import UsageError
 _log = logging.getLogger("envfarm")
 
 _LARGEST_PICKLE = 4 << 20
+_IN_EVERY_WORKER = "builtins", "functools"
 _REMEDIES = {
     True: 'Pass context="inherit", or make that object inside the factory.',
     False: "Make that object inside the factory, or use a private farm, which can inherit it.",
@@ -47,6 +49,19 @@ def _ship_or_inherit(
         _log.info('workers are forks of the trainer, as with context="inherit": %s', str(reason))
     # What a factory happens to hold must not make every worker draw the same numbers.
     return inherit.by_index(factories, bool(options.get("spares")))._replace(reseeds=True)
+
+
+def to_local_code(factories: Iterable[Callable[[], Any]]) -> tuple[str, ship_code.ShippedCode]:
+    """The name to ask a local farm for, and the code, which the caller closes.
+
+    Factories that need the same modules share a name, and so a template that has imported them.
+    """
+    try:
+        code = ship_code.ship(_checked(factories), ship_code.Terms(same_host=True, strict=True))
+    except ship_code.Unshippable as reason:
+        raise UsageError(f"{reason}. Make that object inside the factory.") from reason.__cause__
+    modules = (name for name in code.modules if name not in _IN_EVERY_WORKER)
+    return " ".join([_client.CODE_ENV_NAME, *modules]), code
 
 
 def to_code(

@@ -1,24 +1,23 @@
 """A trainer's connection to its farms."""
 
 import atexit
+import contextlib
 import json
 import os
 from collections.abc import Mapping
 from typing import Any, Self, TypeAlias, TypedDict, Unpack
 
 from envfarm import _client
-from envfarm._trainer.env import FarmEnv, local_spec
+from envfarm._trainer import private_farm
+from envfarm._trainer.env import FarmEnv
+from envfarm._trainer.handles.lease_plan import EnvSource, plan_lease
 from envfarm._trainer.options import (
     ACQUIRE_TIMEOUT,
     FarmList,
     Path,
-    Request,
     SingleOptions,
     as_text,
-    check_names,
     log_level,
-    packed_kwargs,
-    seconds,
 )
 from envfarm.errors import FarmsFull
 
@@ -74,34 +73,39 @@ class Farmer:
             "compression": compression,
         }
         self._farmer = _client.open_listed(_list_text(farms), as_text(options), log_level())
+        self._is_local = False
+
+    @classmethod
+    def local(cls, capacity: int | None = None) -> Self:
+        """Start a private farm, which ends with this farmer, in place of a list.
+
+        It runs any factory, Gymnasium id or C env, for `acquire` and for vector envs that are given
+        `farms=` this farmer. Workers get `sys.path`, the environment and the working directory as
+        they are now.
+
+        Args:
+            capacity: How many envs it runs at once. By default one for each CPU.
+        """
+        farmer = cls.__new__(cls)
+        farmer._farmer = private_farm.open_local({"capacity": capacity})
+        farmer._is_local = True
+        return farmer
 
     def acquire(
         self,
-        env: str,
+        env: EnvSource,
         timeout: float | None = ACQUIRE_TIMEOUT,
         **options: Unpack[SingleOptions],
     ) -> FarmEnv:
-        """Lease a slot and build `env` in it, waiting up to `timeout` seconds for the slot."""
-        check_names(options, SingleOptions.__annotations__)
-        settings: dict[str, Any] = dict(options)
-        env_kwargs = settings.pop("env_kwargs", None)
-        request = Request(
-            env,
-            1,
-            seconds(timeout),
-            _client.FRONT_SINGLE,
-            as_text(settings),
-            packed_kwargs(env_kwargs),
-            None,
-        )
-        batch = self._farmer.lease(request)
-        try:
-            return FarmEnv(batch, local_spec(env, env_kwargs))
-        except BaseException:
-            batch.close()
-            raise
+        """Lease a slot and build `env` in it, waiting up to `timeout` seconds for the slot.
 
-    def try_acquire(self, env: str, **options: Unpack[SingleOptions]) -> FarmEnv | None:
+        `env` is a name that the farms offer, or a function or class that makes the env. Listed
+        farms need `--allow-code` for that. A local farm's names are Gymnasium's ids and C envs.
+        """
+        with contextlib.closing(plan_lease(env, timeout, options, self._is_local)) as plan:
+            return plan.handle(self._farmer.lease(plan.request))
+
+    def try_acquire(self, env: EnvSource, **options: Unpack[SingleOptions]) -> FarmEnv | None:
         """Ask each farm once. None if they are full; other failures raise."""
         try:
             return self.acquire(env, 0, **options)
@@ -168,3 +172,8 @@ class Farmer:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def is_local(farms: object) -> bool:
+    """Whether the `farms` of a vector env came from `Farmer.local`."""
+    return isinstance(farms, Farmer) and farms._is_local

@@ -1,4 +1,4 @@
-"""Starts the farm of a vector env that was given none. libfarmer works out its size and flags."""
+"""Starts a private farm, for a vector env or a local farmer. libfarmer works out its flags."""
 
 import numbers
 import os
@@ -9,7 +9,7 @@ from typing import Any
 from envfarm import _client, _trainer_settings
 from envfarm._programs import program_path
 from envfarm._trainer import inherit
-from envfarm._trainer.options import Request, log_level
+from envfarm._trainer.options import Request, as_text, log_level
 from envfarm._trainer.ship_code import ShippedCode
 
 
@@ -20,15 +20,25 @@ def check_numbers(options: Mapping[str, Any]) -> None:
             raise TypeError(f"{name} must be a number, not {value!r}")
 
 
+def _environment() -> tuple[bytes, ...]:
+    environment = {**os.environ, **_trainer_settings.as_variables()}
+    return tuple(os.fsencode(f"{name}={value}") for name, value in environment.items())
+
+
+def open_local(options: Mapping[str, Any]) -> _client.Farmer:
+    """A farmer whose private farm takes any env."""
+    program, python = os.fsencode(program_path("farm")), os.fsencode(sys.executable)
+    return _client.open_local(as_text(options), program, python, _environment(), log_level())
+
+
 def open_farm(request: Request, code: ShippedCode, spawn: bool) -> _client.Farmer:
     """A farmer whose private farm can grant `request`, and has what `code` needs."""
-    environment = {**os.environ, **_trainer_settings.as_variables()}
     return _client.open_private(
         request,
         os.fsencode(program_path("farm")),
         os.fsencode(sys.executable),
         tuple(map(os.fsencode, code.modules)),
-        tuple(os.fsencode(f"{name}={value}") for name, value in environment.items()),
+        _environment(),
         spawn,
         inherit.prepare_fork(code) if code.inherited else None,
         log_level(),

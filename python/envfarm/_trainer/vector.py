@@ -18,6 +18,7 @@ from numpy.typing import ArrayLike, NDArray
 from envfarm import _client, _shipped
 from envfarm._trainer import vector_base
 from envfarm._trainer.env import local_spec, metadata_of
+from envfarm._trainer.farmer import is_local
 from envfarm._trainer.options import VectorOptions, seconds
 from envfarm.errors import UsageError
 
@@ -392,7 +393,8 @@ def make_vec(
     if native and wrappers:
         raise UsageError(f"{env} is a C env, which takes vector wrappers only")
 
-    by_name = isinstance(env, str) and not wrappers and (native or options.get("farms") is not None)
+    listed = options.get("farms") is not None and not is_local(options["farms"])
+    by_name = isinstance(env, str) and not wrappers and (native or listed)
     mode = None if autoreset_mode is None else _autoreset_mode(autoreset_mode)
     if _wants_shards(vectorization_mode, num_shards, bool(wrappers)):
         from envfarm._trainer import shards  # It imports this module.

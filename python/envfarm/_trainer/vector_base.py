@@ -13,7 +13,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 from envfarm import _client
 from envfarm._trainer import factories, inline, private_farm
 from envfarm._trainer.env import space_of
-from envfarm._trainer.farmer import Farmer
+from envfarm._trainer.farmer import Farmer, is_local
 from envfarm._trainer.options import (
     ACQUIRE_TIMEOUT,
     FOREVER,
@@ -79,6 +79,9 @@ class VectorBase:
         if isinstance(source, NamedEnvs):
             code, codes = ShippedCode((), []), None
             env, count, kwargs = source.env, source.number, packed_kwargs(source.kwargs)
+        elif is_local(farms):
+            env, code = factories.to_local_code(source)
+            codes, count, kwargs = code.codes, len(code.codes), b""
         else:
             code = factories.to_code(source, start_method, farms is None, options)
             codes = code.codes

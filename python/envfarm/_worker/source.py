@@ -184,6 +184,8 @@ def _load_factory(name: str) -> Callable[..., Any]:
 
 def load(kind: str, name: str, modules: list[str]) -> Source:
     """Imports all that the source needs, and makes no env."""
+    if kind == "code":
+        modules = [*modules, *name.split()[1:]]  # A local farm's names end in their modules.
     for module in modules:
         # For shipped code the modules are a guess. A factory that needs one will fail by itself.
         with contextlib.suppress(*((Exception, SystemExit) if kind == "code" else ())):

@@ -347,6 +347,27 @@ static PyObject *open_private(PyObject *module, PyObject *arguments)
     return result;
 }
 
+static PyObject *open_local(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    PyObject *result = NULL;
+    struct farmer_option *options = NULL;
+    struct private_farm_setup setup = {0};
+    const char **environment = NULL;
+    int level;
+    if (PyArg_ParseTuple(arguments, "O&yyO&i", to_options, &options, &setup.program, &setup.python,
+                         to_texts, &environment, &level)) {
+        struct farmer *farmer;
+        struct farm_error err;
+        setup.environment = environment;
+        enum farm_status status = farmer_open_local(options, &setup, &farmer, &err);
+        result = status == FARM_OK ? wrap(farmer, level) : raise_error(&err);
+    }
+    PyMem_Free(options);
+    PyMem_Free((void *)environment);
+    return result;
+}
+
 static PyObject *is_native(PyObject *module, PyObject *name)
 {
     (void)module;
@@ -394,6 +415,7 @@ static PyObject *close_all(PyObject *module, PyObject *unused)
 static PyMethodDef functions[] = {
     {"open_listed", open_listed, METH_VARARGS, NULL},
     {"open_private", open_private, METH_VARARGS, NULL},
+    {"open_local", open_local, METH_VARARGS, NULL},
     {"is_native", is_native, METH_O, NULL},
     {"open_inline", open_inline, METH_VARARGS, NULL},
     {"close_all", close_all, METH_NOARGS, NULL},

@@ -1,0 +1,84 @@
+"""Turns the arguments of `acquire` into a request, and its batch into a handle."""
+
+import functools
+import os
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+from gymnasium.envs.registration import EnvSpec
+
+from envfarm import _client, _shipped
+from envfarm._trainer import factories
+from envfarm._trainer.env import FarmEnv, local_spec
+from envfarm._trainer.options import (
+    Request,
+    SingleOptions,
+    as_text,
+    check_names,
+    packed_kwargs,
+    seconds,
+)
+from envfarm._trainer.ship_code import ShippedCode
+
+EnvSource: TypeAlias = str | os.PathLike[str] | EnvSpec | Callable[..., Any]
+
+
+class LeasePlan(NamedTuple):
+    """Close it once the library has taken the request."""
+
+    request: Request
+    code: ShippedCode
+    spec: EnvSpec | None
+
+    def handle(self, batch: _client.Batch) -> FarmEnv:
+        """The blocking handle of the batch that the request gave. It takes the batch over."""
+        try:
+            return FarmEnv(batch, self.spec)
+        except BaseException:
+            batch.close()
+            raise
+
+    def close(self) -> None:
+        self.code.close()
+
+
+def _factory(env: EnvSource, kwargs: dict[str, Any]) -> Callable[[], Any]:
+    if isinstance(env, str | EnvSpec):
+        return functools.partial(_shipped.make_wrapped, env, kwargs, [])
+    if not callable(env):
+        raise TypeError(
+            f"acquire takes a name, or a function or class that makes an env, not {env!r}"
+        )
+    return functools.partial(env, **kwargs) if kwargs else env
+
+
+def plan_lease(
+    env: EnvSource, timeout: float | None, options: Mapping[str, Any], local: bool
+) -> LeasePlan:
+    """`local` says that the farmer is from `Farmer.local`. Nothing here waits."""
+    check_names(options, SingleOptions.__annotations__)
+    settings = dict(options)
+    kwargs = dict(settings.pop("env_kwargs", None) or {})
+    env = os.fspath(env) if isinstance(env, os.PathLike) else env
+    spec = local_spec(env, kwargs) if isinstance(env, str) else None
+    request = Request(
+        _client.CODE_ENV_NAME,
+        1,
+        seconds(timeout),
+        _client.FRONT_SINGLE,
+        as_text(settings),
+        b"",
+        None,
+    )
+    if isinstance(env, str) and (not local or _client.is_native(os.fsencode(env))):
+        named = request._replace(env=env, packed_kwargs=packed_kwargs(kwargs))
+        return LeasePlan(named, ShippedCode((), []), spec)
+
+    if local:
+        name, code = factories.to_local_code([_factory(env, kwargs)])
+    else:
+        name, code = request.env, factories.to_code([_factory(env, kwargs)], None, False, {})
+    request = request._replace(env=name, codes=code.codes)
+    if shared := code.shared_data:
+        request = request._replace(shared_data_name=shared.name, shared_data_fd=shared.fileno())
+    return LeasePlan(request, code, env if isinstance(env, EnvSpec) else spec)

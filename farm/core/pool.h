@@ -76,6 +76,8 @@ struct lease_spec {
     bool reuse;
     size_t workers; /* How many workers the envs are spread over. */
     mono_ms limits[OP_COUNT];
+    /* If not 0, a call that is running when its lease is released gets only this long. */
+    mono_ms release_grace;
     uint64_t recycle_episodes, recycle_steps, recycle_memory;
 };
 

@@ -106,16 +106,20 @@ static void check_active(struct pool *pool, struct worker *worker, mono_ms now)
         kill_overdue(pool, worker, activity.op, now);
 }
 
-/* The worker's leases were released, so a step that is still running gets only the close deadline.
- * Each env's close then gets that deadline afresh. */
+/* The worker's leases were released, so a step that is still running gets only the close deadline,
+ * or the grace that its holder asked for. Each env's close then gets that deadline afresh. */
 static void check_closing(struct pool *pool, struct worker *worker, mono_ms now)
 {
     struct activity activity = pool->effects.activity(pool->effects.context, worker);
+    const struct lease_spec *spec = &worker->group->spec;
+    bool is_in_call = !activity.idle && activity.op != OP_CLOSE;
     mono_ms began = worker->state_since;
 
-    if ((activity.idle || activity.op == OP_CLOSE) && activity.since + CLOCK_COARSE_LAG > began)
+    if (!is_in_call && activity.since + CLOCK_COARSE_LAG > began)
         began = activity.since + CLOCK_COARSE_LAG;
-    if (now > began + worker->group->spec.limits[OP_CLOSE])
+    if (is_in_call && spec->release_grace && now > began + spec->release_grace)
+        worker_kill(pool, worker, "", now);
+    else if (now > began + spec->limits[OP_CLOSE])
         kill_overdue(pool, worker, OP_CLOSE, now);
 }
 

@@ -33,6 +33,7 @@ struct reservation {
     uint32_t id;
     uint64_t seen; /* PENDING_GRANT waits while the grant is this. */
     mono_ms deadline;
+    mono_ms release_grace;
     struct id shared_data; /* The name that it asks after, or empty. */
     struct buffer options; /* The packed options of a waiting acquire. */
 };
@@ -188,6 +189,7 @@ static struct lease **commit(struct reservation *reservation, size_t count, stru
         lease_spec_read(config, reservation->source, count, options, &spec, &reuse_key, err);
     env_source_refresh(source);
     spec.version = source->newest->version;
+    spec.release_grace = reservation->release_grace;
     if (status == FARM_OK)
         status = read_codes(source->config, packed_codes, count, &codes, err);
     if (status == FARM_OK)
@@ -250,6 +252,8 @@ enum farm_status reservation_reserve(const struct request *request, struct farm_
     reservation->id = request->id;
     span_copy_text(wire_text(wire_get(params, "shared_data")), reservation->shared_data.text,
                    sizeof reservation->shared_data.text);
+    reservation->release_grace =
+        clock_from_seconds(wire_real(wire_get(params, "release_grace"), 0));
     reservation->seen = wire_uint(wire_get(params, "seen"), UINT64_MAX);
     reservation->deadline = request->now + clock_min(wait, LONGEST_WATCH_MS);
     reservation->claim.ticket = wire_uint(wire_get(params, "ticket"), clock_wall_us());

@@ -150,6 +150,7 @@ static void give_back_leases(struct farmer_batch *batch)
     struct farmer *farmer = batch->farmer;
 
     loop_lock(&farmer->loop);
+    completions_forget(batch);
     provision_free(batch->provision);
     for (size_t i = 0; i < batch->env_count; i++)
         batch_env_free(&batch->envs[i]);

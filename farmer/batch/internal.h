@@ -6,6 +6,7 @@
 #ifndef FARMER_BATCH_INTERNAL_H
 #define FARMER_BATCH_INTERNAL_H
 
+#include "farmer/batch/completions.h"
 #include "farmer/batch/config.h"
 #include "farmer/core/env.h"
 #include "farmer/lease/route.h"
@@ -69,7 +70,8 @@ struct farmer_batch {
     struct list collected; /* The envs that the latest collect took, until a stage or collect. */
     size_t pending, done_count, failed_count;
     const struct batch_env *last_failed;
-    struct task *observer;   /* Or NULL. */
+    struct task *observer; /* Or NULL. */
+    struct batch_watch watch;
     struct profile *profile; /* NULL for a lone lease. */
     enum op last_op;         /* Of the latest submit. */
 

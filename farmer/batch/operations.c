@@ -177,6 +177,12 @@ static bool is_reached(void *context)
            (goal->kind == GOAL_ALL || !provision_is_stocking(batch));
 }
 
+bool batch_can_collect(struct farmer_batch *batch)
+{
+    struct batch_goal goal = {.batch = batch, .kind = batch->open ? GOAL_ALL : GOAL_BUILT};
+    return is_reached(&goal);
+}
+
 static enum farm_status await_goal(struct batch_goal *goal, double timeout, struct farm_error *err)
 {
     struct farmer_batch *batch = goal->batch;

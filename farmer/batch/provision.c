@@ -9,6 +9,9 @@
  */
 #define RESTOCK_PAUSE_MS 2000
 #define EXCLUSION_MS 5000
+/* A lone lease is released in the middle of a call when that has been given up on, and its slot is
+ * wanted for the next episode. A batch's envs are often closed so, and must get to finish. */
+#define LONE_RELEASE_GRACE_MS 500
 #define NOTHING ((struct span){NULL, 0})
 
 enum purpose { FOR_ENVS, FOR_SPARES, FOR_MOVES };
@@ -203,6 +206,7 @@ static bool start_acquisition(struct provision *provision, mono_ms now)
         .count = attempt->count,
         .ticket = attempt->purpose == FOR_ENVS ? batch->ticket : clock_wall_us(),
         .is_new = !provision->has_begun,
+        .release_grace = config->single ? LONE_RELEASE_GRACE_MS : 0,
         .options = buffer_span(&attempt->options),
         .codes = config->codes ? attempt->codes : NULL,
         .shared_data = config->shared_data.content.size ? &config->shared_data : NULL,

@@ -27,6 +27,9 @@ struct acquisition {
     enum stage stage;
     struct list_check list_check;
     struct queue_place place;
+    /* If it is late, what one ahead of it found in the way. It then gives up without asking. */
+    enum farm_status told_status;
+    struct buffer told_obstacles;
     struct subscription list_changed, allowance_grown;
 
     mono_ms round_began, wave_began;
@@ -142,6 +145,8 @@ static void describe_obstacles(const struct acquisition *acquisition, struct buf
 {
     struct farmer *farmer = acquisition->farmer;
 
+    if (!acquisition->count && !acquisition->more_may_come)
+        buffer_printf(out, ": the farm list is empty");
     farmer_lock(farmer);
     const struct gap *gaps = (const struct gap *)farmer->search.gaps.data;
     for (size_t i = 0; i < farmer->search.gaps.size / sizeof *gaps; i++)
@@ -170,6 +175,20 @@ static void warn_of_waiting(struct acquisition *acquisition, const struct totals
     buffer_free(&text);
 }
 
+/* Those that wait behind a late acquisition are out of time too, and would hear the same. */
+static void tell_late_ones(const struct acquisition *acquisition, enum farm_status status,
+                           mono_ms now)
+{
+    if (!queue_is_late(&acquisition->place) ||
+        (status != FARM_EFULL && status != FARM_EUNREACHABLE))
+        return;
+    for (struct queue_place *next; (next = queue_dismiss_next(&acquisition->place));) {
+        struct acquisition *other = list_item(next, struct acquisition, place);
+        other->told_status = status;
+        describe_obstacles(acquisition, &other->told_obstacles, now);
+    }
+}
+
 static enum farm_status give_up(struct acquisition *acquisition, enum farm_status status,
                                 mono_ms now, struct farm_error *err)
 {
@@ -182,11 +201,13 @@ static enum farm_status give_up(struct acquisition *acquisition, enum farm_statu
         buffer_printf(&text, ": that many can never fit on the listed farms");
     else if (request->timeout && now >= request->deadline)
         buffer_printf(&text, " within %g s", clock_to_seconds(request->timeout));
-    if (!acquisition->count && !acquisition->more_may_come)
-        buffer_printf(&text, ": the farm list is empty");
-    describe_obstacles(acquisition, &text, now);
+    if (acquisition->told_status != FARM_OK)
+        buffer_printf(&text, "%s", buffer_text(&acquisition->told_obstacles));
+    else
+        describe_obstacles(acquisition, &text, now);
     error_set(err, status, "%s", buffer_text(&text));
     buffer_free(&text);
+    tell_late_ones(acquisition, status, now);
     return status;
 }
 
@@ -426,6 +447,7 @@ struct acquisition *acquisition_new(struct farmer *farmer,
     acquisition->terms = (struct reservation_terms){.env = request->env,
                                                     .shared_data = request->shared_data,
                                                     .ticket = request->ticket,
+                                                    .release_grace = request->release_grace,
                                                     .task = task};
     if (request->is_new) {
         list_check_begin(&acquisition->list_check, farmer->list_watcher);
@@ -437,13 +459,14 @@ struct acquisition *acquisition_new(struct farmer *farmer,
 /* One whose time is up asks the farms out of turn, to learn what to tell the trainer. */
 static bool may_begin(struct acquisition *acquisition, mono_ms now)
 {
-    if (queue_is_waiting(&acquisition->place) && now < acquisition->request.deadline) {
+    struct queue_place *place = &acquisition->place;
+
+    if (queue_is_waiting(place) && now < acquisition->request.deadline)
         task_wake_at(acquisition->terms.task, acquisition->request.deadline);
-        return false;
-    }
-    if (queue_is_waiting(&acquisition->place))
-        queue_leave(&acquisition->place);
-    return list_check_is_over(&acquisition->list_check, acquisition->terms.task, now);
+    else if (queue_is_waiting(place) && !queue_is_late(place))
+        queue_mark_late(place);
+    return !queue_is_waiting(place) &&
+           list_check_is_over(&acquisition->list_check, acquisition->terms.task, now);
 }
 
 static bool begin(struct acquisition *acquisition, mono_ms now)
@@ -478,6 +501,8 @@ enum farm_status acquisition_advance(struct acquisition *acquisition, mono_ms no
 {
     if (acquisition->farmer->inline_worker)
         return inline_route_grant(acquisition->farmer, &acquisition->request, grants, err);
+    if (acquisition->told_status != FARM_OK)
+        return give_up(acquisition, acquisition->told_status, now, err);
     if (acquisition->stage == STAGE_QUEUED && !may_begin(acquisition, now))
         return FARM_EBUSY;
     if (acquisition->stage == STAGE_QUEUED && !begin(acquisition, now))
@@ -504,5 +529,6 @@ void acquisition_free(struct acquisition *acquisition)
     for (size_t i = 0; i < acquisition->count; i++)
         reservation_discard(acquisition->reservations[i]);
     free((void *)acquisition->reservations);
+    buffer_free(&acquisition->told_obstacles);
     free(acquisition);
 }

@@ -18,6 +18,8 @@ struct acquisition_request {
     bool is_new;      /* Its ticket is from just now. It rereads the list and takes its turn. */
     mono_ms timeout;  /* As the trainer gave it. 0 is a single try. */
     mono_ms deadline; /* When that time is up. */
+    /* How long a call may go on after its lease is released. 0 leaves it to the farm. */
+    mono_ms release_grace;
     struct span options;
     const struct span *codes;              /* One for each slot, or NULL. */
     const struct shared_data *shared_data; /* What the codes refer to, or NULL. */

@@ -283,7 +283,7 @@ void reservation_keep_open(struct reservation *reservation, size_t want, mono_ms
     reservation->want = want;
     reservation->granted = size_min(reservation->granted, want);
     reservation->request = connection_request(connection, "reserve", 1);
-    pack_map(out, 5 + (size_t)watching + (terms->shared_data != NULL));
+    size_t map = pack_map_open(out);
     pack_field_text(out, "env", terms->env);
     pack_field_text(out, "token", terms->token.text);
     pack_field_uint(out, "ticket", terms->ticket);
@@ -293,6 +293,9 @@ void reservation_keep_open(struct reservation *reservation, size_t want, mono_ms
         pack_field_text(out, "shared_data", terms->shared_data->name.text);
     if (watching)
         pack_field_uint(out, "seen", reservation->granted);
+    if (terms->release_grace)
+        pack_field_real(out, "release_grace", clock_to_seconds(terms->release_grace));
+    pack_map_close(out, map);
     await_answer(reservation, wait, now);
 }
 

@@ -10,6 +10,7 @@ struct reservation_terms {
     const char *env;
     const struct shared_data *shared_data; /* Or NULL. */
     uint64_t ticket;
+    mono_ms release_grace; /* Or 0. */
     struct id token;
     struct task *task; /* It is woken whenever one of them has news. */
 };

@@ -240,15 +240,28 @@ int loop_fd(const struct loop *loop)
     return loop->epoll;
 }
 
+static int plan_outside_sleep(struct loop *loop, int longest)
+{
+    int timeout = plan_sleep(loop, clock_now() + longest);
+    struct loop_source *source = awaited_source(loop);
+
+    if (!source || !source->type->await(source, false))
+        return timeout;
+    task_wake(&source->task);
+    return 0;
+}
+
 int loop_timeout(struct loop *loop)
 {
+    return loop_timeout_within(loop, LONGEST_SLEEP_MS);
+}
+
+/* A thread that is polling has a plan of its own, which must stand. */
+int loop_timeout_within(struct loop *loop, int longest)
+{
     loop_lock(loop);
-    int timeout = plan_sleep(loop, NEVER);
-    struct loop_source *source = awaited_source(loop);
-    if (source && source->type->await(source, false)) {
-        task_wake(&source->task);
-        timeout = 0;
-    }
+    bool has_other_driver = loop->polling && loop->outside_drivers;
+    int timeout = loop->closed || has_other_driver ? longest : plan_outside_sleep(loop, longest);
     loop_unlock(loop);
     return timeout;
 }
@@ -289,19 +302,17 @@ void task_stop(struct task *task)
 }
 
 /* Most timers are either short, or as long as the many that were set before them. So the search
- * starts from the nearer end, and is soon over. Returns the node to go before. */
+ * goes from both ends at once, and is soon over. Returns the node to go before. */
 static struct list *place_for_timer(struct list *timers, mono_ms due)
 {
-    struct list *place = timers->next;
+    struct list *front = timers->next, *back = timers->previous;
 
-    if (place != timers && timer_at(timers->previous)->due - due < due - timer_at(place)->due) {
-        for (place = timers; place->previous != timers && timer_at(place->previous)->due > due;)
-            place = place->previous;
-        return place;
+    for (; back != timers && timer_at(back)->due > due; back = back->previous) {
+        if (timer_at(front)->due >= due)
+            return front;
+        front = front->next;
     }
-    while (place != timers && timer_at(place)->due < due)
-        place = place->next;
-    return place;
+    return back->next;
 }
 
 void task_wake_at(struct task *task, mono_ms due)

@@ -67,7 +67,8 @@ struct loop {
     bool asleep;      /* Its driver has planned a sleep, and has not come back. */
     bool polling;     /* A thread is in loop_poll(), without the lock. */
 
-    struct list sleepers; /* Waits that leave the driving to another thread: see wait.c. */
+    size_t outside_drivers; /* Other event loops, which must plan anew after a blocking call. */
+    struct list sleepers;   /* Waits that leave the driving to another thread: see wait.c. */
     atomic_uint *deferred_wakes[LOOP_MOST_DEFERRED_WAKES];
     size_t deferred_count;
 
@@ -102,6 +103,7 @@ void loop_ring(struct loop *loop);
  * passed, and then advances. These take the lock themselves, and never block. */
 int loop_fd(const struct loop *loop);
 int loop_timeout(struct loop *loop);
+int loop_timeout_within(struct loop *loop, int longest);
 void loop_advance(struct loop *loop);
 
 void task_init(struct task *task, struct loop *loop, task_function *run);

@@ -70,8 +70,12 @@ void loop_wait_hand_over(struct loop *loop)
 
 void loop_wait_end(struct loop_wait *wait)
 {
+    struct loop *loop = wait->task.loop;
+
     task_stop(&wait->task);
-    loop_wait_hand_over(wait->task.loop);
+    loop_wait_hand_over(loop);
+    if (loop->outside_drivers && !loop->polling)
+        loop_ring(loop);
 }
 
 void loop_wait_wake_all(struct loop *loop)

@@ -60,9 +60,24 @@ def close_all() -> None: ...
 @final
 class Farmer:
     def lease(self, request: Request, /) -> Batch: ...
+    def begin_lease(self, request: Request, /) -> Batch:
+        """Does not block. The batch is of use once its `wait_open` has returned."""
+
+    def completions(self) -> Completions: ...
     def ask(self, topic: str, options: _Options, /) -> str: ...
     def reload(self) -> None: ...
     def close(self, abort_private: bool = False, /) -> None: ...
+
+@final
+class Completions:
+    """Tells an event loop which batches can be waited for without blocking."""
+
+    def fileno(self) -> int: ...
+    def watch(self, batch: Batch, tag: int, /) -> None:
+        """Has `advance` give `tag` once, unless the batch is closed or watched again first."""
+
+    def advance(self) -> tuple[list[int], float]:
+        """Call it again when the descriptor is readable, or after the seconds that it gives."""
 
 # Where `envs` is None, all are meant.
 @final
@@ -79,6 +94,9 @@ class Batch:
     @property
     def pending(self) -> str:
         """What has not been waited for: "step", "reset", "call", "send", or "" for nothing."""
+
+    def wait_open(self) -> None:
+        """Finishes `begin_lease`. If it raises, the batch is closed."""
 
     def stack_with(self, function: Callable[..., Any], /) -> None:
         """Names what batches a list of observations, for a space without a fixed layout.

@@ -7,7 +7,7 @@ static PyTypeObject *batch_type;
 
 static const char *const pending_names[] = {
     [PENDING_NONE] = "",     [PENDING_STEP] = "step", [PENDING_RESET] = "reset",
-    [PENDING_CALL] = "call", [PENDING_SEND] = "send",
+    [PENDING_CALL] = "call", [PENDING_SEND] = "send", [PENDING_OPEN] = "open",
 };
 
 static const char *const count_names[FAULT_COUNTS] = {"faults", "replays", "fallbacks", "moves"};
@@ -144,6 +144,24 @@ static PyObject *collect_started(struct batch_object *self, enum pending kind, P
     if (!PyArg_Parse(seconds, "d", &timeout) || check_started(self, kind) < 0)
         return NULL;
     return collect(self, timeout, convert);
+}
+
+static PyObject *wait_open(struct batch_object *self, PyObject *unused)
+{
+    (void)unused;
+    if (check_started(self, PENDING_OPEN) < 0)
+        return NULL;
+    struct collected collected;
+    struct wait wait;
+    collected.convert = no_results;
+    wait_begin(&wait, self->owner, &self->closing);
+    collected.status = batch_collect_open(self->batch, FARMER_FOREVER, &collected.err);
+    PyObject *result = collect_deliver(self, &wait, &collected);
+    if (result)
+        self->observation_space = farmer_batch_observation_space(self->batch);
+    else
+        self->closing = true;
+    return result;
 }
 
 static int submit_step(struct batch_object *self, PyObject *actions)
@@ -376,6 +394,7 @@ static PyGetSetDef attributes[] = {
 };
 
 #define EXCLUSIVE_METHODS(X)                                                                       \
+    X(wait_open, METH_NOARGS)                                                                      \
     X(check_out, METH_O)                                                                           \
     X(step, METH_VARARGS)                                                                          \
     X(start_step, METH_O)                                                                          \
@@ -445,6 +464,19 @@ PyObject *batch_object_new(struct farmer_object *owner, struct farmer_batch *bat
     for (size_t i = 0; i < self->count; i++)
         self->all_envs[i] = i;
     return (PyObject *)self;
+}
+
+struct farmer_batch *batch_object_borrow(PyObject *object)
+{
+    const struct batch_object *self = (const struct batch_object *)object;
+
+    if (!Py_IS_TYPE(object, batch_type))
+        PyErr_SetString(PyExc_TypeError, "a Batch is needed");
+    else if (self->closing || self->in_use)
+        raise_made_by(self->closing ? "closed" : "in_use", "()");
+    else
+        return self->batch;
+    return NULL;
 }
 
 int batch_object_init(PyObject *module)

@@ -24,7 +24,14 @@ struct farmer_object {
 enum front { FRONT_SINGLE, FRONT_GYMNASIUM, FRONT_SB3, FRONT_SHARDS };
 
 /* What has been started and not yet waited for. */
-enum pending { PENDING_NONE, PENDING_STEP, PENDING_RESET, PENDING_CALL, PENDING_SEND };
+enum pending {
+    PENDING_NONE,
+    PENDING_OPEN,
+    PENDING_STEP,
+    PENDING_RESET,
+    PENDING_CALL,
+    PENDING_SEND
+};
 
 #define FAULT_COUNTS 4
 
@@ -80,6 +87,15 @@ int batch_object_init(PyObject *module);
 /* Takes over `batch`, on failure too. */
 PyObject *batch_object_new(struct farmer_object *owner, struct farmer_batch *batch,
                            enum front front, bool pickles);
+
+/* The library's batch, for a call that keeps the GIL. Fails if `object` is no Batch, or is closed.
+ */
+struct farmer_batch *batch_object_borrow(PyObject *object);
+
+/* ---- completions_object.c ---- */
+
+int completions_object_init(PyObject *module);
+PyObject *completions_object_new(struct farmer *farmer);
 
 /* ---- waiting.c ---- */
 
@@ -179,10 +195,6 @@ PyObject *shards_results(const struct batch_object *self, struct rows observed, 
  * arrays of one dtype and row shape. */
 PyObject *shard_columns_join(const struct batch_object *self, struct rows shards);
 
-/* ---- stats.c ---- */
-
-PyObject *stats_as_dict(const struct stats *stats);
-
 /* ---- results.c ---- */
 
 /* Of a step of all envs. */
@@ -191,5 +203,6 @@ result_converter results_of_step;
 result_converter results_of_recv;
 result_converter results_of_reset;
 result_converter results_of_call;
+PyObject *stats_as_dict(const struct stats *stats);
 
 #endif

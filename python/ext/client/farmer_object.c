@@ -237,6 +237,37 @@ static PyObject *method_lease(struct farmer_object *self, PyObject *tuple)
     return result;
 }
 
+static PyObject *begin_lease(struct farmer_object *self, const struct request *request)
+{
+    struct farmer_batch *batch;
+    struct farm_error err;
+
+    if (self->closing)
+        return raise_made_by("farmer_closed", "()");
+    if (batch_begin(self->farmer, &request->batch, NULL, &batch, &err) != FARM_OK)
+        return raise_error(&err);
+    PyObject *result =
+        batch_object_new(self, batch, (enum front)request->front, request->codes != NULL);
+    if (result)
+        ((struct batch_object *)result)->pending = PENDING_OPEN;
+    return result;
+}
+
+static PyObject *method_begin_lease(struct farmer_object *self, PyObject *tuple)
+{
+    struct request request = {0};
+    PyObject *result = to_request(tuple, &request) ? begin_lease(self, &request) : NULL;
+    request_free(&request);
+    return result;
+}
+
+static PyObject *method_completions(struct farmer_object *self, PyObject *unused)
+{
+    (void)unused;
+    return self->closing ? raise_made_by("farmer_closed", "()")
+                         : completions_object_new(self->farmer);
+}
+
 static PyObject *ask(struct farmer_object *self, const char *topic,
                      const struct farmer_option *options)
 {
@@ -424,6 +455,8 @@ static PyMethodDef functions[] = {
 
 static PyMethodDef methods[] = {
     {"lease", (PyCFunction)method_lease, METH_O, NULL},
+    {"begin_lease", (PyCFunction)method_begin_lease, METH_O, NULL},
+    {"completions", (PyCFunction)method_completions, METH_NOARGS, NULL},
     {"ask", (PyCFunction)method_ask, METH_VARARGS, NULL},
     {"reload", (PyCFunction)method_reload, METH_NOARGS, NULL},
     {"close", (PyCFunction)method_close, METH_VARARGS, NULL},

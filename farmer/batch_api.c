@@ -42,6 +42,14 @@ static enum farm_status run_staged(struct farmer_batch *batch, struct farm_error
     return status;
 }
 
+static void pack_seed(struct buffer *out, const uint64_t *seed)
+{
+    if (seed)
+        pack_uint(out, *seed);
+    else
+        pack_nil(out);
+}
+
 static bool stage_reset(struct farmer_batch *batch, size_t index, const uint64_t *seed,
                         struct span options, struct farm_error *err)
 {
@@ -50,10 +58,7 @@ static bool stage_reset(struct farmer_batch *batch, size_t index, const uint64_t
     if (!argument)
         return false;
     pack_array(argument, 2);
-    if (seed)
-        pack_uint(argument, *seed);
-    else
-        pack_nil(argument);
+    pack_seed(argument, seed);
     pack_raw(argument, options);
     return true;
 }
@@ -136,6 +141,40 @@ enum farm_status farmer_batch_recv(struct farmer_batch *batch, size_t *indices, 
     return status;
 }
 
+enum farm_status farmer_batch_snapshot(const struct farmer_batch *batch, size_t index, void **data,
+                                       size_t *size, struct farm_error *err)
+{
+    struct buffer snapshot = {0};
+    enum farm_status status = batch_snapshot(batch, index, &snapshot, err);
+
+    if (status != FARM_OK)
+        buffer_free(&snapshot);
+    *data = snapshot.data;
+    *size = snapshot.size;
+    return status;
+}
+
+enum farm_status farmer_batch_restore(struct farmer_batch *batch, const void *const *data,
+                                      const size_t *sizes, const uint64_t *seeds,
+                                      struct farm_error *err)
+{
+    struct farm_error unwanted;
+
+    err = err ? err : &unwanted;
+    enum farm_status status = batch_drain(batch, err);
+    for (size_t i = 0; i < farmer_batch_count(batch) && status == FARM_OK; i++) {
+        if (!data[i])
+            continue;
+        struct buffer *argument = batch_stage(batch, i, OP_RESTORE, err);
+        if (!argument)
+            return err->status;
+        pack_array(argument, 2);
+        pack_bin(argument, data[i], sizes[i]);
+        pack_seed(argument, seeds ? &seeds[i] : NULL);
+    }
+    return status == FARM_OK ? run_staged(batch, err) : status;
+}
+
 /* A lease is a batch of one, under a type of its own. */
 
 enum farm_status farmer_acquire(struct farmer *farmer, const char *env, double timeout,
@@ -199,6 +238,22 @@ enum farm_status farmer_step(struct farmer_lease *lease, const void *action, siz
 {
     return give_result(lease, farmer_batch_step((struct farmer_batch *)lease, action, size, err),
                        out);
+}
+
+enum farm_status farmer_snapshot(const struct farmer_lease *lease, void **data, size_t *size,
+                                 struct farm_error *err)
+{
+    return farmer_batch_snapshot((const struct farmer_batch *)lease, 0, data, size, err);
+}
+
+enum farm_status farmer_restore(struct farmer_lease *lease, const void *data, size_t size,
+                                const uint64_t *seed, const struct farmer_result **out,
+                                struct farm_error *err)
+{
+    enum farm_status status =
+        data ? farmer_batch_restore((struct farmer_batch *)lease, &data, &size, seed, err)
+             : farm_fail(err, FARM_EINVAL, "the snapshot is NULL");
+    return give_result(lease, status, out);
 }
 
 void farmer_release(struct farmer_lease *lease)

@@ -51,6 +51,14 @@ static void allow_deadline(struct flag_list *flags, const char *name, mono_ms wa
         add_number(flags, name, (uint64_t)wanted, "ms");
 }
 
+/* While a snapshot is restored, the env keeps its old instance until the new one is verified. */
+static uint64_t capacity_for(const struct batch_config *config)
+{
+    bool asks_for_snapshots = wire_is_true(buffer_span(&config->values[OPTION_SNAPSHOTS]));
+    return size_min(config->count * (asks_for_snapshots ? 2 : 1) + config->spares,
+                    MAX_FARM_CAPACITY);
+}
+
 static void add_batch_flags(struct flag_list *flags, const struct batch_config *config)
 {
     if (config->codes)
@@ -59,7 +67,7 @@ static void add_batch_flags(struct flag_list *flags, const struct batch_config *
         add_text(flags, "private-env", config->env);
     if (config->shared_data.content.size)
         add_text(flags, "private-shared-data", config->shared_data.name.text);
-    add_number(flags, "capacity", config->count + config->spares, "");
+    add_number(flags, "capacity", capacity_for(config), "");
     allow_deadline(flags, "construct-timeout", config->construct_timeout);
     allow_deadline(flags, "reset-timeout", config->reset_timeout);
     allow_deadline(flags, "step-timeout", config->step_timeout);

@@ -20,11 +20,11 @@ need-python:
 	    echo "Cannot build for $(PYTHON). Run 'make setup', or name an environment in VENV."; \
 	    exit 1; } >&2
 
-$(call objects,python/ext/*.c python/ext/*/*.c): | need-python
+$(call objects,python/ext/*.c python/ext/*/*.c python/ext/*/*/*.c): | need-python
 $(BUILD)/obj/python/%.o: INCLUDES += $(EXTENSION_FLAGS)
 
-$(BUILD)/ext/_client.abi3.so: $(call objects,python/ext/client/*.c python/ext/*.c) $(FARMER_A) \
-                              $(COMMON_A)
+$(BUILD)/ext/_client.abi3.so: $(call objects,python/ext/client/*.c python/ext/client/*/*.c) \
+                              $(call objects,python/ext/*.c) $(FARMER_A) $(COMMON_A)
 $(BUILD)/ext/_host.abi3.so: $(call objects,python/ext/host/*.c python/ext/*.c) $(WORKER_A) \
                             $(COMMON_A)
 $(BUILD)/ext/%.so:

@@ -21,7 +21,8 @@ LAYERS = [
     "farmer/cli > common/*",
     "worker/plugin > worker/process > worker > common/*",
     "worker/plugin > worker/plugin/envs",
-    "python/ext/client > farmer | farmer/batch | farmer/net | farmer/loop | python/ext > common/*",
+    "python/ext/client/results > python/ext/client"
+    " > farmer | farmer/batch | farmer/net | farmer/loop | python/ext > common/*",
     "python/ext/host > worker | python/ext > common/*",
     "envfarm.__init__ > envfarm.ray | envfarm.sb3 > envfarm._trainer > envfarm._worker"
     " > envfarm._codec > envfarm.(shared)",

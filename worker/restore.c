@@ -11,7 +11,8 @@ static enum farm_status load_state(struct worker_context *worker, struct hosted_
         return FARM_OK;
     if (!snapshot->mid_episode)
         return host->restore(env->instance, snapshot->state, snapshot->diverge, &worker->failure);
-    if (!env->checkpoint_steps)
+    if (!host->return_to ||
+        !wire_is_true(wire_get(buffer_span(&env->description), "saves_mid_episode")))
         return farm_fail(&worker->failure.error, FARM_EINVAL, "this env takes no checkpoints");
     return host->return_to(env->instance, snapshot->state, &worker->failure);
 }

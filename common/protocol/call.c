@@ -1,6 +1,9 @@
 #include "common/protocol/call.h"
 
 #include "common/msgpack/reader.h"
+#include "common/msgpack/writer.h"
+
+#define RESEED "reseed"
 
 static const struct {
     const char *verb;
@@ -24,4 +27,19 @@ enum call_effect call_effect_of(struct span call)
 bool call_sets_the_same(struct span a, struct span b)
 {
     return span_equal(wire_at(a, 0), wire_at(b, 0)) && span_equal(wire_at(a, 1), wire_at(b, 1));
+}
+
+void call_pack_reseed(struct buffer *out, uint64_t seed)
+{
+    pack_array(out, 3);
+    pack_text(out, RESEED);
+    pack_text(out, RESEED);
+    pack_array(out, 1);
+    pack_uint(out, seed);
+}
+
+bool call_read_reseed(struct span call, uint64_t *seed)
+{
+    *seed = wire_uint(wire_at(wire_at(call, 2), 0), 0);
+    return span_is(wire_text(wire_at(call, 0)), RESEED);
 }

@@ -14,4 +14,9 @@ enum call_effect call_effect_of(struct span call);
 /* Whether two calls that set attributes set the same one. */
 bool call_sets_the_same(struct span a, struct span b);
 
+/* The call that moves an env's generators to the streams that a seed decides, without a reset. */
+void call_pack_reseed(struct buffer *out, uint64_t seed);
+/* False for any other call. */
+bool call_read_reseed(struct span call, uint64_t *seed);
+
 #endif

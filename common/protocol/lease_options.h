@@ -30,6 +30,7 @@ enum lease_option {
     OPTION_ON_FAULT,
     OPTION_REPLAY_LIMIT,
     OPTION_SPARES,
+    OPTION_SNAPSHOTS,
     LEASE_OPTION_COUNT
 };
 

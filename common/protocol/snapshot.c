@@ -36,14 +36,14 @@ bool snapshot_read_operation(struct reader *reader, struct snapshot_operation *o
            operation->op <= OP_CALL;
 }
 
-static void pack_items(struct buffer *out, const char *key, struct snapshot_items items)
+void snapshot_pack_items(struct buffer *out, const char *key, struct snapshot_items items)
 {
     pack_text(out, key);
     pack_array(out, items.count);
     buffer_append(out, items.bytes.data, items.bytes.size);
 }
 
-static struct snapshot_items read_items(struct span array)
+struct snapshot_items snapshot_read_items(struct span array)
 {
     struct reader reader = reader_of(array);
     size_t count = read_array(&reader);
@@ -57,9 +57,9 @@ void snapshot_pack_restore(struct buffer *out, const struct snapshot *snapshot)
     pack_field_raw(out, "state", snapshot->state);
     pack_field_bool(out, "mid_episode", snapshot->mid_episode);
     pack_field_bool(out, "diverge", snapshot->diverge);
-    pack_items(out, "calls", snapshot->setters);
+    snapshot_pack_items(out, "calls", snapshot->setters);
     if (snapshot->replays)
-        pack_items(out, "replay", snapshot->operations);
+        snapshot_pack_items(out, "replay", snapshot->operations);
 }
 
 struct snapshot snapshot_read_restore(struct span packed)
@@ -70,9 +70,9 @@ struct snapshot snapshot_read_restore(struct span packed)
     return (struct snapshot){.state = wire_is_nil(state) ? (struct span){NULL, 0} : state,
                              .mid_episode = wire_is_true(wire_get(packed, "mid_episode")),
                              .diverge = wire_is_true(wire_get(packed, "diverge")),
-                             .setters = read_items(wire_get(packed, "calls")),
+                             .setters = snapshot_read_items(wire_get(packed, "calls")),
                              .replays = !wire_is_nil(operations),
-                             .operations = read_items(operations)};
+                             .operations = snapshot_read_items(operations)};
 }
 
 void snapshot_pack_handover(struct buffer *out, const struct snapshot *snapshot)

@@ -1,9 +1,10 @@
 /* A snapshot is all that a new env needs to take over from another: a saved state, the operations
  * since, a digest of their results, and the last transition.
  *
- * Recycling, replacement, replay and draining differ only in who takes the snapshot and which parts
- * they fill. A worker takes one at a reset, and the farmer's recorder takes one at any time. Every
- * one of them is applied by restore_apply() in the new env's worker. */
+ * Recycling, replacement, replay, draining and a user's own snapshots differ only in who takes the
+ * snapshot and which parts they fill. A worker takes one at a reset, and the farmer's recorder
+ * takes one at any time. Every one of them is applied by restore_apply() in the new env's worker.
+ */
 #ifndef COMMON_PROTOCOL_SNAPSHOT_H
 #define COMMON_PROTOCOL_SNAPSHOT_H
 
@@ -27,7 +28,6 @@ struct snapshot {
     struct snapshot_items setters;    /* The arguments of calls that must succeed again. */
     bool replays;                     /* `operations` are run, and their digest is the answer. */
     struct snapshot_items operations; /* Each as snapshot_pack_operation() makes it. */
-    uint64_t digest;                  /* What that answer must be. The worker is not told. */
 
     /* In a handover, the old env has come to a reset and left it for the new env to make. */
     struct span seed, options;
@@ -49,6 +49,10 @@ struct snapshot_operation {
 void snapshot_pack_operation(struct buffer *out, const struct snapshot_operation *operation);
 /* False if the next value is not such an operation. */
 bool snapshot_read_operation(struct reader *reader, struct snapshot_operation *operation);
+
+/* Appends a key and the array of these items, inside a map. */
+void snapshot_pack_items(struct buffer *out, const char *key, struct snapshot_items items);
+struct snapshot_items snapshot_read_items(struct span array);
 
 /* A snapshot has two forms on the wire: the argument of `restore`, and that of `resume`. */
 void snapshot_pack_restore(struct buffer *out, const struct snapshot *snapshot);

@@ -49,6 +49,7 @@ static enum farm_status make_envs(struct farmer_batch *batch, struct farm_error 
                                         .autoreset = config->autoreset,
                                         .on_fault = config->on_fault,
                                         .replay_limit = config->replay_limit,
+                                        .snapshots = config->snapshots,
                                         .single = config->single,
                                         .shard = config->shards};
     batch->standby_policy = batch->policy;

@@ -26,6 +26,7 @@ struct batch_request {
      * envs_per_worker   a count, or "auto"
      * autoreset         "next_step" (the default), "same_step" or "disabled"
      * on_fault          "truncate" (the default), "raise" or "replay"
+     * snapshots         a truth value
      * replay_limit, checkpoint_steps
      * fault_on          "module.Class" names, parted by commas
      * step_timeout, reset_timeout, construct_timeout
@@ -69,6 +70,7 @@ const struct farmer_space *batch_shard_observations(const struct farmer_batch *b
  *   OP_STEP   the action
  *   OP_RESET  [seed, options]
  *   OP_CALL   [verb, name, args, kwargs]
+ *   OP_RESTORE   [the bytes of batch_snapshot(), a seed or nil]. Its result is a reset's.
  * NULL if the index is out of range, is staged already or has an operation that has not been
  * collected, or if the batch cannot be used. Then all that was staged is dropped. */
 struct buffer *batch_stage(struct farmer_batch *batch, size_t index, enum op op,
@@ -113,6 +115,11 @@ void batch_undo_collect(struct farmer_batch *batch);
  * NULL before the first. After a fault, its info holds "fault", and the episode's statistics if the
  * env records them (with "same_step", those are in final_info). */
 const struct transition *batch_transition(const struct farmer_batch *batch, size_t index);
+/* Appends the snapshot of an env that has no operation pending. It asks no farm. */
+FARM_MUST_CHECK enum farm_status batch_snapshot(const struct farmer_batch *batch, size_t index,
+                                                struct buffer *out, struct farm_error *err);
+/* FARM_EINVAL, with the reason, unless the bytes are a whole snapshot. */
+FARM_MUST_CHECK enum farm_status batch_check_snapshot(struct span bytes, struct farm_error *err);
 /* The packed value that an env's latest OP_CALL gave. */
 struct span batch_value(const struct farmer_batch *batch, size_t index);
 /* Of the failure that a collect has just returned: the env, and the host's packed details, if any.

@@ -43,6 +43,8 @@ static void decode_values(struct batch_config *config)
         wire_uint(value_of(config, OPTION_CHECKPOINT_STEPS), DEFAULT_CHECKPOINT_STEPS);
     config->spares = wire_uint(value_of(config, OPTION_SPARES), 0);
     config->reuse = wire_is_true(value_of(config, OPTION_REUSE));
+    config->snapshots =
+        config->on_fault == ON_FAULT_REPLAY || wire_is_true(value_of(config, OPTION_SNAPSHOTS));
 }
 
 /* Neighbours with equal code share one copy. */
@@ -72,10 +74,11 @@ static enum farm_status check_shards(const struct batch_config *config, struct f
         return farm_fail(err, FARM_EINVAL, "vector_env is only for Python's vector envs of shards");
     if (!config->shards)
         return FARM_OK;
-    if (config->on_fault == ON_FAULT_REPLAY)
-        return farm_fail(err, FARM_EINVAL,
-                         "a shard cannot have on_fault \"replay\": a vector env's state cannot be "
-                         "saved");
+    if (config->snapshots)
+        return farm_fail(
+            err, FARM_EINVAL,
+            "a shard cannot have on_fault \"replay\" or snapshots: a vector env's state cannot be "
+            "saved");
     if (config->recycle_episodes || config->recycle_steps || config->recycle_memory)
         return farm_fail(err, FARM_EINVAL,
                          "a shard cannot have recycle_episodes, recycle_steps or recycle_memory: "
@@ -109,7 +112,7 @@ static enum farm_status check(const struct batch_config *config, struct farm_err
         return farm_fail(err, FARM_EINVAL, "a batch has at most %d envs and spares", MAX_BATCH);
     if (config->single && (config->spares || config->on_fault == ON_FAULT_TRUNCATE))
         return farm_fail(err, FARM_EINVAL, "spares and on_fault \"truncate\" are for batches");
-    if (config->on_fault == ON_FAULT_REPLAY && !config->replay_limit)
+    if (config->snapshots && !config->replay_limit)
         return farm_fail(err, FARM_EINVAL, "replay_limit must be above 0");
     if (config->reuse && config->count > 1 && config->packing != 1)
         return farm_fail(err, FARM_EINVAL, "reuse needs a worker for each env: envs_per_worker=1");
@@ -180,8 +183,7 @@ static void pack_derived(const struct batch_config *config, uint64_t packing,
 {
     pack_text(&derived[OPTION_AUTORESET], autoreset_name(config->autoreset));
     pack_bool(&derived[OPTION_START_RECORDS], batch_config_keeps_records(config));
-    pack_uint(&derived[OPTION_CHECKPOINT_STEPS],
-              config->on_fault == ON_FAULT_REPLAY ? config->checkpoint_steps : 0);
+    pack_uint(&derived[OPTION_CHECKPOINT_STEPS], config->snapshots ? config->checkpoint_steps : 0);
     if (packing == PACKING_AUTO)
         pack_text(&derived[OPTION_ENVS_PER_WORKER], "auto");
     else

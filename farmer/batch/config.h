@@ -31,12 +31,14 @@ struct batch_config {
     uint64_t replay_limit, checkpoint_steps;
     uint64_t spares;
     bool reuse;
+    bool snapshots;    /* As asked for, or implied by on_fault. */
+    bool has_restored; /* A user's snapshot has been submitted. */
 };
 
 /* Whether its envs send start records. A lone lease that ends at a fault has no use for them. */
 static inline bool batch_config_keeps_records(const struct batch_config *config)
 {
-    return !config->single || config->on_fault != ON_FAULT_RAISE;
+    return !config->single || config->snapshots || config->has_restored;
 }
 
 /* `*config` starts as all zeroes, and is to be freed either way. */

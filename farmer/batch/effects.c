@@ -18,6 +18,7 @@ void batch_env_init(struct batch_env *env, struct farmer_batch *batch, size_t in
 void batch_env_free(struct batch_env *env)
 {
     lease_give_back(&env->lease);
+    lease_give_back(&env->aside);
     env_free(&env->core);
     space_free(env->shard.observations);
     space_free(env->shard.actions);
@@ -78,7 +79,7 @@ static void send_item(struct env *core, enum op op, struct span argument)
         .argument = argument,
         .group = alone ? env->lease.worker : env->batch->group,
         .deadline = deadline_of(&env->batch->config, op),
-        .operations = op == OP_RESTORE ? core->recorder.count : 0,
+        .operations = op == OP_RESTORE ? env_replayed_operations(core) : 0,
     };
 
     lease_send(&env->lease, &item);
@@ -117,6 +118,29 @@ static void release_target(struct env *core)
 
     standby_dismiss(target_slot(env));
     provision_review_standbys(env->batch);
+}
+
+static void set_lease_aside(struct env *core)
+{
+    struct batch_env *env = batch_env_of(core);
+    lease_swap(&env->lease, &env->aside);
+}
+
+static bool take_lease_back(struct env *core)
+{
+    struct batch_env *env = batch_env_of(core);
+
+    lease_swap(&env->lease, &env->aside);
+    farmer_wake_heartbeat(env->batch->farmer);
+    return env->lease.route != NULL;
+}
+
+static void release_lease_aside(struct env *core)
+{
+    struct batch_env *env = batch_env_of(core);
+
+    lease_give_back(&env->aside);
+    farmer_wake_heartbeat(env->batch->farmer);
 }
 
 /* Envs that share a worker fail together, and one warning does for them all. */
@@ -196,6 +220,9 @@ const struct env_effects batch_effects = {
     .has_target = has_target,
     .swap_with_target = swap_with_target,
     .release_target = release_target,
+    .set_lease_aside = set_lease_aside,
+    .take_lease_back = take_lease_back,
+    .release_lease_aside = release_lease_aside,
     .report = take_report,
     .finish = finish,
 };

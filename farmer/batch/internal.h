@@ -29,7 +29,8 @@ struct batch_env {
     struct farmer_batch *batch;
     size_t index; /* A move target has that of the env which it is for. */
     struct lease lease;
-    struct list link; /* Among the staged, those awaiting a lease, the done or the collected. */
+    struct lease aside; /* The one before, while a user's snapshot is loaded. */
+    struct list link;   /* Among the staged, those awaiting a lease, the done or the collected. */
 
     enum phase phase;
     enum op staged_op;
@@ -65,6 +66,7 @@ struct farmer_batch {
     struct provision *provision;
     _Atomic uint64_t counters[COUNTER_COUNT];
     uint64_t warned_worker;
+    bool warned_of_snapshot;
 
     struct list staged, done;
     struct list collected; /* The envs that the latest collect took, until a stage or collect. */

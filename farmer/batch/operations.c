@@ -2,6 +2,7 @@
 #include "farmer/batch/operations.h"
 
 #include "farmer/batch/provision.h"
+#include "farmer/batch/snapshots.h"
 #include "farmer/batch/stats.h"
 #include "farmer/net/blocking.h"
 
@@ -71,6 +72,8 @@ static enum farm_status check_staged(const struct batch_env *env, struct farm_er
 
     if (argument->failed)
         return farm_out_of_memory(err);
+    if (env->staged_op == OP_RESTORE)
+        return snapshot_check_staged(env, err);
     enum farm_status status = env_check_operation(&env->core, env->staged_op, err);
     if (status != FARM_OK || env->staged_op != OP_STEP ||
         env->batch->config.values[OPTION_CHECK_ACTIONS].size ||
@@ -104,6 +107,8 @@ void batch_start_staged(struct farmer_batch *batch, enum batch_pace pace)
         env->pace = pace;
         env->counted = false;
         batch->pending++;
+        if (env->staged_op == OP_RESTORE)
+            snapshot_prepare_restore(env);
         env_start(&env->core, env->staged_op, repairs && env->staged_op == OP_RESET, now);
     }
     provision_resume(batch);

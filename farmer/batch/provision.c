@@ -21,6 +21,7 @@ struct attempt {
     struct acquisition *acquisition;
     enum purpose purpose;
     bool is_first;
+    bool has_leases_aside; /* Its envs hold slots that they could give up, so it does not wait. */
     size_t count;
     struct batch_env **envs;
     struct span *codes;
@@ -115,7 +116,9 @@ static void refuse_envs(struct provision *provision, struct farm_error *err)
     struct span details = NOTHING;
 
     if (provision->batch->open) {
-        error_prefix(err, "it was lost, and has no replacement");
+        error_prefix(err, provision->attempt.envs[0]->core.operation.op == OP_RESTORE
+                              ? "there is no slot to restore the snapshot in"
+                              : "it was lost, and has no replacement");
     } else if (!list_is_empty(&provision->exclusions)) {
         const struct exclusion *first =
             list_item(provision->exclusions.next, struct exclusion, link);
@@ -125,6 +128,16 @@ static void refuse_envs(struct provision *provision, struct farm_error *err)
     }
     for (size_t i = 0; i < provision->attempt.count; i++)
         env_refused(&provision->attempt.envs[i]->core, err, details);
+}
+
+/* There is no room for the new instances beside the old, so the old ones go first. */
+static void make_room(struct provision *provision)
+{
+    for (size_t i = 0; i < provision->attempt.count; i++) {
+        struct batch_env *env = provision->attempt.envs[i];
+        lease_give_back(&env->aside);
+        list_append(&provision->awaiting, &env->link);
+    }
 }
 
 static void deal_grants(struct provision *provision)
@@ -150,6 +163,8 @@ static void conclude(struct provision *provision, enum farm_status status, struc
 {
     if (status == FARM_OK)
         deal_grants(provision);
+    else if (provision->attempt.has_leases_aside)
+        make_room(provision);
     else if (provision->attempt.purpose == FOR_ENVS)
         refuse_envs(provision, err);
     else
@@ -171,6 +186,11 @@ static uint64_t packing_for(const struct provision *provision)
     return packing == PACKING_AUTO ? provision->largest_worker : packing;
 }
 
+static bool may_wait(const struct attempt *attempt)
+{
+    return attempt->purpose == FOR_ENVS && !attempt->has_leases_aside;
+}
+
 /* Standbys never wait for room, and so never keep another trainer waiting. Nor does a constructor's
  * error wait to be shown. */
 static void set_time_limit(struct provision *provision, struct acquisition_request *request,
@@ -179,8 +199,7 @@ static void set_time_limit(struct provision *provision, struct acquisition_reque
     const struct farmer_batch *batch = provision->batch;
 
     request->deadline = now;
-    if (provision->attempt.purpose != FOR_ENVS ||
-        (!batch->open && !list_is_empty(&provision->exclusions)))
+    if (!may_wait(&provision->attempt) || (!batch->open && !list_is_empty(&provision->exclusions)))
         return;
     request->timeout = batch->config.acquire_timeout;
     request->deadline = provision->deadline =
@@ -204,7 +223,7 @@ static bool start_acquisition(struct provision *provision, mono_ms now)
     struct acquisition_request request = {
         .env = config->env,
         .count = attempt->count,
-        .ticket = attempt->purpose == FOR_ENVS ? batch->ticket : clock_wall_us(),
+        .ticket = may_wait(attempt) ? batch->ticket : clock_wall_us(),
         .is_new = !provision->has_begun,
         .release_grace = config->single ? LONE_RELEASE_GRACE_MS : 0,
         .options = buffer_span(&attempt->options),
@@ -246,8 +265,10 @@ static void begin_attempt(struct provision *provision, mono_ms now)
         provision->restock_at = clock_now() + RESTOCK_PAUSE_MS;
         return;
     }
-    for (struct list *node; (node = list_shift(&provision->awaiting));)
+    for (struct list *node; (node = list_shift(&provision->awaiting));) {
         attempt->envs[attempt->count++] = env_at(node);
+        attempt->has_leases_aside |= env_at(node)->aside.route != NULL;
+    }
     if (!attempt->count)
         choose_standbys(provision);
     if (!attempt->count)

@@ -1,7 +1,8 @@
 #include "farmer/core/env.h"
 
 #include "common/msgpack/writer.h"
-#include "farmer/core/recovery.h"
+#include "common/protocol/call.h"
+#include "farmer/core/loading.h"
 #include "farmer/core/successors.h"
 
 #define NOTHING ((struct span){NULL, 0})
@@ -15,11 +16,13 @@
 #define AFTER_ANY_ITEM (TO(ENV_IDLE) | TO(ENV_AWAITING_LEASE))
 
 const unsigned env_successors[ENV_STATE_COUNT] = {
-    [ENV_IDLE] = AFTER_ANY_ITEM | TO(ENV_BUILDING) | ANY_WORK,
+    [ENV_IDLE] = AFTER_ANY_ITEM | TO(ENV_BUILDING) | TO(ENV_LOADING) | ANY_WORK,
     [ENV_AWAITING_LEASE] = TO(ENV_IDLE) | TO(ENV_BUILDING),
-    [ENV_BUILDING] = AFTER_ANY_ITEM | TO(ENV_REPLAYING) | TO(ENV_RESTORING) | ANY_WORK,
+    [ENV_BUILDING] =
+        AFTER_ANY_ITEM | TO(ENV_REPLAYING) | TO(ENV_RESTORING) | TO(ENV_LOADING) | ANY_WORK,
     [ENV_REPLAYING] = AFTER_ANY_ITEM | CURRENT_WORK,
     [ENV_RESTORING] = AFTER_ANY_ITEM | ANY_WORK,
+    [ENV_LOADING] = AFTER_ANY_ITEM,
     [ENV_PRIMING] = AFTER_ANY_ITEM | TO(ENV_RUNNING),
     [ENV_RESTARTING] = AFTER_ANY_ITEM,
     [ENV_RUNNING] = AFTER_ANY_ITEM,
@@ -39,13 +42,15 @@ static void enter(struct env *env, enum env_state state)
 void env_init(struct env *env, const struct env_policy *policy)
 {
     *env = (struct env){.policy = policy};
-    env->recorder.limit = policy->on_fault == ON_FAULT_REPLAY ? policy->replay_limit : 0;
+    if (policy->snapshots || policy->on_fault == ON_FAULT_REPLAY)
+        env->recorder.limit = policy->replay_limit;
 }
 
 void env_free(struct env *env)
 {
     episode_free(&env->episode);
     recorder_free(&env->recorder);
+    recorder_free(&env->operation.loaded);
     buffer_free(&env->operation.argument);
     buffer_free(&env->item);
     buffer_free(&env->description);
@@ -63,6 +68,8 @@ static void finish(struct env *env, enum farm_status status)
 
 static void fail(struct env *env, const struct farm_error *err, struct span details)
 {
+    if (env->operation.op == OP_RESTORE)
+        loading_abandon(env);
     buffer_assign(&env->message, span_of_text(err->message));
     buffer_assign(&env->value, wire_is_nil(details) ? NOTHING : details);
     finish(env, err->status);
@@ -79,7 +86,7 @@ static enum env_state next_for_current(struct env *env)
     if (op == OP_CALL || !env->policy->effects->has_target(env))
         return ENV_RUNNING;
     bool replays = op == OP_STEP && !env->episode.over && !env->moves_at_reset &&
-                   recorder_can_replay(&env->recorder);
+                   env->policy->on_fault == ON_FAULT_REPLAY && recorder_can_replay(&env->recorder);
     return replays ? ENV_MOVING_BY_REPLAY : ENV_DEPARTING;
 }
 
@@ -106,6 +113,8 @@ static enum env_state next_state(struct env *env)
     case INSTANCE_LEASED:
         return ENV_BUILDING;
     case INSTANCE_BUILT:
+        if (env->operation.op == OP_RESTORE)
+            return ENV_LOADING;
         return env->fate == EPISODE_INTACT ? ENV_REPLAYING : ENV_RESTORING;
     case INSTANCE_RESTORED:
     case INSTANCE_PRIMED:
@@ -119,22 +128,6 @@ static enum env_state next_state(struct env *env)
 }
 
 /* ---- The item of each state ---- */
-
-static void pack_restart(struct env *env)
-{
-    struct buffer scratch = {0};
-    struct snapshot snapshot = recorder_take_restart(&env->recorder, &scratch);
-
-    snapshot_pack_restore(&env->item, &snapshot);
-    env->item.failed |= scratch.failed;
-    buffer_free(&scratch);
-}
-
-static void pack_replay(struct env *env)
-{
-    struct snapshot snapshot = recorder_take_replay(&env->recorder);
-    snapshot_pack_restore(&env->item, &snapshot);
-}
 
 static bool is_first_reset(const struct env *env)
 {
@@ -167,10 +160,13 @@ static enum op pack_item(struct env *env, struct buffer **argument)
         return env->operation.op;
     case ENV_REPLAYING:
     case ENV_MOVING_BY_REPLAY:
-        pack_replay(env);
+        recorder_pack_replay(&env->recorder, &env->item);
         return OP_RESTORE;
     case ENV_RESTORING:
-        pack_restart(env);
+        recorder_pack_restart(&env->recorder, &env->item);
+        return OP_RESTORE;
+    case ENV_LOADING:
+        loading_pack_item(env);
         return OP_RESTORE;
     case ENV_PRIMING:
     case ENV_RESTARTING:
@@ -276,8 +272,8 @@ static enum farm_status take_description(struct env *env, struct span descriptio
     if (env->operation.op == OP_INSPECT) {
         env->instance = INSTANCE_CURRENT;
         env->fate = EPISODE_INTACT;
-    } else if (env->fate != EPISODE_INTACT && !env->recorder.start.size &&
-               !env->recorder.has_setters) {
+    } else if (env->operation.op != OP_RESTORE && env->fate != EPISODE_INTACT &&
+               !env->recorder.start.size && !env->recorder.has_setters) {
         recovery_note_restored(env);
     }
     return FARM_OK;
@@ -360,6 +356,12 @@ static enum farm_status take_success(struct env *env, struct span payload, mono_
             advance(env, now);
         return status;
     }
+    if (env->state == ENV_LOADING) {
+        enum farm_status status = loading_complete(env, payload, now, err);
+        if (status == FARM_OK)
+            finish(env, FARM_OK);
+        return status;
+    }
     if (take_preparation(env, payload)) {
         advance(env, now);
         return FARM_OK;
@@ -378,6 +380,8 @@ enum farm_status env_check_operation(const struct env *env, enum op op, struct f
 {
     const struct env_policy *policy = env->policy;
 
+    if (op == OP_RESTORE)
+        return FARM_OK;
     if (env->fate == EPISODE_BROKEN && policy->single)
         return farm_fail(err, FARM_ESTALE, "the lease has ended with a fault; acquire another");
     if (env->fate == EPISODE_BROKEN && op != OP_RESET)
@@ -388,12 +392,22 @@ enum farm_status env_check_operation(const struct env *env, enum op op, struct f
     return FARM_OK;
 }
 
+static bool may_change_env(const struct env *env)
+{
+    if (env->operation.op == OP_CALL)
+        return call_effect_of(buffer_span(&env->operation.argument)) != CALL_READS;
+    return env->operation.op != OP_INSPECT;
+}
+
 void env_start(struct env *env, enum op op, bool repairs, mono_ms now)
 {
     INVARIANT(env->state == ENV_IDLE);
     env->operation.op = op;
     env->operation.repairs = repairs;
     env->operation.replays = env->operation.blames = 0;
+    if (op == OP_RESTORE)
+        loading_begin(env);
+    env->is_used = env->is_used || may_change_env(env);
     advance(env, now);
 }
 

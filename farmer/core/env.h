@@ -17,6 +17,7 @@ enum env_state {
     ENV_BUILDING,   /* The new instance is built, and describes itself. */
     ENV_REPLAYING,  /* It is brought to the very point where the lost one was. */
     ENV_RESTORING,  /* It is given the state that outlasts an episode. */
+    ENV_LOADING,    /* It is brought to the point where a user's snapshot was taken. */
     ENV_PRIMING,    /* It makes a reset that nobody sees, so that it can take a call. */
     ENV_RESTARTING, /* It makes its first reset, in the place of a step. */
     ENV_RUNNING,    /* The trainer's own operation. */
@@ -81,6 +82,12 @@ struct env_effects {
     void (*swap_with_target)(struct env *env);
     void (*release_target)(struct env *env);
 
+    /* While a user's snapshot is loaded, the lease that the env had is kept aside. The batch may
+     * release it to make room for the new one, and then it cannot be taken back. */
+    void (*set_lease_aside)(struct env *env);
+    bool (*take_lease_back)(struct env *env);
+    void (*release_lease_aside)(struct env *env); /* Harmless if there is none. */
+
     /* `cause` is NULL where nothing has gone wrong. */
     void (*report)(struct env *env, enum env_report report, const char *cause);
     /* The env is idle again, and has its result. */
@@ -92,18 +99,22 @@ struct env_policy {
     enum autoreset autoreset;
     enum on_fault on_fault;
     size_t replay_limit;
-    bool single;  /* A lone lease may be stepped past an episode's end, and ends with a fault. */
-    bool shard;   /* It is a vector env, and `autoreset` is the mode that it has itself. */
-    bool standby; /* A spare or a move target is only built, and gives up at its first failure. */
+    bool snapshots; /* Every operation is recorded, whatever `on_fault` says. */
+    bool single;    /* A lone lease may be stepped past an episode's end, and ends with a fault. */
+    bool shard;     /* It is a vector env, and `autoreset` is the mode that it has itself. */
+    bool standby;   /* A spare or a move target is only built, and gives up at its first failure. */
 };
 
 /* What the trainer has asked of an env. */
 struct env_operation {
-    enum op op; /* OP_INSPECT only has the instance built. */
+    enum op op; /* OP_INSPECT only has the instance built. OP_RESTORE is as loading.h says. */
     struct buffer argument;
     bool repairs;     /* It is part of a reset after a raised fault, so it raises no other. */
     unsigned replays; /* Begun for this operation. */
     unsigned blames;  /* Times that this operation has itself ended a worker. */
+
+    struct recorder loaded;        /* In ENV_LOADING, the record of the user's snapshot. */
+    enum instance_stage set_aside; /* That of the instance whose lease is kept aside. */
 };
 
 struct env {
@@ -119,6 +130,7 @@ struct env {
     struct buffer description;
     struct buffer fault; /* Why the instance was lost. */
     unsigned strikes;    /* Replacements since the last completed step. */
+    bool is_used;        /* It has been asked for something that may have changed it. */
     bool moves_at_reset; /* A move by replay has failed in a way that would happen again. */
 
     /* The result of the last operation. That of a step or a reset is in `episode`. */
@@ -149,6 +161,12 @@ void env_refused(struct env *env, const struct farm_error *why, struct span deta
 void env_receive(struct env *env, const struct env_outcome *outcome, mono_ms now);
 /* An idle standby's lease has been released, or has gone to another env. */
 void env_forget_lease(struct env *env);
+
+/* How many operations the item that is being sent runs again. */
+static inline size_t env_replayed_operations(const struct env *env)
+{
+    return (env->state == ENV_LOADING ? &env->operation.loaded : &env->recorder)->count;
+}
 
 static inline bool env_is_moving(const struct env *env)
 {

@@ -69,10 +69,14 @@ static struct span state_of(const struct recorder *recorder)
     return buffer_span(recorder->checkpoint.size ? &recorder->checkpoint : &recorder->start);
 }
 
+static size_t replay_size(const struct recorder *recorder)
+{
+    return state_of(recorder).size + recorder->log.size - recorder->older_size;
+}
+
 static bool has_room(const struct recorder *recorder, struct span argument)
 {
-    size_t used = state_of(recorder).size + recorder->log.size - recorder->older_size;
-    return used + argument.size + OPERATION_OVERHEAD <= recorder->limit;
+    return replay_size(recorder) + argument.size + OPERATION_OVERHEAD <= recorder->limit;
 }
 
 static void add(struct recorder *recorder, const struct snapshot_operation *operation)
@@ -168,28 +172,45 @@ void recorder_forget_state(struct recorder *recorder)
     start_afresh(recorder, (struct span){NULL, 0});
 }
 
-struct snapshot recorder_take_replay(const struct recorder *recorder)
+/* The part of the log that follows the checkpoint. */
+static struct snapshot_items operations_of(const struct recorder *recorder)
 {
-    struct span operations = buffer_span(&recorder->log);
+    struct span log = buffer_span(&recorder->log);
 
     if (recorder->older_size)
-        operations = (struct span){operations.data + recorder->older_size,
-                                   operations.size - recorder->older_size};
-    return (struct snapshot){.state = state_of(recorder),
-                             .mid_episode = recorder->checkpoint.size > 0,
-                             .replays = true,
-                             .operations = {recorder_replay_length(recorder), operations},
-                             .digest = recorder->digest};
+        log = (struct span){log.data + recorder->older_size, log.size - recorder->older_size};
+    return (struct snapshot_items){recorder_replay_length(recorder), log};
 }
 
-struct snapshot recorder_take_restart(const struct recorder *recorder, struct buffer *scratch)
+static bool has_failed(const struct recorder *recorder)
 {
-    size_t count = pack_setters(recorder, pack_raw, scratch);
+    return recorder->start.failed || recorder->checkpoint.failed || recorder->log.failed;
+}
 
-    scratch->failed |= recorder->start.failed;
-    return (struct snapshot){.state = buffer_span(&recorder->start),
-                             .diverge = true,
-                             .setters = {count, buffer_span(scratch)}};
+void recorder_pack_replay(const struct recorder *recorder, struct buffer *out)
+{
+    snapshot_pack_restore(out, &(struct snapshot){.state = state_of(recorder),
+                                                  .mid_episode = recorder->checkpoint.size > 0,
+                                                  .replays = true,
+                                                  .operations = operations_of(recorder)});
+    out->failed |= has_failed(recorder);
+}
+
+bool recorder_verifies(const struct recorder *recorder, struct span answer)
+{
+    return wire_type_of(answer) == WIRE_UINT && wire_uint(answer, 0) == recorder->digest;
+}
+
+void recorder_pack_restart(const struct recorder *recorder, struct buffer *out)
+{
+    struct buffer setters = {0};
+    size_t count = pack_setters(recorder, pack_raw, &setters);
+
+    snapshot_pack_restore(out, &(struct snapshot){.state = buffer_span(&recorder->start),
+                                                  .diverge = true,
+                                                  .setters = {count, buffer_span(&setters)}});
+    out->failed |= setters.failed || recorder->start.failed;
+    buffer_free(&setters);
 }
 
 /* The saved state is from before the seed took effect, so by itself it would give an episode that
@@ -208,9 +229,92 @@ void recorder_pack_first_reset(const struct recorder *recorder, struct span want
     pack_uint(out, wanted.size ? wire_uint(wire_at(wanted, 2), OMIT_NOTHING) : OMIT_BOTH);
 }
 
+/* ---- The stored form ---- */
+
+void recorder_pack(const struct recorder *recorder, struct buffer *out)
+{
+    struct snapshot_items older = {recorder->older_count,
+                                   {recorder->log.data, recorder->older_size}};
+    size_t mark = pack_map_open(out);
+
+    pack_field_raw(out, "start", buffer_span(&recorder->start));
+    pack_field_uint(out, "seed_hash", recorder->seed_hash);
+    snapshot_pack_items(out, "before_checkpoint", older);
+    pack_field_raw(out, "checkpoint", buffer_span(&recorder->checkpoint));
+    snapshot_pack_items(out, "operations", operations_of(recorder));
+    pack_field_uint(out, "digest", recorder->digest);
+    pack_map_close(out, mark);
+    out->failed |= has_failed(recorder);
+}
+
+/* What a list of operations holds. */
+struct contents {
+    bool is_sound, has_setters, has_results;
+};
+
+static struct contents contents_of(struct span array)
+{
+    struct contents contents = {.is_sound = wire_type_of(array) == WIRE_ARRAY};
+    struct reader reader = reader_of(array);
+    struct snapshot_operation operation;
+
+    for (size_t left = read_array(&reader); left && contents.is_sound; left--) {
+        contents.is_sound = snapshot_read_operation(&reader, &operation);
+        contents.has_setters |= contents.is_sound && is_setter(&operation);
+        contents.has_results |= contents.is_sound && !operation.has_status;
+    }
+    return contents;
+}
+
+bool recorder_can_unpack(struct span packed, bool replays)
+{
+    struct contents operations = contents_of(wire_get(packed, "operations"));
+
+    return contents_of(wire_get(packed, "before_checkpoint")).is_sound && operations.is_sound &&
+           (operations.has_results || !replays);
+}
+
+static void unpack_state(struct buffer *state, struct span packed)
+{
+    if (!wire_is_nil(packed))
+        buffer_assign(state, packed);
+}
+
+static void unpack_operations(struct recorder *recorder, struct span array)
+{
+    struct snapshot_items items = snapshot_read_items(array);
+
+    buffer_append(&recorder->log, items.bytes.data, items.bytes.size);
+    recorder->count += items.count;
+    recorder->has_setters |= contents_of(array).has_setters;
+}
+
+void recorder_unpack(struct recorder *recorder, struct span packed)
+{
+    recorder_free(recorder);
+    recorder->limit = SIZE_MAX;
+    unpack_state(&recorder->start, wire_get(packed, "start"));
+    recorder->seed_hash = wire_uint(wire_get(packed, "seed_hash"), 0);
+    unpack_operations(recorder, wire_get(packed, "before_checkpoint"));
+    recorder->older_count = recorder->count;
+    recorder->older_size = recorder->log.size;
+    unpack_state(&recorder->checkpoint, wire_get(packed, "checkpoint"));
+    unpack_operations(recorder, wire_get(packed, "operations"));
+    recorder->digest = wire_uint(wire_get(packed, "digest"), 0);
+}
+
+void recorder_set_limit(struct recorder *recorder, size_t limit)
+{
+    recorder->limit = limit;
+    recorder->overflowed |= replay_size(recorder) > limit;
+    if (!recorder_can_replay(recorder))
+        compact(recorder);
+}
+
 void recorder_free(struct recorder *recorder)
 {
     buffer_free(&recorder->start);
     buffer_free(&recorder->checkpoint);
     buffer_free(&recorder->log);
+    *recorder = (struct recorder){0};
 }

@@ -53,14 +53,25 @@ void recorder_keep_only_setters(struct recorder *recorder);
 /* Drops the saved state and the setters, so that the next replacement starts as a new env. */
 void recorder_forget_state(struct recorder *recorder);
 
-/* Takes the snapshot that rebuilds the env exactly. It borrows from the recorder. */
-struct snapshot recorder_take_replay(const struct recorder *recorder);
-/* Takes the snapshot from which a replacement begins another episode. It also borrows from
- * `scratch`, which is marked as failed when memory runs out. */
-struct snapshot recorder_take_restart(const struct recorder *recorder, struct buffer *scratch);
+/* Appends the argument of the `restore` that rebuilds the env exactly. */
+void recorder_pack_replay(const struct recorder *recorder, struct buffer *out);
+/* Whether that `restore` has answered with the right digest. */
+bool recorder_verifies(const struct recorder *recorder, struct span answer);
+/* Appends the argument of the `restore` from which a replacement begins another episode. */
+void recorder_pack_restart(const struct recorder *recorder, struct buffer *out);
 /* Appends the argument of a replacement's first reset. `wanted` is the trainer's own, or empty. */
 void recorder_pack_first_reset(const struct recorder *recorder, struct span wanted,
                                struct buffer *out);
+
+/* Appends the whole record as a map, for a stored snapshot. */
+void recorder_pack(const struct recorder *recorder, struct buffer *out);
+/* Whether a value is such a map. With `replays`, it must hold a result to verify a replay by. */
+bool recorder_can_unpack(struct span packed, bool replays);
+/* Replaces the record with such a map's, and lifts the limit. */
+void recorder_unpack(struct recorder *recorder, struct span packed);
+/* A record that is too large for the new limit keeps only its setters. */
+void recorder_set_limit(struct recorder *recorder, size_t limit);
+/* Leaves all zeroes. */
 void recorder_free(struct recorder *recorder);
 
 #endif

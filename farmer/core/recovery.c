@@ -37,6 +37,15 @@ void recovery_note_restored(struct env *env)
     recorder_keep_only_setters(&env->recorder);
 }
 
+void recovery_note_lost(struct env *env, const char *cause)
+{
+    env->moves_at_reset = false;
+    if (env->fate == EPISODE_INTACT && recorder_can_replay(&env->recorder))
+        buffer_assign(&env->fault, span_of_text(cause));
+    else
+        give_up_episode(env, cause);
+}
+
 /* Why the episode cannot be replayed, or NULL if it can. */
 static const char *obstacle_to_replay(const struct env *env)
 {
@@ -139,7 +148,7 @@ static void abandon_move(struct env *env, const char *why, bool would_recur)
 void recovery_verify_replay(struct env *env, struct span digest)
 {
     const char *differs = "its steps gave other results the second time";
-    bool same = wire_type_of(digest) == WIRE_UINT && wire_uint(digest, 0) == env->recorder.digest;
+    bool same = recorder_verifies(&env->recorder, digest);
 
     if (env_is_moving(env) && same) {
         recovery_complete_move(env);
@@ -222,6 +231,25 @@ static void pass_on(struct env *env, struct item_failure *failure)
         record_failed_operation(env, failure);
 }
 
+/* A snapshot is tried on another instance only if this one was lost through no doing of its own. */
+static bool take_loading_failure(struct env *env, struct item_failure *failure)
+{
+    struct farm_error *err = &failure->error;
+
+    if (ends_the_lease(err->status)) {
+        error_prefix(err, "%s", failure->farm);
+        report(env, env->state == ENV_BUILDING ? ENV_REPORT_BUILD_FAULT : ENV_REPORT_FAULT,
+               err->message);
+    }
+    if (is_mishap(failure) && ++env->operation.replays <= MOST_STRIKES) {
+        env->policy->effects->release_lease(env);
+        env->instance = INSTANCE_NONE;
+        return true;
+    }
+    error_prefix(err, "the snapshot could not be restored");
+    return false;
+}
+
 bool recovery_take_failure(struct env *env, struct item_failure *failure)
 {
     struct farm_error *err = &failure->error;
@@ -235,6 +263,8 @@ bool recovery_take_failure(struct env *env, struct item_failure *failure)
         release_instance(env);
         return !env->policy->standby;
     }
+    if (env->operation.op == OP_RESTORE)
+        return take_loading_failure(env, failure);
     if (ends_the_lease(err->status))
         return take_fault(env, failure);
     if (env->state == ENV_REPLAYING) {

@@ -22,5 +22,8 @@ void recovery_verify_replay(struct env *env, struct span digest);
 void recovery_complete_move(struct env *env);
 /* A replacement has been given all the lasting state that it will get. */
 void recovery_note_restored(struct env *env);
+/* The env has no instance, though it has had no fault. Its next operation replays the episode if
+ * there is a record of it. */
+void recovery_note_lost(struct env *env, const char *cause);
 
 #endif

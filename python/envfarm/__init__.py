@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from envfarm._trainer.env import FarmEnv
     from envfarm._trainer.farmer import Farmer
     from envfarm._trainer.options import VectorOptions
+    from envfarm._trainer.state.snapshots import Snapshot
     from envfarm._trainer.vector import FarmVectorEnv, make_vec
 
 __all__ = [
@@ -37,6 +38,7 @@ __all__ = [
     "Farmer",
     "FarmsFull",
     "LeaseEnded",
+    "Snapshot",
     "Unavailable",
     "UsageError",
     "VectorOptions",
@@ -51,6 +53,7 @@ _LOADED_ON_USE = {
     "FarmEnv": "env",
     "FarmVectorEnv": "vector",
     "Farmer": "farmer",
+    "Snapshot": "state.snapshots",
     "VectorOptions": "options",
     "make_vec": "vector",
 }

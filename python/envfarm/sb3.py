@@ -1,7 +1,7 @@
 """Stable-Baselines3's vector interface."""
 
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Unpack
 
 import gymnasium
@@ -19,6 +19,7 @@ from envfarm import _client
 from envfarm._sb3_evaluation import EvaluationGuard
 from envfarm._trainer import vector_base
 from envfarm._trainer.options import FOREVER, VectorOptions, class_name
+from envfarm._trainer.state import snapshots
 
 __all__ = ["FarmVecEnv"]
 
@@ -120,6 +121,28 @@ class FarmVecEnv(VecEnv):
             self._evaluation.discount(env, rewards, infos[env], self._monitored)
         return observations, rewards, dones, infos
 
+    def snapshot(self, env_id: int) -> snapshots.Snapshot:
+        """Save where one env is now. It needs the option `snapshots=True`."""
+        return snapshots.Snapshot(self._batch.snapshot(env_id))
+
+    def restore(
+        self,
+        snapshot: snapshots.Snapshot | Sequence[snapshots.Snapshot],
+        env_ids: VecEnvIndices = None,
+        *,
+        seed: int | None = None,
+    ) -> tuple[VecEnvObs, list[dict[str, Any]]]:
+        """As `FarmVectorEnv.restore`, with a list of the restored envs' infos."""
+        return snapshots.restore(self._batch, self._envs_of(env_ids), snapshot, seed)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Every env's snapshot, as plain data for a checkpoint. It needs `snapshots=True`."""
+        return snapshots.state_dict(self._batch, self.num_envs, [self.action_space])
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> tuple[VecEnvObs, list[dict[str, Any]]]:
+        """Go on from a `state_dict`, and return each env's observation and info from there."""
+        return snapshots.load_state_dict(self._batch, self.num_envs, [self.action_space], state)
+
     def close(self) -> None:
         self._base.close()
         self.closed = True
@@ -155,9 +178,12 @@ class FarmVecEnv(VecEnv):
     ) -> list[bool]:
         return self._call(["is_wrapped", class_name(wrapper_class), [], {}], indices)
 
-    def _call(self, request: list[Any], indices: VecEnvIndices) -> list[Any]:
+    def _envs_of(self, indices: VecEnvIndices) -> list[int]:
         all_envs = range(self.num_envs)  # Indexing it takes negative indices, as SB3's lists do.
-        envs = [all_envs[index] for index in self._get_indices(indices)]
+        return [all_envs[index] for index in self._get_indices(indices)]
+
+    def _call(self, request: list[Any], indices: VecEnvIndices) -> list[Any]:
+        envs = self._envs_of(indices)
         if envs and len(set(envs)) == len(envs):
             return self._base.call([request] * len(envs), envs)
         return [self._base.call([request], [env])[0] for env in envs]

@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "common/msgpack/writer.h"
+#include "common/protocol/call.h"
 #include "worker/plugin/instance.h"
 
 /* Zeroed memory. NULL means failure, even for a size of 0. */
@@ -248,8 +249,13 @@ enum farm_status instance_call(void *env, struct span request, struct buffer *ou
                                struct host_failure *failure)
 {
     char name[100];
-    (void)env;
-    (void)out;
+    uint64_t seed;
+
+    if (call_read_reseed(request, &seed)) {
+        pcg64_seed(&((struct instance *)env)->generator, seed);
+        pack_nil(out);
+        return FARM_OK;
+    }
     span_copy_text(wire_text(wire_at(request, 1)), name, sizeof name);
     return farm_fail(&failure->error, FARM_EINVAL,
                      "cannot reach \"%s\": an env written in C has no attributes or methods", name);

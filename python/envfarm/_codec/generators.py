@@ -69,3 +69,9 @@ def diverged(generator: Any) -> Any:
     if isinstance(generator, np.random.RandomState):
         return np.random.RandomState(np.random.MT19937(seed))
     return np.random.Generator(type(generator.bit_generator)(seed))
+
+
+def reseed(generator: Any, entropy: list[int]) -> None:
+    """Puts a generator on another stream in place, so that whatever refers to it follows."""
+    bits = getattr(generator, "bit_generator", None) or generator._bit_generator
+    bits.state = type(bits)(entropy).state

@@ -10,6 +10,7 @@ from gymnasium.envs.registration import EnvSpec
 from envfarm import _client
 from envfarm._codec.spaces import adopt_generators, rebuild_space, walk
 from envfarm._trainer.options import FOREVER
+from envfarm._trainer.state import snapshots
 
 
 def local_spec(env_id: str, env_kwargs: Mapping[str, Any] | None) -> EnvSpec | None:
@@ -97,6 +98,19 @@ class FarmEnv(gymnasium.Env[Any, Any]):
     def set_attr(self, name: str, value: Any) -> None:
         """Set an attribute, as `set_wrapper_attr` does on the farm."""
         self._call(["set", name, [value], {}])
+
+    def snapshot(self) -> snapshots.Snapshot:
+        """Save where the env is now. It needs the option `snapshots=True`."""
+        return snapshots.Snapshot(self._batch.snapshot(0))
+
+    def restore(
+        self, snapshot: snapshots.Snapshot, *, seed: int | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        """Go to where a snapshot was taken, and return the observation and info from there.
+
+        With a `seed`, the env's generators then move to another stream.
+        """
+        return snapshots.restore(self._batch, [0], [snapshot], seed)
 
     def close(self) -> None:
         """Give the slot back. Closing again does nothing."""

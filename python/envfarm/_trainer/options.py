@@ -28,6 +28,7 @@ class LeaseOptions(TypedDict, total=False):
     reset_timeout: float | None
     construct_timeout: float | None
     on_fault: Literal["truncate", "raise", "replay"]
+    snapshots: bool
     replay_limit: int | str | None
     checkpoint_steps: int | None
     fault_on: FaultType | Iterable[FaultType] | None

@@ -20,6 +20,7 @@ from envfarm._trainer import vector_base
 from envfarm._trainer.env import local_spec, metadata_of
 from envfarm._trainer.farmer import is_local
 from envfarm._trainer.options import VectorOptions, seconds
+from envfarm._trainer.state import snapshots
 from envfarm.errors import UsageError
 
 Space: TypeAlias = gymnasium.Space[Any]
@@ -320,6 +321,40 @@ class FarmVectorEnv(VectorEnv[Any, Any, Any]):
     def render(self) -> tuple[Any, ...]:
         """A frame from each env."""
         return tuple(self._base.call([["render", "render", [], {}]] * self.num_envs))
+
+    def snapshot(self, env_id: int) -> snapshots.Snapshot:
+        """Save where one env is now. It needs the option `snapshots=True`."""
+        return snapshots.Snapshot(self._batch.snapshot(env_id))
+
+    def restore(
+        self,
+        snapshot: snapshots.Snapshot | Sequence[snapshots.Snapshot],
+        env_ids: ArrayLike | None = None,
+        *,
+        seed: int | None = None,
+    ) -> tuple[Any, dict[str, Any]]:
+        """Bring the envs of `env_ids`, or all, to a snapshot, or each to its own of a list.
+
+        With a `seed`, their generators then move to the streams of `seed`, `seed + 1` and so on.
+        What is pending is dropped.
+
+        Returns:
+            The observations of all envs and the infos of these, as a reset with a mask does.
+        """
+        envs = list(range(self._base.count)) if env_ids is None else listed_envs(env_ids)
+        return snapshots.restore(self._batch, envs, snapshot, seed)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Every env's snapshot, as plain data for a checkpoint. It needs `snapshots=True`."""
+        return snapshots.state_dict(self._batch, self._base.count, self._sampled_spaces())
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
+        """Go on from a `state_dict`. It takes the place of `reset`, and returns what that does."""
+        spaces = self._sampled_spaces()
+        return snapshots.load_state_dict(self._batch, self._base.count, spaces, state)
+
+    def _sampled_spaces(self) -> list[Space]:
+        return [self.action_space, self.single_action_space]
 
     def close_extras(self, timeout: float | None = None, terminate: bool = False) -> None:
         """Give the slots back.

@@ -26,6 +26,12 @@ class Emulator:
         self._env.seed_game(int(self._env.np_random.integers(1 << 32)))
         self._env.load_game()
 
+    def reseed_in_place(self) -> None:
+        """The same, but the game then goes on from where it was."""
+        game = self._env.clone_state(include_rng=False)
+        self.reseed()
+        self._env.restore_state(game)
+
 
 def emulator_of(env: object) -> Emulator | None:
     kind = getattr(sys.modules.get("ale_py.env"), "AtariEnv", None)

@@ -12,7 +12,7 @@ from gymnasium.envs.registration import EnvSpec
 from envfarm._codec.exceptions import is_plain
 from envfarm._codec.objects import type_name
 from envfarm._codec.spaces import describe_space, generators_of, walk
-from envfarm._worker import calls, sb3_monitor, shutdown, wrapper_state
+from envfarm._worker import calls, identity, sb3_monitor, shutdown, wrapper_state
 from envfarm._worker.snapshot import StartRecord
 
 
@@ -85,12 +85,15 @@ class HostedEnv:
 
     def describe(self) -> dict[str, Any]:
         env = self.env
+        spec = _plain_spec(env)
         description: dict[str, Any] = {
             "observation_space": describe_space(env.observation_space, self._pickles),
             "action_space": describe_space(env.action_space, self._pickles),
             "metadata": plain_items(env.metadata),
             "render_mode": env.render_mode if is_plain(env.render_mode) else None,
-            "spec": _plain_spec(env),
+            "spec": spec,
+            "identity": identity.identity(self._layers),
+            "arguments": identity.arguments_hash(spec.kwargs if spec else {}),
             "wrappers": [type_name(type(layer)) for layer in self._layers[:-1]],
         }
         optional = {
@@ -112,6 +115,8 @@ class HostedEnv:
         verb, name, args, kwargs = calls.read_request(request, self._pickles)
         if verb in calls.SETTERS:
             return self._record.set(verb, name, args[0])
+        if verb == "reseed":
+            return self._record.reseed(args[0])
         return calls.run(self.env, verb, name, args, kwargs)
 
     def save(self) -> bytes:

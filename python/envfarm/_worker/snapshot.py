@@ -204,6 +204,15 @@ class StartRecord:
             record["emulator"] = self._emulator.save()
         return record
 
+    def reseed(self, seed: int) -> None:
+        """Moves the generators to the streams that `seed` decides, and leaves the episode alone."""
+        own = getattr(self._core, "np_random", None)
+        found = [own, *generators_of(self._spaces).values()]
+        for place, generator in enumerate(filter(generators.is_plain, found)):
+            generators.reseed(generator, [seed, place])
+        if self._emulator is not None:
+            self._emulator.reseed_in_place()
+
     def _check(self, record: Any) -> None:
         def is_map_of(kind: type, value: object) -> bool:
             return isinstance(value, dict) and all(isinstance(v, kind) for v in value.values())

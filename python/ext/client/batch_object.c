@@ -207,21 +207,27 @@ static PyObject *wait_step(struct batch_object *self, PyObject *arguments)
 }
 
 /* `arguments` is (envs, a value for each). */
-static PyObject *start(struct batch_object *self, enum pending kind, PyObject *arguments)
+static PyObject *start(struct batch_object *self, enum pending kind, enum op op,
+                       PyObject *arguments)
 {
     PyObject *envs, *values;
     if (!PyArg_ParseTuple(arguments, "OO", &envs, &values) || check_can_start(self, kind) < 0 ||
         choose(self, envs) < 0)
         return NULL;
-    enum op op = kind == PENDING_RESET ? OP_RESET : OP_CALL;
-    int staged = kind == PENDING_SEND ? stage_actions(self, chosen_rows(self), values)
-                                      : stage_arguments(self, chosen_rows(self), op, values);
+    int staged = op == OP_STEP ? stage_actions(self, chosen_rows(self), values)
+                               : stage_arguments(self, chosen_rows(self), op, values);
     return staged < 0 || submit(self, kind) < 0 ? NULL : Py_NewRef(Py_None);
 }
 
 static PyObject *start_reset(struct batch_object *self, PyObject *arguments)
 {
-    return start(self, PENDING_RESET, arguments);
+    return start(self, PENDING_RESET, OP_RESET, arguments);
+}
+
+/* It is waited for as a reset is. */
+static PyObject *start_restore(struct batch_object *self, PyObject *arguments)
+{
+    return start(self, PENDING_RESET, OP_RESTORE, arguments);
 }
 
 static PyObject *wait_reset(struct batch_object *self, PyObject *arguments)
@@ -231,7 +237,7 @@ static PyObject *wait_reset(struct batch_object *self, PyObject *arguments)
 
 static PyObject *start_call(struct batch_object *self, PyObject *arguments)
 {
-    return start(self, PENDING_CALL, arguments);
+    return start(self, PENDING_CALL, OP_CALL, arguments);
 }
 
 static PyObject *wait_call(struct batch_object *self, PyObject *timeout)
@@ -241,7 +247,7 @@ static PyObject *wait_call(struct batch_object *self, PyObject *timeout)
 
 static PyObject *send_steps(struct batch_object *self, PyObject *arguments)
 {
-    PyObject *result = start(self, PENDING_SEND, arguments);
+    PyObject *result = start(self, PENDING_SEND, OP_STEP, arguments);
     if (result && batch_pending(self->batch) == 0)
         self->pending = PENDING_NONE;
     return result;
@@ -325,6 +331,12 @@ static PyObject *description(struct batch_object *self, PyObject *number)
     return codec_unpack(batch_description(self->batch, index), self->pickles);
 }
 
+static PyObject *snapshot(struct batch_object *self, PyObject *number)
+{
+    size_t index;
+    return read_index(self, number, &index) < 0 ? NULL : snapshot_of_env(self, index);
+}
+
 static PyObject *farm(struct batch_object *self, PyObject *number)
 {
     size_t index;
@@ -400,6 +412,8 @@ static PyGetSetDef attributes[] = {
     X(start_step, METH_O)                                                                          \
     X(wait_step, METH_VARARGS)                                                                     \
     X(start_reset, METH_VARARGS)                                                                   \
+    X(start_restore, METH_VARARGS)                                                                 \
+    X(snapshot, METH_O)                                                                            \
     X(wait_reset, METH_VARARGS)                                                                    \
     X(start_call, METH_VARARGS)                                                                    \
     X(wait_call, METH_O)                                                                           \

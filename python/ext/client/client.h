@@ -154,7 +154,7 @@ int stage_actions(struct batch_object *self, struct rows rows, PyObject *actions
 /* `arguments` is a list of one argument of `op` for each row. */
 int stage_arguments(struct batch_object *self, struct rows rows, enum op op, PyObject *arguments);
 
-/* ---- observations.c ---- */
+/* ---- results/observations.c ---- */
 
 /* Arrays with a row for each env, nested as the space is. If the space has no fixed layout,
  * what the batch's `stack` makes of a list. */
@@ -163,7 +163,7 @@ PyObject *observations_stack(const struct batch_object *self, struct rows rows);
  * hold that many rows. */
 int observations_direct(struct batch_object *self, PyObject *out, struct rows rows);
 
-/* ---- infos.c ---- */
+/* ---- results/infos.c ---- */
 
 /* The infos of `rows` in Gymnasium's layout. With `by_env`, arrays have a place for every env of
  * the batch; without, one for each row. */
@@ -171,7 +171,7 @@ PyObject *infos_merge(const struct batch_object *self, struct rows rows, bool by
 /* Raises that a reset's info was None, and gives NULL. */
 PyObject *infos_refuse_none(void);
 
-/* ---- casts.c ---- */
+/* ---- results/casts.c ---- */
 
 /* Writes a leaf of an observation in `row`, converted to the leaf's dtype, and logs the batch's
  * first conversion that changes a value. A failure leaves an exception only if it is one such as
@@ -179,7 +179,7 @@ PyObject *infos_refuse_none(void);
 enum farm_status cast_store(const struct batch_object *self, const struct farmer_space *leaf,
                             struct span value, uint8_t *row, struct farm_error *err);
 
-/* ---- shards.c ---- Here each of `rows` is a shard. ---- */
+/* ---- results/shards.c ---- Here each of `rows` is a shard. ---- */
 
 /* How many rows the arrays of these envs have. */
 size_t shards_count_rows(const struct batch_object *self, struct rows rows);
@@ -188,14 +188,19 @@ size_t shards_count_rows(const struct batch_object *self, struct rows rows);
 PyObject *shards_results(const struct batch_object *self, struct rows observed, struct rows rows,
                          bool of_reset);
 
-/* ---- shard_columns.c ---- */
+/* ---- results/shard_columns.c ---- */
 
 /* A tuple of the rewards, terminations, truncations and info of a step of these shards. NULL
  * without an exception if one has a fault, or unless all have the same keys, and under them numeric
  * arrays of one dtype and row shape. */
 PyObject *shard_columns_join(const struct batch_object *self, struct rows shards);
 
-/* ---- results.c ---- */
+/* ---- snapshots.c ---- */
+
+int snapshots_init(PyObject *module);
+PyObject *snapshot_of_env(const struct batch_object *self, size_t env);
+
+/* ---- results/results.c ---- */
 
 /* Of a step of all envs. */
 result_converter results_of_step;

@@ -25,7 +25,7 @@ PyMODINIT_FUNC PyInit__client(void)
     PyObject *module = PyModule_Create(&definition);
     if (module && (add_constants(module) < 0 || codec_add_functions(module) < 0 ||
                    farmer_object_init(module) < 0 || batch_object_init(module) < 0 ||
-                   completions_object_init(module) < 0))
+                   completions_object_init(module) < 0 || snapshots_init(module) < 0))
         Py_CLEAR(module);
     return module;
 }

@@ -64,6 +64,10 @@ class SavingWalk(Walk):
         self.steps, self.place = state
 
 
+def normalised_walk():
+    return wrappers.NormalizeReward(wrappers.NormalizeObservation(Walk()))
+
+
 class Assassin(gym.Wrapper):
     """Kills its worker once for each file that is put in `folder`, at the moment with which the
     file's name begins: "reset", or "step-N-" for the step after an episode's Nth."""

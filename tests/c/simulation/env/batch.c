@@ -113,6 +113,29 @@ static void release_target(struct env *env)
     world.swapped = false;
 }
 
+static void set_lease_aside(struct env *env)
+{
+    PROMISE(env == &world.main.env && world.main.lease && !world.aside, "one lease is set aside");
+    world.aside = world.main.lease;
+    world.main.lease = NULL;
+}
+
+static bool take_lease_back(struct env *env)
+{
+    PROMISE(!entry_of(env)->lease, "the new lease is released before the old one comes back");
+    world.main.lease = world.aside;
+    world.aside = NULL;
+    world.lease_came_back = world.main.lease != NULL;
+    return world.lease_came_back;
+}
+
+static void release_lease_aside(struct env *env)
+{
+    (void)env;
+    farm_release(world.aside);
+    world.aside = NULL;
+}
+
 static void report(struct env *env, enum env_report what, const char *cause)
 {
     struct entry *entry = entry_of(env);
@@ -141,6 +164,9 @@ static const struct env_effects effects = {.request_lease = request_lease,
                                            .has_target = has_target,
                                            .swap_with_target = swap_with_target,
                                            .release_target = release_target,
+                                           .set_lease_aside = set_lease_aside,
+                                           .take_lease_back = take_lease_back,
+                                           .release_lease_aside = release_lease_aside,
                                            .report = report,
                                            .finish = finish};
 
@@ -200,6 +226,8 @@ static void answer_request(struct entry *entry)
     enum env_state before = begin_event(entry);
 
     entry->item = (struct item){.op = OP_INSPECT};
+    if (entry == &world.main && world.aside && chance(30)) /* The farms are full. */
+        release_lease_aside(&entry->env);
     if (entry->farms_excluded == FARMS || farm_choose_trouble(before)) {
         refuse_lease(entry);
     } else {
@@ -263,7 +291,8 @@ void batch_run_operation(void)
         if (entry->owed == OWED_LEASE)
             answer_request(entry);
         else
-            answer_item(entry, rules_check_env);
+            answer_item(entry,
+                        world.input.op == OP_RESTORE ? snapshots_check_item : rules_check_env);
     }
 }
 

@@ -6,7 +6,7 @@
 #include "tests/c/simulation/env/world.h"
 
 #define IN(state) BIT(ENV_##state)
-#define IN_REPLAY (IN(REPLAYING) | IN(MOVING_BY_REPLAY))
+#define IN_REPLAY (IN(REPLAYING) | IN(MOVING_BY_REPLAY) | IN(LOADING))
 #define IN_HANDOVER (IN(RESUMING) | IN(MOVING_AT_RESET))
 #define IN_OPERATION (IN(PRIMING) | IN(RESTARTING) | IN(RUNNING) | IN(DEPARTING) | IN_HANDOVER)
 #define IN_ANY_ITEM (IN(BUILDING) | IN(RESTORING) | IN_REPLAY | IN_OPERATION)
@@ -42,7 +42,8 @@ static const char *const sight_names[] = {SIGHTS(AS_TEXT)};
 static const char *const state_names[ENV_STATE_COUNT] = {
     NAMED(IDLE),      NAMED(AWAITING_LEASE), NAMED(BUILDING),         NAMED(REPLAYING),
     NAMED(RESTORING), NAMED(PRIMING),        NAMED(RESTARTING),       NAMED(RUNNING),
-    NAMED(DEPARTING), NAMED(RESUMING),       NAMED(MOVING_BY_REPLAY), NAMED(MOVING_AT_RESET)};
+    NAMED(DEPARTING), NAMED(RESUMING),       NAMED(MOVING_BY_REPLAY), NAMED(MOVING_AT_RESET),
+    NAMED(LOADING)};
 
 static uint64_t sightings[SIGHT_COUNT];
 /* Both hold sets of states. */

@@ -233,7 +233,7 @@ static void pack_failure(const struct item *item, struct buffer *out)
     pack_bool(out, item->blamed);
 }
 
-/* A call may give any value, so none of its results is nonsense. */
+/* A call may give any value, and a restore without a replay gives none that is read. */
 static void spoil_result(struct item *item, struct buffer *out)
 {
     if (item->trouble == TROUBLE_OTHER_SPACES) {
@@ -241,7 +241,8 @@ static void spoil_result(struct item *item, struct buffer *out)
         pack_map(out, 0);
         item->status = FARM_ECONFIG;
         item->struck = true;
-    } else if (item->trouble == TROUBLE_NONSENSE_RESULT && item->op != OP_CALL) {
+    } else if (item->trouble == TROUBLE_NONSENSE_RESULT && item->op != OP_CALL &&
+               (item->op != OP_RESTORE || item->replays)) {
         buffer_clear(out);
         if (chance(50))
             pack_nil(out);

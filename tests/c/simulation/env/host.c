@@ -88,8 +88,10 @@ static enum farm_status step_game(void *env, struct span action, struct buffer *
     struct input input = misbehave(input_of_step(action));
     enum farm_status status = game_step(game, &input, ended);
     uint64_t reward = game_reward(&input);
+    const struct reference *seen =
+        world.input.op == OP_RESTORE ? &world.saved.reference : &world.reference;
 
-    if (input.value == world.reference.action && strikes(TROUBLE_NOT_DETERMINISTIC))
+    if (input.value == seen->action && strikes(TROUBLE_NOT_DETERMINISTIC))
         (*(chance(50) ? &game->position : &reward))++;
     pack_result(game, reward, *ended, out);
     return describe_failure(status, failure);

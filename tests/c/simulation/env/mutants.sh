@@ -44,4 +44,10 @@ mutant $core/env.c 'recovery_complete_move(env);' ';' 'a move ends within'
 mutant $core/recovery.c $'INSTANCE_NONE;\n    env->moves_at_reset = false;' 'INSTANCE_NONE;' \
     'moves at once'
 
+# Users' snapshots
+mutant $core/loading.c '!recorder_verifies(&env->operation.loaded, payload)' 'wire_is_true(payload)' \
+    'a snapshot that went otherwise is not trusted'
+mutant $core/loading.c ' && !env->is_used' '' 'a restored instance equals'
+mutant $core/loading.c 'env->episode.length = stored.length;' '' 'a truncation has the statistics'
+
 finish

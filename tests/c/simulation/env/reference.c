@@ -179,6 +179,10 @@ static void check_cause(struct span info)
     char cause[512];
 
     span_copy_text(wire_text(wire_get(info, "fault")), cause, sizeof cause);
+    if (reference->cut_by == MADE_ROOM) {
+        PROMISE(strstr(cause, "made room"), "a truncation names the first cause");
+        return;
+    }
     PROMISE(strstr(cause, farm_name(reference->cut_by)), "a truncation names the first cause");
     PROMISE((world.settings.policy.on_fault == ON_FAULT_REPLAY) ==
                 (strstr(cause, "not replayed") == cause),

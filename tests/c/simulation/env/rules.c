@@ -26,7 +26,7 @@ static void expect_failure(const struct item *item, const char *promise)
     PROMISE(!entry->busy && entry->env.status == item->status, promise);
 }
 
-static bool record_is_whole(void)
+bool rules_record_is_whole(void)
 {
     return reference->record_size <= policy->replay_limit && !reference->incomplete;
 }
@@ -66,11 +66,15 @@ static void check_replay(const struct item *item)
     limits->lost_at = 0;
 }
 
+bool item_is_mishap(const struct item *item)
+{
+    return item->status == FARM_ELOST || item->status == FARM_ESTALE ||
+           (item->status == FARM_EFAULT && !item->blamed);
+}
+
 static bool would_recur(const struct item *item)
 {
-    bool is_mishap = item->status == FARM_ELOST || item->status == FARM_ESTALE ||
-                     (item->status == FARM_EFAULT && !item->blamed);
-    return item->replays && !is_mishap;
+    return item->replays && !item_is_mishap(item);
 }
 
 static void check_move(const struct item *item)
@@ -96,7 +100,7 @@ static void check_move(const struct item *item)
 static void check_target_was_used(const struct item *item)
 {
     bool could_replay = policy->on_fault == ON_FAULT_REPLAY && world.input.op == OP_STEP &&
-                        !reference->over && !limits->move_postponed && record_is_whole();
+                        !reference->over && !limits->move_postponed && rules_record_is_whole();
 
     if (!item->had_target || reference->replaced)
         return;
@@ -122,7 +126,8 @@ static bool check_choice_of_replay(const struct item *item)
     } else if (limits->replays > MOST_REPLAYS) {
         coverage_note(SAW_ninth_replay);
     } else {
-        PROMISE(!record_is_whole(), "an episode is replayed unless a documented limit forbids it");
+        PROMISE(!rules_record_is_whole(),
+                "an episode is replayed unless a documented limit forbids it");
         coverage_note(reference->incomplete ? SAW_incomplete_record : SAW_overflow);
     }
     limits->lost_at = world.event;
@@ -156,7 +161,7 @@ static void check_fault(const struct item *item)
         policy->on_fault == ON_FAULT_REPLAY && world.input.op != OP_INSPECT && !reference->replaced;
 
     limits->move_postponed = false;
-    if (!limits->lost_at)
+    if (!limits->lost_at || policy->on_fault != ON_FAULT_REPLAY)
         limits->lost_at = world.event;
     if (may_replay && check_choice_of_replay(item)) {
         expect_reports(reports | REPORT(REPLAYING));
@@ -169,7 +174,7 @@ static void check_fault(const struct item *item)
 
 /* While a batch is first built, other spaces are the trainer's to know of, and a constructor that
  * raises gets one try on each farm. */
-static bool shows_farm_unfit(const struct item *item, bool is_first_build)
+bool rules_show_farm_unfit(const struct item *item, bool is_first_build)
 {
     return item->op == OP_INSPECT &&
            (item->status == FARM_EPROTOCOL ||
@@ -193,7 +198,7 @@ static void check_without_fault(const struct item *item)
 
 void rules_check_env(const struct item *item)
 {
-    bool is_unfit = shows_farm_unfit(item, world.input.op == OP_INSPECT);
+    bool is_unfit = rules_show_farm_unfit(item, world.input.op == OP_INSPECT);
 
     /* Before the first episode there is nothing to cut short, so a replacement simply goes on. */
     if (!reference->begun && !reference->broken && item_is_operation(item))
@@ -218,7 +223,7 @@ void rules_check_env(const struct item *item)
 void rules_check_standby(const struct item *item)
 {
     const struct entry *standby = &world.standby;
-    bool is_unfit = shows_farm_unfit(item, false);
+    bool is_unfit = rules_show_farm_unfit(item, false);
     bool is_fault = ends_lease(item->status) && !is_unfit;
 
     PROMISE(!standby->busy && standby->env.status == item->status,

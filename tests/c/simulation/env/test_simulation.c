@@ -43,7 +43,9 @@ static void create_world(uint64_t seed, uint64_t entropy)
 
     world = (struct world){.random = mix(seed, 0), .entropy = mix(seed, entropy)};
     settings->policy = policy_of(seed);
-    if (settings->policy.on_fault == ON_FAULT_REPLAY) {
+    settings->policy.snapshots = chance(30);
+    if (settings->policy.on_fault == ON_FAULT_REPLAY || settings->policy.snapshots) {
+        settings->restores = ONE_OF(0, 5, 25);
         settings->policy.replay_limit = ONE_OF(30, 200, 1 << 20, 1 << 20);
         settings->checkpoint_steps = ONE_OF(0, 0, 1, 4);
     }
@@ -65,12 +67,13 @@ static uint64_t play(uint64_t seed, uint64_t entropy)
 {
     create_world(seed, entropy);
     batch_open();
-    if (trainer_open()) {
-        for (unsigned left = ONE_OF(5, 20, 60, 150); left; left--)
-            trainer_operate();
+    bool is_open = trainer_open();
+    for (unsigned left = ONE_OF(5, 20, 60, 150); left && is_open; left--)
+        is_open = trainer_operate();
+    if (is_open)
         trainer_check_healing();
-    }
     batch_close();
+    buffer_free(&world.saved.bytes);
     return world.event;
 }
 

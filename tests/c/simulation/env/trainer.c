@@ -71,10 +71,35 @@ static struct input plain_input(enum op op)
     return (struct input){.op = op, .value = (uint32_t)world.event + 1};
 }
 
-void trainer_operate(void)
+/* The trainer is killed, and starts again with nothing but its snapshot. */
+static bool start_again(void)
 {
-    struct input input = plain_input(choose_op());
+    batch_close();
+    world.main = world.standby = (struct entry){0};
+    world.reference = (struct reference){0};
+    world.limits = (struct limits){0};
+    batch_open();
+    return trainer_open();
+}
 
+static bool use_snapshots(void)
+{
+    if (!world.saved.bytes.size || chance(50)) {
+        snapshots_take();
+        return true;
+    }
+    if (chance(15) && !start_again())
+        return false;
+    snapshots_restore();
+    return true;
+}
+
+bool trainer_operate(void)
+{
+    if (chance(world.settings.restores))
+        return use_snapshots();
+
+    struct input input = plain_input(choose_op());
     input.flaw = chance(8) ? (enum flaw)roll(FLAW_COUNT) : FLAW_NONE;
     input.ends = input.op == OP_STEP && world.reference.begun && chance(world.settings.ends);
     input.seeded = (world.settings.seeded && !world.reference.begun) || chance(30);
@@ -82,6 +107,7 @@ void trainer_operate(void)
     input.effect = (enum call_effect)roll(CALL_RUNS + 1);
     input.attribute = roll(ATTRIBUTES);
     perform(input);
+    return true;
 }
 
 void trainer_check_healing(void)

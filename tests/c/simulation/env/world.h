@@ -6,10 +6,12 @@
  *   host.c        hosts the game of game.c in the worker's code
  *   reference.c   an undisturbed game, against which results and instances are checked
  *   rules.c       what docs/reliability.md and docs/replay.md say must follow each item
+ *   snapshots.c   takes and restores the trainer's own snapshots, and checks what comes of that
  *   coverage.c    what a run must have met
  *
- * The last three are the oracle. It knows what the trainer asked for and what the farm did. It
- * reads the env's state only for coverage, and its recorder only to measure it. */
+ * The last four are the oracle. It knows what the trainer asked for and what the farm did. It
+ * reads the env's state only for coverage, its recorder only to measure it, and its fate only to
+ * learn whether a record that may have passed its limit did. */
 #ifndef TESTS_SIMULATION_ENV_WORLD_H
 #define TESTS_SIMULATION_ENV_WORLD_H
 
@@ -21,6 +23,8 @@
 /* Half of it holds most steps, but not all of those that begin an episode. */
 #define ARENA_SIZE 256
 #define STATISTICS_KEY "episode"
+/* In the place of an event: the instance was given up for a restore that then failed. */
+#define MADE_ROOM UINT64_MAX
 
 #define PROMISE(condition, text) ((condition) ? (void)0 : promise_broken(text, __FILE__, __LINE__))
 _Noreturn void promise_broken(const char *text, const char *file, int line);
@@ -39,7 +43,8 @@ _Noreturn void promise_broken(const char *text, const char *file, int line);
     X(truncation) X(repeated_truncation) X(raised_fault) X(replay) X(replay_from_checkpoint) \
     X(second_blame) X(ninth_replay) X(overflow) X(incomplete_record) X(fourth_replacement) \
     X(move_by_replay) X(move_at_reset) X(recycling) X(spare) X(failed_standby) X(arena) \
-    X(outgrown_arena) X(refused_operation) X(second_play)
+    X(outgrown_arena) X(refused_operation) X(second_play) X(restore) \
+    X(restore_of_lost_episode) X(failed_restore) X(failed_restore_without_room)
 // clang-format on
 #define AS_TROUBLE(name) TROUBLE_##name,
 enum trouble { TROUBLES(AS_TROUBLE) TROUBLE_COUNT };
@@ -89,6 +94,7 @@ struct settings {
     bool arena, statistics, counts_length;
     unsigned checkpoint_steps, recycle_steps;
     unsigned trouble, bursts, standbys, resets, ends; /* Chances in a hundred. */
+    unsigned restores;
     unsigned due_resets; /* The chance of a reset when there is no episode to step. */
 };
 
@@ -146,7 +152,9 @@ struct world {
     struct settings settings;
     struct env_policy standby_policy;
     struct entry main, standby;
-    bool swapped; /* The two have each other's leases. */
+    bool swapped;        /* The two have each other's leases. */
+    struct lease *aside; /* The env's lease from before a restore, or NULL. */
+    bool lease_came_back;
     uint8_t arena[ARENA_SIZE];
 
     struct input input; /* The trainer's operation. */
@@ -159,6 +167,12 @@ struct world {
 
     struct reference reference;
     struct limits limits;
+
+    /* The trainer's latest snapshot, and the reference at that point. */
+    struct {
+        struct buffer bytes;
+        struct reference reference;
+    } saved;
 };
 extern struct world world;
 
@@ -172,7 +186,8 @@ static inline bool chance(unsigned percent)
 /* A lone lease that raises its faults is never rebuilt or moved, so it keeps no records. */
 static inline bool keeps_records(void)
 {
-    return !world.settings.policy.single || world.settings.policy.on_fault != ON_FAULT_RAISE;
+    const struct env_policy *policy = &world.settings.policy;
+    return !policy->single || policy->on_fault != ON_FAULT_RAISE || policy->snapshots;
 }
 
 static inline bool ends_lease(enum farm_status status)
@@ -184,7 +199,8 @@ static inline bool ends_lease(enum farm_status status)
 /* trainer.c */
 /* False if the env could not be built. */
 bool trainer_open(void);
-void trainer_operate(void);
+/* False if the trainer has started again, and its new env could not be built. */
+bool trainer_operate(void);
 void trainer_check_healing(void);
 
 /* batch.c */
@@ -222,6 +238,14 @@ void rules_check_env(const struct item *item);
 void rules_check_standby(const struct item *item);
 /* Whether the item is the trainer's operation, or a reset that is made in the place of its step. */
 bool item_is_operation(const struct item *item);
+bool item_is_mishap(const struct item *item);
+bool rules_show_farm_unfit(const struct item *item, bool is_first_build);
+bool rules_record_is_whole(void);
+
+/* snapshots.c */
+void snapshots_take(void);
+void snapshots_restore(void);
+void snapshots_check_item(const struct item *item);
 
 /* coverage.c */
 bool trouble_can_strike(enum trouble trouble, enum env_state state);

@@ -1,5 +1,5 @@
 /* Observations go from the farms' replies straight into the arrays that the trainer gets. */
-#include "python/ext/client/destination.h"
+#include "python/ext/client/results/destination.h"
 
 /* Where the next leaf of an observation goes. */
 struct cursor {

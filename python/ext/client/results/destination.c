@@ -1,4 +1,4 @@
-#include "python/ext/client/destination.h"
+#include "python/ext/client/results/destination.h"
 
 static size_t count_leaves(const struct farmer_space *space)
 {

@@ -1,6 +1,6 @@
 /* The arrays into which a call's observations go: new ones, or those of the caller's `out`. */
-#ifndef PYTHON_EXT_CLIENT_DESTINATION_H
-#define PYTHON_EXT_CLIENT_DESTINATION_H
+#ifndef PYTHON_EXT_CLIENT_RESULTS_DESTINATION_H
+#define PYTHON_EXT_CLIENT_RESULTS_DESTINATION_H
 
 #include "python/ext/client/client.h"
 

@@ -1,0 +1,1 @@
+"""An env's state, as the user saves, restores and checks it."""

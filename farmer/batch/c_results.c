@@ -21,8 +21,13 @@ enum farm_status c_results_attach(struct farmer_batch *batch, struct farm_error 
 {
     const struct farmer_space *space = batch->observation_space;
     size_t count = batch->config.count;
-    struct c_results *c_results = calloc(1, sizeof *c_results + count * sizeof(struct row));
 
+    if (wire_get(batch_description(batch, 0), "object").size)
+        return farm_fail(err, FARM_EINVAL,
+                         "%s is a Python object without spaces, so C cannot use it; lease it with "
+                         "Python's Farmer.acquire",
+                         batch->config.env);
+    struct c_results *c_results = calloc(1, sizeof *c_results + count * sizeof(struct row));
     batch->c_results = c_results;
     if (!c_results || !(c_results->observations = calloc(count, space->size + !space->size)))
         return farm_out_of_memory(err);

@@ -31,6 +31,25 @@ static enum farm_status check_spaces(struct span description, struct farm_error 
     return status == FARM_OK ? check_space(description, "action_space", err) : status;
 }
 
+/* Autoreset, truncation and stacking all need to know the form of an env's results. */
+static enum farm_status check_has_spaces(const struct farmer_batch *batch, struct span description,
+                                         struct farm_error *err)
+{
+    struct span class_name = wire_text(wire_get(description, "object"));
+    struct buffer safe = {0};
+
+    if (batch->config.single || !class_name.size)
+        return FARM_OK;
+    text_append_safe(&safe, class_name);
+    error_set(
+        err, FARM_EINVAL,
+        "%s is not a gymnasium.Env with spaces, which a vector env needs; lease such envs one "
+        "by one, with Python's Farmer.acquire",
+        buffer_text(&safe));
+    buffer_free(&safe);
+    return FARM_EINVAL;
+}
+
 static void warn_of_uncarried(struct farmer_batch *batch, struct span description)
 {
     struct reader names = reader_of(wire_get(description, "uncarried"));
@@ -135,6 +154,8 @@ enum farm_status space_check_description(struct batch_env *env, struct span desc
     bool familiar = batch->model.is_known && batch->model.spaces_hash == hash;
     enum farm_status status = familiar ? FARM_OK : check_spaces(description, err);
 
+    if (status == FARM_OK)
+        status = check_has_spaces(batch, description, err);
     if (status == FARM_OK && batch->config.shards)
         status = shard_check_description(env, description, err);
     if (status != FARM_OK)

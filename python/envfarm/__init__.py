@@ -15,6 +15,7 @@ from envfarm.errors import (
     LeaseEnded,
     Unavailable,
     UsageError,
+    raised_by_env,
 )
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from envfarm import sb3 as sb3
     from envfarm._trainer.env import FarmEnv
     from envfarm._trainer.farmer import Farmer
+    from envfarm._trainer.handles.object_env import FarmObject
     from envfarm._trainer.options import VectorOptions
     from envfarm._trainer.state.snapshots import Snapshot
     from envfarm._trainer.vector import FarmVectorEnv, make_vec
@@ -33,6 +35,7 @@ __all__ = [
     "EnvFault",
     "FarmEnv",
     "FarmError",
+    "FarmObject",
     "FarmTimeout",
     "FarmVectorEnv",
     "Farmer",
@@ -45,12 +48,14 @@ __all__ = [
     "gpu",
     "make_vec",
     "ports",
+    "raised_by_env",
     "slot",
 ]
 
 # Workers import this package too, and need none of the trainer's side.
 _LOADED_ON_USE = {
     "FarmEnv": "env",
+    "FarmObject": "handles.object_env",
     "FarmVectorEnv": "vector",
     "Farmer": "farmer",
     "Snapshot": "state.snapshots",

@@ -53,3 +53,17 @@ class EnvFault(FarmError):
 
     Env code raises this to have itself replaced, as when its simulator's server is gone.
     """
+
+
+class RemoteTraceback(Exception):
+    """Stands as the cause of an env's exception, so that both tracebacks are printed."""
+
+
+def raised_by_env(error: BaseException) -> bool:
+    """Whether the env's own code raised this, in a method or in its constructor.
+
+    It is False for every failure of envfarm's, such as a lost worker or a value that cannot travel.
+    """
+    if isinstance(error, FarmError) and error.status is not None:
+        return isinstance(error, EnvError)
+    return isinstance(error.__cause__, RemoteTraceback)

@@ -142,3 +142,14 @@ def test_envs_drain_to_a_farm_of_the_other_version_and_back(
                 wait_until(functools.partial(is_on, target), 30)
                 step_both(envs, oracle, 30)
             assert (envs.fault_counts["moves"], envs.fault_counts["faults"]) == (4, 0)
+
+
+def test_an_env_without_spaces_is_refused_with_the_remedy(start_other_farm):
+    farm = start_other_farm("--factory", "echo=envs.objects:Echo")
+    # Either the trainer is the release, or the farm is.
+    remedy = "needs Farmer.acquire of envfarm after 0.1.0|needs a farm that is newer than 0.1.0"
+    with envfarm.Farmer([farm.address]) as farmer:
+        with pytest.raises((TypeError, ValueError), match=remedy):
+            farmer.acquire("echo")
+        with pytest.raises((TypeError, ValueError), match=remedy):
+            envfarm.make_vec("echo", 2, farms=farmer)

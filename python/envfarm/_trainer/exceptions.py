@@ -8,7 +8,15 @@ import gymnasium.error
 from envfarm import errors
 from envfarm._codec.exceptions import rebuild
 
-_ENV_RAISED = 16, 17
+_BUILD_FAILED = 17
+_ENV_RAISED = 16, _BUILD_FAILED
+# How a worker of release 0.1.0 fails to host an env that has no spaces.
+_OLD_FARM_REFUSALS = (
+    "which is not a gymnasium.Env",
+    "builtins.NoneType is not a Gymnasium space",
+    "gymnasium.spaces.space.Space is a custom space",
+    "has no attribute 'observation_space'",
+)
 
 # By the numbers of `enum farm_status`.
 _CLASSES: dict[int, type[errors.FarmError]] = {
@@ -41,10 +49,6 @@ class Closed(errors.LeaseEnded, gymnasium.error.ClosedEnvironmentError):
     pass
 
 
-class RemoteTraceback(Exception):
-    """Stands as the cause of an env's exception, so that both tracebacks are printed."""
-
-
 def from_status(number: int, name: str, message: bytes, details: Any, env: int) -> BaseException:
     """`details` are what the env's host said of the failure, and `env` is an index or -1."""
     details = details if isinstance(details, dict) else {}
@@ -66,10 +70,12 @@ def from_status(number: int, name: str, message: bytes, details: Any, env: int) 
         exception.env_index = env if env >= 0 else None
     else:
         exception.add_note(f"envfarm: {text}")
+    if number == _BUILD_FAILED and any(words in text for words in _OLD_FARM_REFUSALS):
+        exception.add_note("envfarm: an env without spaces needs a farm that is newer than 0.1.0")
 
     if traceback:
         where = f"env {env}" if env >= 0 else "the env"
-        exception.__cause__ = RemoteTraceback(f"in the worker of {where}:\n{traceback}")
+        exception.__cause__ = errors.RemoteTraceback(f"in the worker of {where}:\n{traceback}")
     return exception
 
 

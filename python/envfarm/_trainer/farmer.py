@@ -9,7 +9,6 @@ from typing import Any, Self, TypeAlias, TypedDict, Unpack
 
 from envfarm import _client
 from envfarm._trainer import private_farm
-from envfarm._trainer.env import FarmEnv
 from envfarm._trainer.handles.lease_plan import EnvSource, plan_lease
 from envfarm._trainer.options import (
     ACQUIRE_TIMEOUT,
@@ -96,16 +95,19 @@ class Farmer:
         env: EnvSource,
         timeout: float | None = ACQUIRE_TIMEOUT,
         **options: Unpack[SingleOptions],
-    ) -> FarmEnv:
+    ) -> Any:
         """Lease a slot and build `env` in it, waiting up to `timeout` seconds for the slot.
 
         `env` is a name that the farms offer, or a function or class that makes the env. Listed
         farms need `--allow-code` for that. A local farm's names are Gymnasium's ids and C envs.
+
+        Returns:
+            A `FarmEnv` for an env with spaces, and a `FarmObject` for any other object.
         """
         with contextlib.closing(plan_lease(env, timeout, options, self._is_local)) as plan:
             return plan.handle(self._farmer.lease(plan.request))
 
-    def try_acquire(self, env: EnvSource, **options: Unpack[SingleOptions]) -> FarmEnv | None:
+    def try_acquire(self, env: EnvSource, **options: Unpack[SingleOptions]) -> Any:
         """Ask each farm once. None if they are full; other failures raise."""
         try:
             return self.acquire(env, 0, **options)

@@ -42,26 +42,30 @@ def read_request(request: Any, pickles: bool) -> tuple[str, str, list[Any], dict
     return verb, name, list(args or ()), kwargs or {}
 
 
-def _has(env: Env[Any, Any], name: str) -> bool:
+def _find(env: Any, name: str) -> Any:
+    return env.get_wrapper_attr(name) if isinstance(env, Env) else getattr(env, name)
+
+
+def _has(env: Any, name: str) -> bool:
     try:
-        env.get_wrapper_attr(name)
+        _find(env, name)
     except AttributeError:
         return False
     return True
 
 
-def run(env: Env[Any, Any], verb: str, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
+def run(env: Any, verb: str, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
     match verb:
-        case "set":
+        case "set" if isinstance(env, Env):
             return env.set_wrapper_attr(name, args[0])
-        case "set_outer":
+        case "set" | "set_outer":
             return setattr(env, name, args[0])
         case "has":
             return _has(env, name)
         case "is_wrapped":
             wrappers = layers_of(env)[:-1]
             return any(type_name(base) == name for each in wrappers for base in type(each).__mro__)
-    found = env.get_wrapper_attr(name)
+    found = _find(env, name)
     if verb == "get" or (verb == "call" and not callable(found)):
         return found
     return found(*args, **kwargs)

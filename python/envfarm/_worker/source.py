@@ -20,6 +20,8 @@ from envfarm._worker import debugger, sb3_monitor, shutdown
 from envfarm._worker.calls import InvalidRequest
 from envfarm._worker.hosted_env import HostedEnv
 from envfarm._worker.hosted_shard import HostedShard
+from envfarm._worker.objects.event_loop import EventLoop
+from envfarm._worker.objects.hosted_object import HostedObject, has_spaces
 from envfarm.errors import EnvFault
 
 KINDS = ("gymnasium", "factory", "code")
@@ -72,7 +74,7 @@ class Source:
 
     def make(
         self, kwargs: object, code: bytes | None, shard: bool = False, rows: int = 0
-    ) -> HostedEnv | HostedShard:
+    ) -> HostedEnv | HostedObject | HostedShard:
         kwargs = {} if kwargs is None else kwargs
         if not isinstance(kwargs, dict) or not all(isinstance(name, str) for name in kwargs):
             raise InvalidRequest("env_kwargs must be a map with text keys")
@@ -82,11 +84,14 @@ class Source:
         self._building = True
         if shard:
             return self._make_shard(kwargs, code, rows)
+        loop = EventLoop()
         with sb3_monitor.deferring_logs() as logs:
-            env = (self._factory or self.factory_for(code or b""))(**kwargs)
-        if not isinstance(env, gymnasium.Env):
-            raise TypeError(f"the factory returned {type(env)}, which is not a gymnasium.Env")
-        hosted = HostedEnv(env, logs, self.pickles)
+            env = loop.resolve((self._factory or self.factory_for(code or b""))(**kwargs))
+        hosted = (
+            HostedEnv(env, logs, self.pickles)
+            if has_spaces(env)
+            else HostedObject(env, loop, self.pickles)
+        )
         self._building = False
         return hosted
 

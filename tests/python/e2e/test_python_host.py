@@ -261,7 +261,7 @@ def test_a_failure_of_the_trainers_code_lists_the_workers_versions(coder):
     assert "No module named 'no_such_module'" in failure.details["traceback"]
     for version in (sys.version.split()[0], "envfarm ", gym.__version__, np.__version__):
         assert version in str(failure)
-    assert "not a gymnasium.Env" in str(failure_of(coder.make, code=lambda: 3))
+    assert "no reset or step method" in str(failure_of(coder.make, code=lambda: 3))
 
 
 def test_an_env_learns_its_slot_and_ports(bare):

@@ -10,6 +10,7 @@ from gymnasium.envs.registration import EnvSpec
 from envfarm import _client, _shipped
 from envfarm._trainer import factories
 from envfarm._trainer.env import FarmEnv, local_spec
+from envfarm._trainer.handles.object_env import FarmObject
 from envfarm._trainer.options import (
     Request,
     SingleOptions,
@@ -19,6 +20,7 @@ from envfarm._trainer.options import (
     seconds,
 )
 from envfarm._trainer.ship_code import ShippedCode
+from envfarm.errors import UsageError
 
 EnvSource: TypeAlias = str | os.PathLike[str] | EnvSpec | Callable[..., Any]
 
@@ -29,11 +31,18 @@ class LeasePlan(NamedTuple):
     request: Request
     code: ShippedCode
     spec: EnvSpec | None
+    checks_actions: bool = False
+    """The caller has asked for that in so many words."""
 
-    def handle(self, batch: _client.Batch) -> FarmEnv:
+    def handle(self, batch: _client.Batch) -> FarmEnv | FarmObject:
         """The blocking handle of the batch that the request gave. It takes the batch over."""
         try:
-            return FarmEnv(batch, self.spec)
+            kind = batch.description(0).get("object")
+            if kind is None:
+                return FarmEnv(batch, self.spec)
+            if self.checks_actions:
+                raise UsageError(f"check_actions needs an action space, and {kind} has none")
+            return FarmObject(batch, pickles=self.request.codes is not None)
         except BaseException:
             batch.close()
             raise
@@ -61,6 +70,7 @@ def plan_lease(
     kwargs = dict(settings.pop("env_kwargs", None) or {})
     env = os.fspath(env) if isinstance(env, os.PathLike) else env
     spec = local_spec(env, kwargs) if isinstance(env, str) else None
+    checks_actions = bool(settings.get("check_actions"))
     request = Request(
         _client.CODE_ENV_NAME,
         1,
@@ -72,7 +82,7 @@ def plan_lease(
     )
     if isinstance(env, str) and (not local or _client.is_native(os.fsencode(env))):
         named = request._replace(env=env, packed_kwargs=packed_kwargs(kwargs))
-        return LeasePlan(named, ShippedCode((), []), spec)
+        return LeasePlan(named, ShippedCode((), []), spec, checks_actions)
 
     if local:
         name, code = factories.to_local_code([_factory(env, kwargs)])
@@ -81,4 +91,4 @@ def plan_lease(
     request = request._replace(env=name, codes=code.codes)
     if shared := code.shared_data:
         request = request._replace(shared_data_name=shared.name, shared_data_fd=shared.fileno())
-    return LeasePlan(request, code, env if isinstance(env, EnvSpec) else spec)
+    return LeasePlan(request, code, env if isinstance(env, EnvSpec) else spec, checks_actions)

@@ -1,0 +1,1 @@
+"""The host of envs that are plain objects, with no base class or spaces."""

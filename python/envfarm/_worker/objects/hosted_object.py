@@ -1,0 +1,127 @@
+"""A plain object in a worker, as the host in C sees it. docs/values.md has the wire forms."""
+
+import traceback
+from typing import Any
+
+import gymnasium
+
+from envfarm import _host
+from envfarm._codec.objects import type_name
+from envfarm._worker import calls, identity, shutdown, wrapper_state
+from envfarm._worker.calls import InvalidRequest
+from envfarm._worker.objects import results
+from envfarm._worker.objects.event_loop import EventLoop
+from envfarm._worker.snapshot import StartRecord
+
+# A trainer of release 0.1.0 quotes a type of space that it does not know, so this is its message.
+_NO_SPACE = {
+    "type": "none: this env has no spaces, and needs Farmer.acquire of envfarm after 0.1.0"
+}
+_WRONG_FORM = "this env has no spaces, so it needs the Python Farmer.acquire of envfarm after 0.1.0"
+_NO_PICKLES = ". Other objects travel only if acquire was given the factory, and not a name"
+
+
+def has_spaces(env: object) -> bool:
+    """Whether it is a Gymnasium env that says what its observations and actions are."""
+    if not isinstance(env, gymnasium.Env):
+        return False
+    spaces = (getattr(env, name, None) for name in ("observation_space", "action_space"))
+    return not any(space is None or type(space) is gymnasium.Space for space in spaces)
+
+
+class HostedObject:
+    """Each result travels packed in the info, and its digest stands in for the observation."""
+
+    episode_return = episode_length = float
+
+    def __init__(self, made: Any, loop: EventLoop, pickles: bool) -> None:
+        if isinstance(made, type):
+            raise TypeError(f"the factory returned the class {type_name(made)}, not an instance")
+        if not any(callable(getattr(made, name, None)) for name in ("reset", "step")):
+            raise TypeError(f"the factory returned {type(made)}, which has no reset or step method")
+        self.env = self  # The host in C calls its reset() and step().
+        self._object = made
+        self._loop = loop
+        self._pickles = pickles
+        self._done: bool | None = False
+        self._layers = wrapper_state.layers_of(made)
+        self._record = StartRecord(self._layers, pickles)
+
+    def describe(self) -> dict[str, Any]:
+        core = type(self._layers[-1])
+        offered = getattr(core, "envfarm_saves_mid_episode", False)
+        return {
+            "observation_space": _NO_SPACE,
+            "action_space": _NO_SPACE,
+            "object": type_name(type(self._object)),
+            "identity": identity.identity(self._layers),
+            "needs_reset_keywords": True,
+            "uncarried": self._record.uncarried,
+            "saves_mid_episode": bool(offered)
+            and hasattr(core, "envfarm_save")
+            and not self._record.uncarried,
+        }
+
+    def reset(self, seed: object, options: Any) -> tuple[bytes, dict[str, Any]]:
+        """The arguments are in `options`. A `seed` can only be one that the farmer made up."""
+        match options:
+            case {"args": list(args), "kwargs": dict(kwargs)}:
+                result = self._loop.resolve(self._object.reset(*args, **kwargs))
+                self._done = False
+                info = self._info(result, "reset")
+                return results.digest_of(result, is_all_info=False), info
+        raise InvalidRequest(_WRONG_FORM)
+
+    def step(self, action: Any) -> tuple[bytes, float, bool, bool, dict[str, Any]]:
+        """Other methods come this way too, so that a replay verifies what tools have answered."""
+        match action:
+            case ["step", list(args), dict(kwargs)]:
+                result = self._loop.resolve(self._object.step(*args, **kwargs))
+                end = results.end_of(result)
+                self._done = None if end is None else any(end)
+                info = self._info(result, "step")
+                terminated, truncated = end or (False, False)
+                return results.digest_of(result, False), 0.0, terminated, truncated, info
+            case [str(name), list(args), dict(kwargs)]:
+                result = self.call(["call", name, args, kwargs])
+                info = self._info(result, name)
+                return results.digest_of(result, is_all_info=True), 0.0, False, False, info
+        raise InvalidRequest(_WRONG_FORM)
+
+    def _info(self, result: object, method: str) -> dict[str, Any]:
+        try:
+            return {"result": _host.pack(result, self._pickles), "done": self._done}
+        except (TypeError, ValueError) as error:
+            remedy = _NO_PICKLES if isinstance(error, TypeError) and not self._pickles else ""
+            raise InvalidRequest(f"the result of {method}() is lost: {error}{remedy}") from None
+
+    def call(self, request: object) -> Any:
+        verb, name, args, kwargs = calls.read_request(request, self._pickles)
+        if verb in calls.SETTERS:
+            return self._record.set(verb, name, args[0])
+        if verb == "reseed":
+            return self._record.reseed(args[0])
+        result = calls.run(self._object, verb, name, args, kwargs)
+        return result if verb == "get" else self._loop.resolve(result)
+
+    def save(self) -> bytes:
+        return self._record.save()
+
+    def checkpoint(self) -> bytes:
+        return self._record.save(mid_episode=True)
+
+    def restore(self, state: object, diverge: bool) -> None:
+        self._record.restore(state, diverge)
+
+    def close(self) -> None:
+        try:
+            try:
+                if close := getattr(self._object, "close", None):
+                    self._loop.resolve(close())
+            finally:
+                self._loop.close()
+        except SystemExit as request:
+            shutdown.end(request.code)
+        except Exception:
+            traceback.print_exc()
+        shutdown.flush()

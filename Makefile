@@ -86,7 +86,7 @@ $(BUILD)/obj/%.o: %.c | need-build
 
 $(COMMON_A): $(COMMON_OBJECTS)
 $(FARM_A): $(call objects,farm/*.c farm/*/*.c $(HTTP),farm/main.c)
-$(WORKER_A): $(call objects,worker/*.c worker/process/*.c)
+$(WORKER_A): $(call objects,worker/*.c worker/confine/*.c worker/process/*.c)
 $(NATIVE_A): $(call objects,worker/plugin/*.c worker/plugin/envs/*.c,worker/plugin/main.c)
 $(FARMER_A): $(FARMER_OBJECTS)
 $(CLI_A): $(call objects,farmer/cli/*.c $(HTTP),farmer/cli/main.c)

@@ -14,6 +14,7 @@
 #include "farm/admin/metrics.h"
 #include "farm/config/settings.h"
 #include "farm/listener.h"
+#include "farm/process/confinement.h"
 #include "farm/process/env_source.h"
 #include "farm/process/shared_data.h"
 #include "farm/process/supervisor.h"
@@ -119,6 +120,7 @@ static void sweep(struct server *server, mono_ms now)
     connections_sweep(server->connections, now);
     supervisor_sweep(server->supervisor);
     shared_data_sweep(server, now);
+    confinement_sweep(server->confinement);
     trace_sweep(&server->telemetry.trace);
     for (size_t i = 0; i < server->config->source_count; i++)
         env_source_sweep(&server->sources[i], now);
@@ -170,6 +172,7 @@ static void reload_keys(struct server *server)
         log_error("SIGHUP: the keys stay as they were: %s", err.message);
     } else {
         keyring_reload(server->keyring, config);
+        confinement_hide_keys(server->confinement, config);
         config_free(config);
         connections_check_keys(server->connections);
         reservations_refit(server);
@@ -283,7 +286,9 @@ static enum farm_status start(struct server *server, struct farm_error *err)
         shared_data_adopt(server, span_of_text(config->private_shared_data),
                           PRIVATE_SHARED_DATA_FD);
 
-    enum farm_status status = keyring_open(config, &server->keyring, err);
+    enum farm_status status = confinement_open(config, &server->confinement, err);
+    if (status == FARM_OK)
+        status = keyring_open(config, &server->keyring, err);
     if (status == FARM_OK)
         status = listener_open(server, &server->listener, err);
     if (status == FARM_OK)
@@ -307,6 +312,7 @@ static void finish(struct server *server)
     listener_free(server->listener);
     connections_free(server->connections);
     supervisor_free(server->supervisor);
+    confinement_free(server->confinement);
     pool_free(server->pool);
     shared_data_sweep(server, NEVER);
     telemetry_free(&server->telemetry);

@@ -19,11 +19,11 @@ LAYERS = [
     " > farmer/loop > farmer/base > common/*",
     "farmer/batch > farmer/core | farmer/stats > common/protocol | common/msgpack | common/base",
     "farmer/cli > common/*",
-    "worker/plugin > worker/process > worker > common/*",
+    "worker/plugin > worker/process > worker > worker/confine > common/*",
     "worker/plugin > worker/plugin/envs",
     "python/ext/client/results > python/ext/client"
     " > farmer | farmer/batch | farmer/net | farmer/loop | python/ext > common/*",
-    "python/ext/host > worker | python/ext > common/*",
+    "python/ext/host > worker | worker/confine | python/ext > common/*",
     "envfarm.__init__ > envfarm.ray | envfarm.sb3 > envfarm._trainer > envfarm._worker"
     " > envfarm._codec > envfarm.(shared)",
 ]

@@ -1,6 +1,7 @@
 #include "worker/direct.h"
 
 #include <sched.h>
+#include <stdio.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -8,6 +9,7 @@
 #include "common/base/error.h"
 #include "common/msgpack/writer.h"
 #include "common/protocol/worker_channel.h"
+#include "worker/confine/confine.h"
 #include "worker/descriptors.h"
 
 /* An answer that has to go through the farm. */
@@ -42,7 +44,8 @@ void direct_open(struct direct *direct, int fd)
     if (!direct->mailbox)
         return;
     direct->trainer = trainer_page_map(ARENA_FD);
-    direct->socket = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    direct->socket = worker_is_confined() ? confine_take_bell_socket()
+                                          : socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     direct->held = must_allocate(direct->slot_count, sizeof *direct->held);
     direct->farm_mail = direct->mailbox->farm_mail - 1; /* The farm may have written already. */
     if (!direct->trainer || direct->socket < 0)
@@ -170,6 +173,10 @@ static void ring_trainer(struct direct *direct)
 {
     if (trainer_page_ring(direct->trainer, direct->socket))
         return;
+    if (worker_is_confined()) { /* A new socket could not reach the trainer. */
+        dprintf(STDERR_FILENO, "the env has closed its worker's socket to the trainer\n");
+        _exit(1);
+    }
     direct->socket = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     trainer_page_ring(direct->trainer, direct->socket);
 }

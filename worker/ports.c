@@ -48,6 +48,9 @@ static bool block_is_unused(unsigned first)
 
 enum farm_status ports_claim(struct port_claim *claim, size_t hint, struct farm_error *err)
 {
+    if (!confine_allows_network())
+        return farm_fail(err, FARM_ESYSTEM,
+                         "cannot claim ports: the worker is confined, without --allow-network");
     for (size_t i = 0; i < BLOCK_COUNT && !claim->first; i++) {
         unsigned first = FIRST_PORT + (unsigned)((hint + i) % BLOCK_COUNT) * WORKER_PORT_COUNT;
         int fd = lock_block(first);

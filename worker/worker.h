@@ -12,6 +12,7 @@
 #ifndef WORKER_WORKER_H
 #define WORKER_WORKER_H
 
+#include "worker/confine/confine.h"
 #include "worker/host.h"
 
 /* Keeps the farm's descriptors from programs that the env runs. False if no farm started us. */

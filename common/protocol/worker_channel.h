@@ -46,6 +46,24 @@
 
 /* "template" or "worker". */
 #define ROLE_VARIABLE "ENVFARM_ROLE"
+/* Set for the templates of a farm that confines its workers. */
+#define CONFINE_VARIABLE "ENVFARM_CONFINE"
+
+/* The first version of Landlock that can stop signals. */
+#define LEAST_LANDLOCK_ABI 6
+#if defined(__x86_64__) || (defined(__aarch64__) && defined(__AARCH64EL__))
+#define CAN_FILTER_SOCKETS 1
+#else
+#define CAN_FILTER_SOCKETS 0
+#endif
+
+/* All zeroes asks for no confinement. */
+struct confinement_request {
+    int landlock_abi;
+    bool network;      /* It is allowed. */
+    uint64_t memory;   /* In bytes. 0 is no limit. */
+    size_t paths_size; /* Of the farm's list, in the outbox: see common/config/path_rules.h. */
+};
 
 enum spawn_fd {
     SPAWN_CHANNEL,
@@ -59,6 +77,7 @@ enum spawn_fd {
 struct spawn_request {
     int execute;  /* Execute the host afresh, even if forking would be safe. */
     char gpu[96]; /* Or empty. */
+    struct confinement_request confinement;
 };
 
 /* In shared memory. The worker writes it as it starts each item, so the farm can hold each env of a

@@ -156,7 +156,7 @@ static void set_defaults(struct config *config)
         struct given given = {.text = settings[i].fallback};
         INVARIANT(!given.text || settings[i].read(config, &settings[i], given, NULL) == FARM_OK);
     }
-    config->listen_given = false;
+    config->listen_given = config->memory_limit_given = false;
 }
 
 /* Adds what follows from the settings. */
@@ -174,6 +174,21 @@ static enum farm_status complete(struct config *config, struct farm_error *err)
     if (config->registry && !config->listen_given && (config->key_count || config->insecure))
         strcpy(config->listen.host, "0.0.0.0");
     return status;
+}
+
+static enum farm_status check_confinement(const struct config *config, struct farm_error *err)
+{
+    bool has_rules = config->allow_read.count || config->allow_write.count ||
+                     config->allow_network || config->memory_limit_given;
+
+    if (has_rules && !config->confine)
+        return farm_fail(
+            err, FARM_ECONFIG,
+            "--allow-read, --allow-write, --allow-network and --memory-limit are rules "
+            "for confined workers; add --confine");
+    if (config->confine && config->private_template)
+        return farm_fail(err, FARM_ECONFIG, "a fork of the trainer cannot be confined");
+    return FARM_OK;
 }
 
 static enum farm_status check(const struct config *config, struct farm_error *err)
@@ -196,7 +211,7 @@ static enum farm_status check(const struct config *config, struct farm_error *er
                          "--allow-code lets a peer run anything, so it needs a key, even on "
                          "loopback:\n  farm keygen farm.key\n"
                          "  farm serve --allow-code --key-file farm.key");
-    return FARM_OK;
+    return check_confinement(config, err);
 }
 
 static enum farm_status load(struct config *config, int argc, char *const *argv,
@@ -205,8 +220,10 @@ static enum farm_status load(struct config *config, int argc, char *const *argv,
     struct loader loader = {.config = config};
     enum farm_status status = read_flags(&loader, argc, argv, err);
 
-    if (status == FARM_OK && loader.file)
+    if (status == FARM_OK && loader.file) {
+        config->file = setting_copy(loader.file, strlen(loader.file));
         status = read_file(&loader, err);
+    }
     if (status == FARM_OK)
         status = complete(config, err);
     return status == FARM_OK ? check(config, err) : status;
@@ -251,6 +268,9 @@ void config_free(struct config *config)
     free(config->python);
     free(config->private_shared_data);
     free(config->registry);
+    free(config->file);
+    text_list_free(&config->allow_read);
+    text_list_free(&config->allow_write);
     text_list_free(&config->preload);
     text_list_free(&config->gpus);
     text_list_free(&config->worker_env);

@@ -65,13 +65,20 @@ struct config {
     struct text_list preload;    /* Modules that Python templates import too. */
     struct text_list gpus;       /* --gpus 0,1 */
     struct text_list worker_env; /* NAME=VALUE */
+    char *file;                  /* --config. Or NULL. */
     enum farmer_log_level log_level;
     bool log_json;
 
+    bool confine;
+    bool allow_network;
+    bool memory_limit_given;
+    uint64_t memory_limit; /* 4 GiB. 0 is none. */
+    struct text_list allow_read, allow_write;
+
     /* Set by --private, which only libfarmer passes. See common/protocol/private_farm.h. */
     bool private_farm;
-    char *private_shared_data; /* Its name, or NULL. */
     bool private_on_demand;    /* Envs are added to `sources` as the trainer asks for them. */
+    char *private_shared_data; /* Its name, or NULL. */
     size_t private_template;   /* Its pid, or 0. */
     bool help;                 /* --help was given. Nothing else has been checked. */
 };

@@ -126,6 +126,13 @@ static enum farm_status read_long_size(struct config *config, const struct setti
     return units_parse_size(given.text, field_of(config, setting), err);
 }
 
+static enum farm_status read_memory_limit(struct config *config, const struct setting *setting,
+                                          struct given given, struct farm_error *err)
+{
+    config->memory_limit_given = true;
+    return read_long_size(config, setting, given, err);
+}
+
 /* The field is true for the second name. */
 static enum farm_status read_either(bool *field, const char *text, const char *what,
                                     const char *const names[2], struct farm_error *err)
@@ -196,6 +203,18 @@ static enum farm_status list_add(struct text_list *list, struct span text, struc
         list->items = must_allocate(SETTING_MAX_ITEMS, sizeof *list->items);
     list->items[list->count++] = setting_copy((const char *)text.data, text.size);
     return FARM_OK;
+}
+
+static enum farm_status read_paths(struct config *config, const struct setting *setting,
+                                   struct given given, struct farm_error *err)
+{
+    if (!*given.text)
+        return farm_fail(err, FARM_EINVAL, "it is empty");
+
+    char *path = setting_path(given.file, given.text);
+    enum farm_status status = list_add(field_of(config, setting), span_of_text(path), err);
+    free(path);
+    return status;
 }
 
 static enum farm_status read_words(struct config *config, const struct setting *setting,
@@ -330,6 +349,21 @@ const struct setting settings[] = {
     {{"--worker-env", "NAME=VALUE", "a variable for workers, such as MUJOCO_GL=egl"},
      .shape = SHAPE_NAMED,
      INTO(read_variable, worker_env)},
+
+    {{"--confine", NULL, "keep each lease to a scratch folder, without a network"},
+     .heading = "Confinement (against accidents, not attackers)",
+     INTO(read_switch, confine)},
+    {{"--allow-read", "PATH", "a file or folder that confined envs may also read"},
+     .shape = SHAPE_MANY,
+     INTO(read_paths, allow_read)},
+    {{"--allow-write", "PATH", "one that they may read and write"},
+     .shape = SHAPE_MANY,
+     INTO(read_paths, allow_write)},
+    {{"--allow-network", NULL, "let them use sockets, local ones included"},
+     INTO(read_switch, allow_network)},
+    {{"--memory-limit", "SIZE", "for each of their processes; 0 is none"},
+     "4G",
+     INTO(read_memory_limit, memory_limit)},
 
     {{"--max-starts", "N", "workers building at once; 0 is any"},
      "0",

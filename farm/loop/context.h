@@ -33,7 +33,8 @@ struct server {
     struct listener *listener;
     struct connections *connections;
     struct supervisor *supervisor;
-    struct env_source *sources; /* One for each source in `config`, in its order. */
+    struct confinement *confinement; /* NULL without --confine. */
+    struct env_source *sources;      /* One for each source in `config`, in its order. */
     struct list reservations;
     struct list shared_data;
     struct telemetry telemetry;

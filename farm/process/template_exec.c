@@ -11,6 +11,7 @@
 #include "common/base/process.h"
 #include "common/protocol/private_farm.h"
 #include "common/protocol/worker_channel.h"
+#include "farm/process/confinement.h"
 
 #define MOST_DESCRIPTORS ((rlim_t)1 << 20)
 
@@ -94,6 +95,11 @@ static void set_environment(const struct config *config)
                                                 "BLIS_NUM_THREADS"};
 
     unsetenv("ENVFARM_KEY_FILE");
+    unsetenv(CONFINE_VARIABLE);
+    if (config->confine) {
+        confinement_filter_environment();
+        setenv(CONFINE_VARIABLE, "1", 1);
+    }
     for (size_t i = 0; i < config->worker_env.count; i++)
         putenv(config->worker_env.items[i]);
     setenv(thread_counts[0], "1", 0);

@@ -7,6 +7,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "farm/process/confinement.h"
 #include "farm/process/shared_data.h"
 
 /* Makes a socket pair and watches the farm's end. Returns the worker's end, which is blocking, or
@@ -65,6 +66,8 @@ bool worker_process_spawn(struct worker_process *process, event_callback_fn on_c
         made &= fds[i] >= 0;
     if (process->gpu != NO_GPU)
         (void)snprintf(request.gpu, sizeof request.gpu, "%s", config->gpus.items[process->gpu]);
+    made = made && confinement_plan(process->server->confinement, process->progress,
+                                    &request.confinement, &process->scratch);
     made = made && template_request(process->tmpl, &request, fds);
 
     int cause = errno;
@@ -94,4 +97,5 @@ void worker_process_close(struct worker_process *process)
     process->progress = NULL;
     worker_mailbox_free(&process->mailbox);
     process->channel.fd = -1;
+    confinement_release(process->server->confinement, &process->scratch);
 }

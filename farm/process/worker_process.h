@@ -2,6 +2,7 @@
 #ifndef FARM_PROCESS_WORKER_PROCESS_H
 #define FARM_PROCESS_WORKER_PROCESS_H
 
+#include "common/base/id.h"
 #include "common/net/stream.h"
 #include "farm/process/env_source.h"
 #include "farm/process/worker_mailbox.h"
@@ -16,6 +17,7 @@ struct worker_process {
     struct env_template *tmpl;
     struct worker *worker;
     size_t gpu;
+    struct id scratch; /* The name of its scratch folder, if it is confined. */
 
     struct stream channel; /* Items can be queued before it has a descriptor. */
     struct event *readable, *writable;

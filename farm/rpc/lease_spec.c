@@ -27,6 +27,20 @@ static void set_limits(const struct config *config, const struct span *values,
     spec->recycle_memory = sooner(config->recycle_memory, values[OPTION_RECYCLE_MEMORY]);
 }
 
+/* A scratch folder belongs to a process, so a confined lease has a new worker to itself. */
+static enum farm_status check_confined(const struct span *values, struct farm_error *err)
+{
+    if (wire_is_true(values[OPTION_REUSE]))
+        return farm_fail(err, FARM_EINVAL,
+                         "reuse=True would pass one lease's files to the next, and the farm "
+                         "confines its leases; leave it out");
+    if (wire_uint(values[OPTION_ENVS_PER_WORKER], 1) > 1)
+        return farm_fail(err, FARM_EINVAL,
+                         "envs_per_worker above 1 would let leases read each other's files, and "
+                         "the farm confines its leases; leave it out, or pass \"auto\"");
+    return FARM_OK;
+}
+
 enum farm_status lease_spec_read(const struct config *config, size_t source, size_t count,
                                  struct span options, struct lease_spec *spec,
                                  struct buffer *reuse_key, struct farm_error *err)
@@ -34,12 +48,15 @@ enum farm_status lease_spec_read(const struct config *config, size_t source, siz
     struct span values[LEASE_OPTION_COUNT] = {0};
     enum farm_status status =
         option_map_read(options, lease_options, LEASE_OPTION_COUNT, values, err);
+    if (status == FARM_OK && config->confine)
+        status = check_confined(values, err);
     if (status != FARM_OK)
         return status;
 
     struct reader kwargs = reader_of(values[OPTION_ENV_KWARGS]);
     size_t packing = size_min(wire_uint(values[OPTION_ENVS_PER_WORKER], 1), count);
-    bool worker_per_cpu = wire_text(values[OPTION_ENVS_PER_WORKER]).size > 0; /* "auto" */
+    bool is_auto = wire_text(values[OPTION_ENVS_PER_WORKER]).size > 0;
+    bool worker_per_cpu = is_auto && !config->confine;
     *spec = (struct lease_spec){
         .source = source,
         .options = options,

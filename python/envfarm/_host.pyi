@@ -22,6 +22,15 @@ def map_shared_data() -> memoryview | None:
 def note_code(name: bytes, /, *files: bytes) -> None:
     """Gives the farm these files to watch, and makes the code's fingerprint."""
 
+def confine_wants_paths() -> bool:
+    """True in a template whose workers will be confined."""
+
+def confine_allow(path: bytes, only_listing: bool, /) -> None:
+    """Lets those workers read all beneath `path`, or only list the folders there."""
+
+def confine_scratch() -> str | None:
+    """This worker's scratch folder, if it is confined."""
+
 def become(*argv: bytes) -> None:
     """Returns only in a worker: one forked from this template, or executed with `argv`."""
 

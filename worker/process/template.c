@@ -29,6 +29,7 @@ bool worker_begin(void)
         return false;
     is_template = strcmp(role, "template") == 0;
     unsetenv(ROLE_VARIABLE);
+    confine_begin(is_template);
     (void)setvbuf(stdout, NULL, _IOLBF, 0); /* What native code prints before a crash is kept. */
     if (is_template) /* So that a daemon which an import starts stays below it. */
         prctl(PR_SET_CHILD_SUBREAPER, 1);
@@ -85,6 +86,7 @@ static _Noreturn void execute_worker(const struct spawn_request *request, char *
     (void)signal(SIGPIPE, SIG_DFL);
     fcntl(ARENA_FD, F_SETFD, 0);
     fcntl(SHARED_DATA_FD, F_SETFD, 0);
+    confine_prepare_exec();
     execvp(argv[0], argv);
     dprintf(STDERR_FILENO, "cannot execute %s: %s\n", argv[0], error_text(errno));
     _exit(1);
@@ -104,8 +106,11 @@ static bool fork_worker(const struct fork_hooks *hooks, char *const *argv,
     pid_t guardian = fork();
     if (guardian == 0) {
         guardian_split(fds);
-        if (execute)
+        confine_apply(&request->confinement, PROGRESS_FD, ARENA_FD);
+        /* A thread that a library's fork handler has started is not confined. Executing ends it. */
+        if (execute || (worker_is_confined() && process_thread_count() != 1))
             execute_worker(request, argv);
+        confine_enter_scratch();
         seal_descriptors();
         if (inheritance.from_trainer)
             inheritance.memory = process_memory(getpid());
@@ -126,9 +131,12 @@ void worker_become(const struct fork_hooks *hooks, char *const *argv)
     struct spawn_request request;
     int fds[SPAWN_FD_COUNT];
 
-    if (!is_template)
+    if (!is_template) {
+        confine_enter_scratch();
         return;
+    }
     is_template = false;
+    confine_allow_loaded(argv[0]);
     (void)signal(SIGCHLD, SIG_IGN); /* Guardians report to the farm, so nobody waits for them. */
     /* No env code runs here from now on, so a closed lifeline need not kill the template. It only
      * wakes it, so that it can clean up. */

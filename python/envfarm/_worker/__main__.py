@@ -8,7 +8,7 @@ import sys
 import traceback
 from typing import NoReturn
 
-from envfarm import _host, _trainer_settings
+from envfarm import _confinement, _host, _trainer_settings
 from envfarm._worker import debugger, shutdown
 from envfarm._worker.loaded_files import loaded_files
 from envfarm._worker.source import KINDS, NotFound, Source, load, seed_global_generators
@@ -48,6 +48,7 @@ def main() -> NoReturn:
     debugger.refuse_breakpoints()
     source = _load(kind, name, modules)
     _host.note_code(os.fsencode(name), *loaded_files())
+    _confinement.prepare()
 
     shutdown.flush()
     # Otherwise each worker's collector would copy the template's pages by writing to them.
@@ -56,6 +57,7 @@ def main() -> NoReturn:
     _host.become(*command)
     if os.getpid() != template:
         shutdown.forget_exit_handlers()
+    _confinement.enter()
     _trainer_settings.remove_variables()
     seed_global_generators()
     shutdown.end(_host.serve(source, source.pickles))

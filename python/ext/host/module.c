@@ -116,6 +116,34 @@ static PyObject *module_ports(PyObject *module, PyObject *unused)
     return Py_BuildValue("ii", (int)first, WORKER_PORT_COUNT);
 }
 
+static PyObject *module_confine_wants_paths(PyObject *module, PyObject *unused)
+{
+    (void)module;
+    (void)unused;
+    return PyBool_FromLong(confine_wants_paths());
+}
+
+static PyObject *module_confine_allow(PyObject *module, PyObject *args)
+{
+    const char *path;
+    int only_listing;
+
+    (void)module;
+    if (!PyArg_ParseTuple(args, "yp", &path, &only_listing))
+        return NULL;
+    confine_allow(path, only_listing ? PATH_LIST : PATH_READ);
+    return Py_NewRef(Py_None);
+}
+
+static PyObject *module_confine_scratch(PyObject *module, PyObject *unused)
+{
+    const char *scratch = confine_scratch();
+
+    (void)module;
+    (void)unused;
+    return scratch ? PyUnicode_DecodeFSDefault(scratch) : Py_NewRef(Py_None);
+}
+
 static PyMethodDef functions[] = {
     {"begin", module_begin, METH_NOARGS, NULL},
     {"begin_inherited", module_begin_inherited, METH_VARARGS, NULL},
@@ -125,6 +153,9 @@ static PyMethodDef functions[] = {
     {"open_inline", module_open_inline, METH_O, NULL},
     {"slot", module_slot, METH_NOARGS, NULL},
     {"ports", module_ports, METH_NOARGS, NULL},
+    {"confine_wants_paths", module_confine_wants_paths, METH_NOARGS, NULL},
+    {"confine_allow", module_confine_allow, METH_VARARGS, NULL},
+    {"confine_scratch", module_confine_scratch, METH_NOARGS, NULL},
     {"note_code", module_note_code, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

@@ -144,8 +144,13 @@ def farm():
     ]
 
 
+def snapshot():
+    stored = Path(__file__).parent.parent / "python" / "stored"
+    return [path.read_bytes() for path in sorted(stored.glob("*.snapshot"))]
+
+
 if __name__ == "__main__":
-    for target in (wire, space, codec, settings, farm):
+    for target in (wire, space, codec, settings, farm, snapshot):
         directory = Path(sys.argv[1], target.__name__)
         directory.mkdir(parents=True, exist_ok=True)
         for number, seed in enumerate(target()):

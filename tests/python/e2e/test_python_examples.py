@@ -31,3 +31,25 @@ def test_ppo_ends_with_the_same_weights_as_on_subproc_vec_env(tmp_path):
 def test_the_first_ready_trainer_learns(tmp_path):
     _, (mean,) = run_example("first_ready", tmp_path, "--steps", "20000")
     assert mean > 50  # Random actions get 22.
+
+
+@pytest.mark.timeout(400)
+def test_a_trainer_that_is_killed_and_resumed_ends_with_the_weights_of_an_unbroken_run(tmp_path):
+    def start(checkpoint, updates):
+        command = [sys.executable, ROOT / "examples" / "resume.py", "--updates", str(updates)]
+        command += ["--checkpoint", tmp_path / checkpoint]
+        return subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+
+    def finish(checkpoint, updates):
+        with start(checkpoint, updates) as trainer:
+            lines = trainer.stdout.read().splitlines()
+        assert trainer.returncode == 0
+        return lines
+
+    with start("broken.pt", 10**6) as trainer:
+        assert trainer.stdout.readline().startswith("Saved update 10 ")
+        trainer.kill()
+        updates = 60 + 10 * len(trainer.stdout.readlines())
+    resumed, unbroken = finish("broken.pt", updates), finish("unbroken.pt", updates)
+    assert 10 <= int(resumed[0].removeprefix("Resuming after update ")) < updates
+    assert "SHA-256" in resumed[-1] and resumed[-1] == unbroken[-1]

@@ -4,6 +4,7 @@ This module's name, `Parcel` and its fields, `build` and `make_wrapped` are insi
 other releases read and write, so none of them may change.
 """
 
+import contextlib
 import functools
 import pickle
 import sys
@@ -48,11 +49,23 @@ class _UnopenedSpec(EnvSpec):
         return object.__getattribute__(self, name)
 
 
+_own_specs: dict[str, bytes] = {}
+
+
+def note_own_specs() -> None:
+    """For a template. Its workers keep the specs that the trainer has too, and so share them."""
+    for env_id, spec in gymnasium.registry.items():
+        with contextlib.suppress(Exception):
+            _own_specs[env_id] = pickle.dumps(spec, pickle.HIGHEST_PROTOCOL)
+
+
 @functools.lru_cache(maxsize=1)  # Envs that share a worker bring the same table.
 def _register(table: bytes) -> None:
-    # A module that is imported later may register its ids again.
-    warnings.filterwarnings("ignore", message=".*Overriding environment")
-    for env_id, parcel in pickle.loads(zlib.decompress(table)).items():
+    parcels = pickle.loads(zlib.decompress(table))
+    differing = {name: each for name, each in parcels.items() if each.data != _own_specs.get(name)}
+    if differing:  # A module that is imported later may register its ids again.
+        warnings.filterwarnings("ignore", message=".*Overriding environment")
+    for env_id, parcel in differing.items():
         spec = EnvSpec(env_id, entry_point=parcel)
         spec.__class__ = _UnopenedSpec
         gymnasium.registry[env_id] = spec

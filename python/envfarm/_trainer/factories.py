@@ -13,7 +13,7 @@ from envfarm.errors import UsageError
 _log = logging.getLogger("envfarm")
 
 _LARGEST_PICKLE = 4 << 20
-_IN_EVERY_WORKER = "builtins", "functools"
+_IN_EVERY_WORKER = "builtins", "functools", "envfarm._shipped"
 _REMEDIES = {
     True: 'Pass context="inherit", or make that object inside the factory.',
     False: "Make that object inside the factory, or use a private farm, which can inherit it.",

@@ -35,6 +35,8 @@ _THREADED = {"grpc", "jax", "jaxlib", "mpi4py", "ray", "tensorflow", "wandb"}
 
 _PYTHON = sys.version_info[:2]
 _ID_WITH_MODULE = re.compile(r"([A-Za-z_][\w.]*):([\w/.-]+-v\d+)")
+_LARGEST_KNOWN_SPEC = 2 << 10
+_MOST_KNOWN_SPECS = 10_000
 _LEAST_SHARED = 64 << 10
 _PLAIN = {int, float, bool, bytes, tuple, list, dict, type(None)}
 # The module and name of each generator whose methods are functions such as `random.choice`.
@@ -202,6 +204,25 @@ def _pack_spec(spec: EnvSpec, terms: Terms) -> _Pickled:
     return packed
 
 
+# Specs that hold only plain data and importable names, by their terms and their ordinary pickles.
+_known_specs: dict[tuple[Terms, bytes], _Pickled] = {}
+
+
+def _pack_spec_once(spec: EnvSpec, terms: Terms) -> _Pickled:
+    """A trainer may lease thousands of envs one by one, and each takes the whole registry."""
+    try:
+        plain = pickle.dumps(spec, pickle.HIGHEST_PROTOCOL)
+    except Exception:
+        return _pack_spec(spec, terms)
+    if known := _known_specs.get((terms, plain)):
+        return known
+    packed = _pack_spec(spec, terms)
+    is_plain = packed.parcel().data == plain and not packed.hazards
+    if is_plain and len(plain) < _LARGEST_KNOWN_SPEC and len(_known_specs) < _MOST_KNOWN_SPECS:
+        _known_specs[terms, plain] = packed
+    return packed
+
+
 def _pack_factory(index: int, factory: object, terms: Terms) -> _Pickled:
     packed = _Pickled(terms.largest)
     pickler = _RecordingPickler(packed, terms, in_band=False)
@@ -269,7 +290,7 @@ def _encode(table: bytes, factories: list[_Pickled]) -> tuple[list[bytes], Share
 
 def ship(factories: Sequence[Callable[[], Any]], terms: Terms = Terms()) -> ShippedCode:  # noqa: B008
     """Pickle each factory, or raise Unshippable. Equal factories give equal codes."""
-    specs = {name: _pack_spec(spec, terms) for name, spec in list(gymnasium.registry.items())}
+    specs = {name: _pack_spec_once(spec, terms) for name, spec in list(gymnasium.registry.items())}
     table = zlib.compress(pickle.dumps({name: spec.parcel() for name, spec in specs.items()}), 1)
     of_module = functools.cache(hazards.of_module)
     modules = {_shipped.__name__}

@@ -8,7 +8,7 @@ import sys
 import traceback
 from typing import NoReturn
 
-from envfarm import _confinement, _host, _trainer_settings
+from envfarm import _confinement, _host, _shipped, _trainer_settings
 from envfarm._worker import debugger, shutdown
 from envfarm._worker.loaded_files import loaded_files
 from envfarm._worker.source import KINDS, NotFound, Source, load, seed_global_generators
@@ -47,6 +47,8 @@ def main() -> NoReturn:
     _trainer_settings.apply()
     debugger.refuse_breakpoints()
     source = _load(kind, name, modules)
+    if source.pickles:
+        _shipped.note_own_specs()
     _host.note_code(os.fsencode(name), *loaded_files())
     _confinement.prepare()
 

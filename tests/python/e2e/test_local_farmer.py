@@ -127,3 +127,10 @@ def test_a_listed_farm_takes_a_factory_only_if_it_allows_code(start_farm, tmp_pa
         pytest.raises(envfarm.FarmError, match="--allow-code"),
     ):
         farmer.acquire(Probe)
+
+
+def test_each_lease_gets_the_registry_as_it_is_then(farmer, monkeypatch):
+    for steps in 3, 4:
+        monkeypatch.setattr(gymnasium.spec("Pendulum-v1"), "max_episode_steps", steps)
+        with farmer.acquire(lambda: gymnasium.make("Pendulum-v1")) as env:
+            assert env.get_attr("_max_episode_steps") == steps

@@ -68,8 +68,7 @@ class HostedObject:
             case {"args": list(args), "kwargs": dict(kwargs)}:
                 result = self._loop.resolve(self._object.reset(*args, **kwargs))
                 self._done = False
-                info = self._info(result, "reset")
-                return results.digest_of(result, is_all_info=False), info
+                return self._observation_and_info(result, "reset")
         raise InvalidRequest(_WRONG_FORM)
 
     def step(self, action: Any) -> tuple[bytes, float, bool, bool, dict[str, Any]]:
@@ -79,21 +78,23 @@ class HostedObject:
                 result = self._loop.resolve(self._object.step(*args, **kwargs))
                 end = results.end_of(result)
                 self._done = None if end is None else any(end)
-                info = self._info(result, "step")
+                digest, info = self._observation_and_info(result, "step")
                 terminated, truncated = end or (False, False)
-                return results.digest_of(result, False), 0.0, terminated, truncated, info
+                return digest, 0.0, terminated, truncated, info
             case [str(name), list(args), dict(kwargs)]:
                 result = self.call(["call", name, args, kwargs])
-                info = self._info(result, name)
-                return results.digest_of(result, is_all_info=True), 0.0, False, False, info
+                digest, info = self._observation_and_info(result, name)
+                return digest, 0.0, False, False, info
         raise InvalidRequest(_WRONG_FORM)
 
-    def _info(self, result: object, method: str) -> dict[str, Any]:
+    def _observation_and_info(self, result: object, method: str) -> tuple[bytes, dict[str, Any]]:
         try:
-            return {"result": _host.pack(result, self._pickles), "done": self._done}
+            packed = _host.pack(result, self._pickles)
         except (TypeError, ValueError) as error:
             remedy = _NO_PICKLES if isinstance(error, TypeError) and not self._pickles else ""
             raise InvalidRequest(f"the result of {method}() is lost: {error}{remedy}") from None
+        digest = results.digest_of(result, packed, is_all_info=method not in ("reset", "step"))
+        return digest, {"result": packed, "done": self._done}
 
     def call(self, request: object) -> Any:
         verb, name, args, kwargs = calls.read_request(request, self._pickles)

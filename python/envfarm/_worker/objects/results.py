@@ -1,10 +1,11 @@
 """What can be told from a result whose form the env chose: its episode's end, and its digest."""
 
+import copyreg
 import datetime
 import hashlib
 import re
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -23,12 +24,19 @@ def _flag(value: object) -> bool | None:
     return bool(value) if is_flag else None
 
 
+def _flag_attribute(result: object, name: str) -> bool | None:
+    try:
+        return _flag(getattr(result, name, None))
+    except Exception:  # Some classes raise KeyError for an attribute that they lack.
+        return None
+
+
 def end_of(result: object) -> tuple[bool, bool] | None:
     """A step's terminated and truncated. None if its result does not show them."""
     if isinstance(result, Mapping):
         terminated, truncated, done = map(_flag, map(result.get, _END_FLAGS))
     else:
-        terminated, truncated, done = (_flag(getattr(result, name, None)) for name in _END_FLAGS)
+        terminated, truncated, done = (_flag_attribute(result, name) for name in _END_FLAGS)
     if (terminated, truncated, done) != (None, None, None):
         return bool(terminated or (done and not truncated)), bool(truncated)
     if isinstance(result, tuple | list) and len(result) in (4, 5) and _ends_in_info(result):
@@ -41,93 +49,89 @@ def _ends_in_info(result: tuple[Any, ...] | list[Any]) -> bool:
     return len(result) in (2, 4, 5) and isinstance(result[-1], Mapping | None)
 
 
-class _Digest:
+def _hash(kind: str, data: bytes = b"") -> bytes:
+    return hashlib.blake2b(kind.encode() + b"\0" + data, digest_size=8).digest()
+
+
+class _Digests:
     """Hashes values by content. Equal objects can have different pickles, so those will not do."""
 
-    def __init__(self, enclosing: set[int]) -> None:
-        self.hash = hashlib.blake2b(digest_size=8)
-        self._enclosing = enclosing  # The ids of the values that are being added.
+    def __init__(self) -> None:
+        # Each value is visited once, however often it is referred to. Holding it keeps its id.
+        self._known: dict[tuple[int, bool], tuple[bytes, object]] = {}
 
-    def _add_bytes(self, kind: str, data: bytes) -> None:
-        self.hash.update(f"{kind} {len(data)} ".encode())
-        self.hash.update(data)
-
-    def add(self, value: Any, in_info: bool) -> None:
+    def of(self, value: Any, in_info: bool) -> bytes:
         if in_info and isinstance(value, _TIME_TYPES):
-            self._add_bytes("time", b"")
-        elif isinstance(value, str):
-            self._add_bytes("str", value.encode("utf-8", "surrogatepass"))
-        elif isinstance(value, bytes | bytearray):
-            self._add_bytes("bytes", bytes(value))
-        elif type(value) is int:
-            self._add_bytes("int", b"%x" % value)
-        elif value is None or type(value) in (bool, float, complex):
-            self._add_bytes("scalar", repr(value).encode())
-        elif isinstance(value, type | types.FunctionType | types.ModuleType):
-            self._add_bytes("name", value.__name__.encode())
-        elif id(value) not in self._enclosing:
-            self._enclosing.add(id(value))
-            self._add_compound(value, in_info)
-            self._enclosing.remove(id(value))
+            return _hash("timer")
+        if isinstance(value, str):
+            return _hash("str", value.encode("utf-8", "surrogatepass"))
+        if isinstance(value, bytes | bytearray):
+            return _hash("bytes", bytes(value))
+        if type(value) is int:
+            return _hash(hex(value))
+        if value is None or type(value) in (bool, float, complex):
+            return _hash(repr(value))
+        if isinstance(value, type | types.FunctionType | types.ModuleType):
+            return _hash("name", value.__name__.encode())
+        key = id(value), in_info
+        if key not in self._known:
+            self._known[key] = _hash("cycle"), value
+            parts = b"".join(self._parts(value, in_info))
+            self._known[key] = _hash(type(value).__name__, parts), value
+        return self._known[key][0]
 
-    def _add_compound(self, value: Any, in_info: bool) -> None:
-        self._add_bytes("begin", type(value).__name__.encode())
+    def _parts(self, value: Any, in_info: bool) -> Iterable[bytes]:
         if isinstance(value, Mapping):
-            self._add_items(value, in_info)
-        elif isinstance(value, tuple) and hasattr(value, "_asdict"):
-            self._add_items(value._asdict(), in_info)
-        elif isinstance(value, tuple | list):
-            for each in value:
-                self.add(each, in_info)
-        elif isinstance(value, set | frozenset):
-            self._add_bytes("set", b"".join(sorted(self._of(each, in_info) for each in value)))
-        elif isinstance(value, np.ndarray | np.generic):
-            self._add_array(np.asarray(value), in_info)
-        elif hasattr(value, "detach") and hasattr(value, "tolist"):
-            self.add(value.tolist(), in_info)  # A tensor's pickle holds its address.
-        else:
-            self._add_object(value, in_info)
-        self._add_bytes("end", b"")
+            return self._items(value, in_info)
+        if isinstance(value, tuple) and hasattr(value, "_asdict"):
+            return self._items(value._asdict(), in_info)
+        if isinstance(value, tuple | list):
+            return [self.of(each, in_info) for each in value]
+        if isinstance(value, set | frozenset):
+            return sorted(self.of(each, in_info) for each in value)
+        if isinstance(value, np.ndarray | np.generic):
+            return self._elements(np.asarray(value), in_info)
+        if hasattr(type(value), "__dlpack__") and hasattr(type(value), "tolist"):
+            return [self.of(value.tolist(), in_info)]  # A tensor's pickle holds its address.
+        return [
+            self.of(list(part) if isinstance(part, Iterator) else part, in_info)
+            for part in _reduced(value)
+        ]
 
-    def _of(self, value: object, in_info: bool) -> bytes:
-        digest = _Digest(self._enclosing)
-        digest.add(value, in_info)
-        return digest.hash.digest()
-
-    def _add_items(self, items: Mapping[Any, Any], in_info: bool) -> None:
+    def _items(self, items: Mapping[Any, Any], in_info: bool) -> Iterator[bytes]:
         for key, value in items.items():
-            self.add(key, False)
+            yield self.of(key, False)
             is_text = isinstance(key, str)
             if not (in_info and is_text and _TIME_KEY.search(key)):
-                self.add(value, in_info or (is_text and key in _INFO_KEYS))
+                yield self.of(value, in_info or (is_text and key in _INFO_KEYS))
 
-    def _add_array(self, array: np.ndarray[Any, Any], in_info: bool) -> None:
-        self._add_bytes("array", f"{array.dtype} {array.shape}".encode())
+    def _elements(self, array: np.ndarray[Any, Any], in_info: bool) -> Iterator[bytes]:
+        yield _hash(f"{array.dtype} {array.shape}")
         if array.dtype.hasobject:
-            self.add(array.tolist(), in_info)
+            yield self.of(array.tolist(), in_info)
         elif not (in_info and array.dtype.kind in "fmM"):
-            self._add_bytes("elements", array.tobytes())
-
-    def _add_object(self, value: object, in_info: bool) -> None:
-        """Adds what a pickle would be made from. A type that only a pickler knows adds nothing."""
-        try:
-            reduced = value.__reduce_ex__(4)
-        except TypeError:
-            return
-        for part in reduced[1:]:
-            self.add(list(part) if isinstance(part, Iterator) else part, in_info)
+            yield array.tobytes()
 
 
-def digest_of(result: Any, is_all_info: bool) -> bytes:
+def _reduced(value: object) -> Iterable[Any]:
+    """The values that the object's pickle is made from."""
+    reducer = copyreg.dispatch_table.get(type(value))
+    reduced = reducer(value) if reducer else value.__reduce_ex__(4)
+    return [reduced] if isinstance(reduced, str) else reduced[1:]
+
+
+def digest_of(result: Any, packed: bytes, is_all_info: bool) -> bytes:
     """Eight bytes that are equal for two results which differ only in their infos' timers.
 
     An info is the map that ends a tuple of two, four or five, or is named info, infos or metadata.
     A timer there is any float, date or span of time, and whatever has a key such as "elapsed_ms".
     """
-    digest = _Digest(set())
-    if isinstance(result, tuple | list) and _ends_in_info(result):
-        digest.add(result[:-1], is_all_info)
-        digest.add(result[-1], True)
-    else:
-        digest.add(result, is_all_info)
-    return digest.hash.digest()
+    digests = _Digests()
+    try:
+        if isinstance(result, tuple | list) and _ends_in_info(result):
+            return _hash(
+                "pair", digests.of(result[:-1], is_all_info) + digests.of(result[-1], True)
+            )
+        return digests.of(result, is_all_info)
+    except Exception:  # It is too deep or too odd to look into, so all of its bytes count.
+        return _hash("packed", packed)

@@ -54,7 +54,29 @@ class Straggler(gym.Env[Array, Any]):
         return np.array([seconds]), 0.0, False, False, {}
 
 
+class Sleeper(gym.Env[Any, Any]):
+    """Each step sleeps, as a call of a tool would. It observes its steps since the reset."""
+
+    def __init__(self, seconds: float = 1.0) -> None:
+        self.observation_space = gym.spaces.Discrete(1_000_000)
+        self.action_space = gym.spaces.Discrete(2)
+        self._seconds = seconds
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[int, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._steps = 0
+        return self._steps, {}
+
+    def step(self, action: Any) -> tuple[int, float, bool, bool, dict[str, Any]]:
+        time.sleep(self._seconds)
+        self._steps += 1
+        return self._steps, 0.0, False, False, {}
+
+
 # The checker would object that frames are not copied, which is the point of this env.
 gym.register("Image-v0", entry_point=f"{__name__}:Image", disable_env_checker=True)
 gym.register("Pixel-v0", f"{__name__}:Image", disable_env_checker=True, kwargs={"shape": (3,)})
+gym.register("Sleeper-v0", entry_point=f"{__name__}:Sleeper")
 gym.register("Straggler-v0", entry_point=f"{__name__}:Straggler")

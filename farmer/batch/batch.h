@@ -89,6 +89,9 @@ FARM_MUST_CHECK enum farm_status batch_submit(struct farmer_batch *batch, enum b
 /* Operations submitted and not yet collected. */
 size_t batch_pending(const struct farmer_batch *batch);
 
+/* Whether batch_collect_all(), or batch_collect_open() while it is opening, would return at once.
+ */
+bool batch_is_ready(struct farmer_batch *batch);
 /* Waits for, and collects, every pending operation. If any failed, returns the failure of the
  * lowest index. */
 FARM_MUST_CHECK enum farm_status batch_collect_all(struct farmer_batch *batch, double timeout,

@@ -188,6 +188,16 @@ bool batch_can_collect(struct farmer_batch *batch)
     return is_reached(&goal);
 }
 
+bool batch_is_ready(struct farmer_batch *batch)
+{
+    if (farmer_check_usable(batch->farmer, NULL) != FARM_OK)
+        return true;
+    loop_lock(&batch->farmer->loop);
+    bool is_ready = batch_can_collect(batch);
+    loop_unlock(&batch->farmer->loop);
+    return is_ready;
+}
+
 static enum farm_status await_goal(struct batch_goal *goal, double timeout, struct farm_error *err)
 {
     struct farmer_batch *batch = goal->batch;

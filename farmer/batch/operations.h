@@ -21,8 +21,7 @@ struct batch_goal {
 
 /* Starts all that is staged, without checking it. Needs the loop's lock. */
 void batch_start_staged(struct farmer_batch *batch, enum batch_pace pace);
-/* Whether batch_collect_all(), or batch_collect_open() before it is open, would return at once.
- * Needs the loop's lock. */
+/* As batch_is_ready(), with the loop's lock. */
 bool batch_can_collect(struct farmer_batch *batch);
 FARM_MUST_CHECK enum farm_status batch_collect(struct batch_goal *goal, double timeout,
                                                struct farm_error *err);

@@ -1,7 +1,8 @@
 """One leased env."""
 
 import copy
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 from typing import Any, SupportsFloat
 
 import gymnasium
@@ -66,14 +67,8 @@ class FarmEnv(gymnasium.Env[Any, Any]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         """Start an episode. A call that was interrupted is waited for and dropped."""
-        super().reset(seed=seed)
         self._batch.drain()
-        self._batch.start_reset(None, [[seed, options]])
-        try:
-            return self._batch.wait_reset(FOREVER)
-        except BaseException:
-            self._batch.results_lost = True
-            raise
+        return self._begin_reset(seed=seed, options=options)()
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         """Take one action. It runs at most once, even across a broken connection."""
@@ -85,19 +80,19 @@ class FarmEnv(gymnasium.Env[Any, Any]):
 
     def render(self) -> Any:
         """Render on the farm, and return the frame."""
-        return self._call(["render", "render", [], {}])
+        return self._begin_render()()
 
     def call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         """Call a method of the env or one of its wrappers, or read it if it is not callable."""
-        return self._call(["call", name, list(args), kwargs])
+        return self._begin_call(name, *args, **kwargs)()
 
     def get_attr(self, name: str) -> Any:
         """Return a copy of an attribute of the env or one of its wrappers."""
-        return self._call(["get", name, [], {}])
+        return self._begin_get_attr(name)()
 
     def set_attr(self, name: str, value: Any) -> None:
         """Set an attribute, as `set_wrapper_attr` does on the farm."""
-        self._call(["set", name, [value], {}])
+        self._begin_set_attr(name, value)()
 
     def snapshot(self) -> snapshots.Snapshot:
         """Save where the env is now. It needs the option `snapshots=True`."""
@@ -110,16 +105,52 @@ class FarmEnv(gymnasium.Env[Any, Any]):
 
         With a `seed`, the env's generators then move to another stream.
         """
-        return snapshots.restore(self._batch, [0], [snapshot], seed)
+        self._batch.drain()
+        return self._begin_restore(snapshot, seed=seed)()
 
     def close(self) -> None:
         """Give the slot back. Closing again does nothing."""
         self._batch.close()
 
-    def _call(self, request: list[Any]) -> Any:
+    # Each of these sends without blocking, and returns the function that waits for the result.
+    # `envfarm.aio` calls that once the result has come.
+
+    def _begin_reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> Callable[[], tuple[Any, dict[str, Any]]]:
+        super().reset(seed=seed)
+        self._batch.start_reset(None, [[seed, options]])
+        return functools.partial(self._wait, self._batch.wait_reset)
+
+    def _begin_restore(
+        self, snapshot: snapshots.Snapshot, *, seed: int | None = None
+    ) -> Callable[[], tuple[Any, dict[str, Any]]]:
+        snapshots.start_restore(self._batch, [0], [snapshot], seed)
+        return functools.partial(self._wait, self._batch.wait_reset)
+
+    def _begin_step(self, action: Any) -> Callable[[], Any]:
+        self._batch.start_step((action,))
+        return functools.partial(self._wait, self._batch.wait_step)
+
+    def _begin_render(self) -> Callable[[], Any]:
+        return self._begin_request(["render", "render", [], {}])
+
+    def _begin_call(self, name: str, /, *args: Any, **kwargs: Any) -> Callable[[], Any]:
+        return self._begin_request(["call", name, list(args), kwargs])
+
+    def _begin_get_attr(self, name: str) -> Callable[[], Any]:
+        return self._begin_request(["get", name, [], {}])
+
+    def _begin_set_attr(self, name: str, value: Any) -> Callable[[], Any]:
+        return self._begin_request(["set", name, [value], {}])
+
+    def _begin_request(self, request: list[Any]) -> Callable[[], Any]:
         self._batch.start_call(None, [request])
+        return lambda: self._wait(self._batch.wait_call)[0]
+
+    def _wait(self, wait: Callable[[float], Any]) -> Any:
         try:
-            return self._batch.wait_call(FOREVER)[0]
+            return wait(FOREVER)
         except BaseException:
             self._batch.results_lost = True
             raise

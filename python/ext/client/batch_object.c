@@ -132,7 +132,7 @@ static PyObject *collect(struct batch_object *self, double timeout, result_conve
     struct collected collected;
     struct wait wait;
     collected.convert = convert;
-    wait_begin(&wait, self->owner, &self->closing);
+    wait_begin_collect(&wait, self);
     collected.status = batch_collect_all(self->batch, timeout, &collected.err);
     return collect_deliver(self, &wait, &collected);
 }
@@ -154,7 +154,7 @@ static PyObject *wait_open(struct batch_object *self, PyObject *unused)
     struct collected collected;
     struct wait wait;
     collected.convert = no_results;
-    wait_begin(&wait, self->owner, &self->closing);
+    wait_begin_collect(&wait, self);
     collected.status = batch_collect_open(self->batch, FARMER_FOREVER, &collected.err);
     PyObject *result = collect_deliver(self, &wait, &collected);
     if (result)
@@ -303,7 +303,7 @@ static PyObject *drain(struct batch_object *self, PyObject *unused)
     struct collected collected;
     struct wait wait;
     collected.convert = no_results;
-    wait_begin(&wait, self->owner, &self->closing);
+    wait_begin_collect(&wait, self);
     collected.status = batch_drain(self->batch, &collected.err);
     return collect_deliver(self, &wait, &collected);
 }

@@ -112,6 +112,9 @@ farmer_interrupt waiting_should_interrupt;
 void waiting_set_hooks(struct farmer *farmer, enum farmer_log_level least);
 /* Lets go of the GIL. `farmer` is NULL for the wait that closes it. */
 void wait_begin(struct wait *wait, struct farmer_object *farmer, const bool *closing);
+/* The same for a collect of all that is pending, but it keeps the GIL if that will not block.
+ * Winning the GIL back from a busy thread takes milliseconds, which an event loop cannot spare. */
+void wait_begin_collect(struct wait *wait, struct batch_object *batch);
 /* Takes the GIL back. Fails if Python raised meanwhile, whatever the library returned. */
 int wait_end(struct wait *wait);
 /* Hands queued lines to Python's logging. */

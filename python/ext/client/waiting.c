@@ -130,10 +130,21 @@ void wait_begin(struct wait *wait, struct farmer_object *farmer, const bool *clo
     wait->thread = PyEval_SaveThread();
 }
 
+void wait_begin_collect(struct wait *wait, struct batch_object *batch)
+{
+    if (batch_is_ready(batch->batch)) {
+        farmer_object_enter(batch->owner);
+        *wait = (struct wait){.farmer = batch->owner};
+    } else {
+        wait_begin(wait, batch->owner, &batch->closing);
+    }
+}
+
 int wait_end(struct wait *wait)
 {
     current_wait = NULL;
-    PyEval_RestoreThread(wait->thread);
+    if (wait->thread)
+        PyEval_RestoreThread(wait->thread);
     /* The hook also ends waits for other exceptions, and for a close by another thread. */
     if (wait->farmer && wait->farmer->farmer && wait->abandoned)
         wait->farmer->farmer->interrupted = PyErr_ExceptionMatches(PyExc_KeyboardInterrupt);

@@ -61,6 +61,11 @@ def _factory(env: EnvSource, kwargs: dict[str, Any]) -> Callable[[], Any]:
     return functools.partial(env, **kwargs) if kwargs else env
 
 
+def is_named(env: EnvSource, local: bool) -> bool:
+    """Whether the farm is sent only a name, so that planning pickles nothing."""
+    return isinstance(env, str | os.PathLike) and (not local or _client.is_native(os.fsencode(env)))
+
+
 def plan_lease(
     env: EnvSource, timeout: float | None, options: Mapping[str, Any], local: bool
 ) -> LeasePlan:
@@ -80,7 +85,7 @@ def plan_lease(
         b"",
         None,
     )
-    if isinstance(env, str) and (not local or _client.is_native(os.fsencode(env))):
+    if isinstance(env, str) and is_named(env, local):
         named = request._replace(env=env, packed_kwargs=packed_kwargs(kwargs))
         return LeasePlan(named, ShippedCode((), []), spec, checks_actions)
 

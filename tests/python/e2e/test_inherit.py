@@ -314,10 +314,9 @@ def test_a_function_imported_from_random_uses_the_workers_generator(module):
     assert first[0] != second[0] and first[1] == second[1]
 
 
-def test_ordinary_factories_keep_the_clean_template(monkeypatch, caplog):
+def test_ordinary_factories_keep_the_clean_template(caplog):
     caplog.set_level("INFO", "envfarm")
-    monkeypatch.setattr(Puppet, "patched", True, raising=False)
-    with envfarm.FarmVectorEnv([lambda: Runs(lambda: hasattr(Puppet, "patched"))]) as envs:
+    with envfarm.FarmVectorEnv([lambda: Runs(lambda: "conftest" in sys.modules)]) as envs:
         assert envs.call("run") == (False,)
     assert "inherit" not in caplog.text
 

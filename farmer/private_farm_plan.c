@@ -127,6 +127,8 @@ enum farm_status farmer_open_for_batch(const struct batch_request *request,
 
 struct local_settings {
     uint64_t capacity; /* 0 leaves it to the farm. */
+    bool confine;
+    struct flag_list flags; /* Reading the options adds the rules of confinement here. */
 };
 
 static enum farm_status read_capacity(const char *text, void *field, struct farm_error *err)
@@ -139,8 +141,53 @@ static enum farm_status read_capacity(const char *text, void *field, struct farm
     return status;
 }
 
+static enum farm_status add_rule(void *flags, const char *flag, const char *text,
+                                 struct farm_error *err)
+{
+    if (!*text)
+        return farm_fail(err, FARM_EINVAL, "it is empty");
+    add_text(flags, flag, text);
+    return FARM_OK;
+}
+
+static enum farm_status read_allow_read(const char *text, void *flags, struct farm_error *err)
+{
+    return add_rule(flags, "allow-read", text, err);
+}
+
+static enum farm_status read_allow_write(const char *text, void *flags, struct farm_error *err)
+{
+    return add_rule(flags, "allow-write", text, err);
+}
+
+static enum farm_status read_allow_env(const char *text, void *flags, struct farm_error *err)
+{
+    return add_rule(flags, "allow-env", text, err);
+}
+
+static enum farm_status read_allow_network(const char *text, void *flags, struct farm_error *err)
+{
+    bool allowed = false;
+    enum farm_status status = option_bool(text, &allowed, err);
+
+    return status == FARM_OK && allowed ? add_rule(flags, "allow-network", "true", err) : status;
+}
+
+static enum farm_status read_memory_limit(const char *text, void *flags, struct farm_error *err)
+{
+    enum farm_status status = option_size(text, &(uint64_t){0}, err);
+
+    return status == FARM_OK ? add_rule(flags, "memory-limit", text, err) : status;
+}
+
 static const struct option_rule local_rules[] = {
     {"capacity", read_capacity, offsetof(struct local_settings, capacity)},
+    {"confine", option_bool, offsetof(struct local_settings, confine)},
+    {"allow_read", read_allow_read, offsetof(struct local_settings, flags)},
+    {"allow_write", read_allow_write, offsetof(struct local_settings, flags)},
+    {"allow_env", read_allow_env, offsetof(struct local_settings, flags)},
+    {"allow_network", read_allow_network, offsetof(struct local_settings, flags)},
+    {"memory_limit", read_memory_limit, offsetof(struct local_settings, flags)},
 };
 
 static void add_local_flags(struct flag_list *flags, const struct local_settings *settings)
@@ -148,6 +195,8 @@ static void add_local_flags(struct flag_list *flags, const struct local_settings
     add_text(flags, "private-on-demand", "true");
     if (settings->capacity)
         add_number(flags, "capacity", settings->capacity, "");
+    if (settings->confine)
+        add_text(flags, "confine", "true");
     allow_deadline(flags, "construct-timeout", LONGEST_LOCAL_DEADLINE_MS);
     allow_deadline(flags, "reset-timeout", LONGEST_LOCAL_DEADLINE_MS);
     allow_deadline(flags, "step-timeout", LONGEST_LOCAL_DEADLINE_MS);
@@ -158,18 +207,22 @@ enum farm_status farmer_open_local(const struct farmer_option *options,
                                    struct farm_error *err)
 {
     struct local_settings settings = {0};
-    struct flag_list flags = {0};
+    struct flag_list *flags = &settings.flags;
     enum farm_status status = options_read(
         options, local_rules, sizeof local_rules / sizeof *local_rules, &settings, err);
 
     *out = NULL;
+    if (status == FARM_OK && flags->count && !settings.confine)
+        status = farm_fail(err, FARM_EINVAL,
+                           "memory_limit and the allow_ options are rules for confined workers; "
+                           "add confine=True");
     if (status == FARM_OK) {
-        add_local_flags(&flags, &settings);
-        add_setup_flags(&flags, setup);
-        status = open_with_flags(&flags, NULL, setup, out, err);
+        add_local_flags(flags, &settings);
+        add_setup_flags(flags, setup);
+        status = open_with_flags(flags, NULL, setup, out, err);
     }
     if (status == FARM_OK)
         (*out)->default_deadline = usual_deadline();
-    buffer_free(&flags.text);
+    buffer_free(&flags->text);
     return status;
 }

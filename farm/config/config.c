@@ -179,13 +179,13 @@ static enum farm_status complete(struct config *config, struct farm_error *err)
 static enum farm_status check_confinement(const struct config *config, struct farm_error *err)
 {
     bool has_rules = config->allow_read.count || config->allow_write.count ||
-                     config->allow_network || config->memory_limit_given;
+                     config->allow_env.count || config->allow_network || config->memory_limit_given;
 
     if (has_rules && !config->confine)
-        return farm_fail(
-            err, FARM_ECONFIG,
-            "--allow-read, --allow-write, --allow-network and --memory-limit are rules "
-            "for confined workers; add --confine");
+        return farm_fail(err, FARM_ECONFIG,
+                         "--allow-read, --allow-write, --allow-env, --allow-network and "
+                         "--memory-limit are rules "
+                         "for confined workers; add --confine");
     if (config->confine && config->private_template)
         return farm_fail(err, FARM_ECONFIG, "a fork of the trainer cannot be confined");
     return FARM_OK;
@@ -271,6 +271,7 @@ void config_free(struct config *config)
     free(config->file);
     text_list_free(&config->allow_read);
     text_list_free(&config->allow_write);
+    text_list_free(&config->allow_env);
     text_list_free(&config->preload);
     text_list_free(&config->gpus);
     text_list_free(&config->worker_env);

@@ -73,7 +73,7 @@ struct config {
     bool allow_network;
     bool memory_limit_given;
     uint64_t memory_limit; /* 4 GiB. 0 is none. */
-    struct text_list allow_read, allow_write;
+    struct text_list allow_read, allow_write, allow_env;
 
     /* Set by --private, which only libfarmer passes. See common/protocol/private_farm.h. */
     bool private_farm;

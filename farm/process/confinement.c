@@ -186,15 +186,24 @@ static bool is_harmless(const char *name)
     return fnmatch(kept, name, FNM_EXTMATCH) == 0;
 }
 
+static bool is_among(const char *name, const struct text_list *names)
+{
+    for (size_t i = 0; i < names->count; i++) {
+        if (strcmp(name, names->items[i]) == 0)
+            return true;
+    }
+    return false;
+}
+
 /* Workers get another HOME, so Python is told where the user's own packages are. */
-void confinement_filter_environment(void)
+void confinement_filter_environment(const struct config *config)
 {
     struct buffer text = {0};
     size_t kept = 0;
 
     for (char **variable = environ; *variable; variable++) {
         buffer_assign(&text, (struct span){(uint8_t *)*variable, strcspn(*variable, "=")});
-        if (is_harmless(buffer_text(&text)))
+        if (is_harmless(buffer_text(&text)) || is_among(buffer_text(&text), &config->allow_env))
             environ[kept++] = *variable;
     }
     environ[kept] = NULL;

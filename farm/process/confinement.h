@@ -25,7 +25,8 @@ bool confinement_plan(const struct confinement *confinement, struct progress *pr
 /* The worker that had this scratch folder is gone. The name is empty if it never had one. */
 void confinement_release(struct confinement *confinement, const struct id *scratch);
 
-/* In a new template: drops the environment variables that are not known to be harmless. */
-void confinement_filter_environment(void);
+/* In a new template: drops the environment variables that are neither known to be harmless nor
+ * allowed. */
+void confinement_filter_environment(const struct config *config);
 
 #endif

@@ -97,7 +97,7 @@ static void set_environment(const struct config *config)
     unsetenv("ENVFARM_KEY_FILE");
     unsetenv(CONFINE_VARIABLE);
     if (config->confine) {
-        confinement_filter_environment();
+        confinement_filter_environment(config);
         setenv(CONFINE_VARIABLE, "1", 1);
     }
     for (size_t i = 0; i < config->worker_env.count; i++)

@@ -391,6 +391,12 @@ static struct mailboxes *mailboxes_of(struct remote_farm *farm)
     return mailboxes;
 }
 
+void mailboxes_prepare(struct remote_farm *farm)
+{
+    if (farm->is_private)
+        (void)mailboxes_of(farm);
+}
+
 /* The farm may have closed the descriptor by now, and used its number for something else. */
 static struct mailbox *map_offer(struct span offer, size_t *slot_count)
 {

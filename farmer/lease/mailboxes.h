@@ -22,6 +22,9 @@ struct mailbox_user {
     uint32_t index;
 };
 
+/* Call it before asking `farm` for leases. A confined worker can reach the trainer's bell only if
+ * that was there before the worker. */
+void mailboxes_prepare(struct remote_farm *farm);
 /* Opens the mailbox that an env's description offers. False if there is none, or it cannot be used.
  */
 bool mailbox_attach(struct mailbox_user *user, struct remote_farm *farm, unsigned epoch,

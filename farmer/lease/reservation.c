@@ -1,6 +1,7 @@
 #include "farmer/lease/reservation.h"
 
 #include "common/msgpack/writer.h"
+#include "farmer/lease/mailboxes.h"
 #include "farmer/net/context.h"
 
 #define FIRST_RETRY_MS 100
@@ -89,6 +90,7 @@ static void fail(struct reservation *reservation, const struct farm_error *err, 
 
 void reservation_ask(struct reservation *reservation, mono_ms now)
 {
+    mailboxes_prepare(reservation->farm);
     if (!reservation->channel)
         reservation->channel = channel_add_reservation(reservation->farm, &reservation->user);
     reservation->state = RESERVATION_ASKING;

@@ -69,7 +69,9 @@ def _allow_code() -> None:
     installed = [os.path.join(prefix, name) for prefix in prefixes for name in _INSTALLED]
     for path in installed:
         _allow(path)
-    for entry in sys.path:
+    # A new interpreter starts from PYTHONPATH, which a trainer may have dropped from sys.path.
+    at_start = filter(os.path.isabs, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    for entry in dict.fromkeys([*sys.path, *at_start]):
         if entry.startswith(tuple(path + os.sep for path in installed)):
             continue
         if os.path.isfile(entry) or os.path.basename(entry) in ("site-packages", "dist-packages"):

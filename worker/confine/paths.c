@@ -12,6 +12,7 @@ static const char *const readable[] = {
     "/{usr,bin,sbin,lib,lib32,lib64,sys,nix/store,gnu/store}",
     "/etc/{ld.so.cache,ld.so.conf,ld.so.conf.d,alternatives,os-release}",
     "/etc/{passwd,group,nsswitch.conf,localtime,timezone,locale.alias,mime.types,magic}",
+    "/etc/{gitconfig,gitattributes}",
     "/etc/{hosts,host.conf,resolv.conf,gai.conf,services,protocols}",
     "/etc/{ssl/certs,ssl/openssl.cnf,pki/tls/certs,pki/tls/openssl.cnf,pki/ca-trust}",
     "/etc/{crypto-policies,fonts,terminfo,glvnd,vulkan,OpenCL,python3*,perl,java*}",

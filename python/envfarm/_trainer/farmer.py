@@ -4,7 +4,7 @@ import atexit
 import contextlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Self, TypeAlias, TypedDict, Unpack
 
 from envfarm import _client
@@ -18,12 +18,20 @@ from envfarm._trainer.options import (
     as_text,
     log_level,
 )
-from envfarm.errors import FarmsFull
+from envfarm.errors import ConfigError, FarmsFull
 
 atexit.register(_client.close_all)
 
 Report: TypeAlias = dict[str, Any]
 """Plain data, as `farmer COMMAND --json` prints it."""
+
+
+class ConfinementRules(TypedDict, total=False):
+    allow_read: Path | Iterable[Path]
+    allow_write: Path | Iterable[Path]
+    allow_env: str | Iterable[str]
+    allow_network: bool
+    memory_limit: int | str
 
 
 class LogOptions(TypedDict, total=False):
@@ -75,7 +83,13 @@ class Farmer:
         self._is_local = False
 
     @classmethod
-    def local(cls, capacity: int | None = None) -> Self:
+    def local(
+        cls,
+        capacity: int | None = None,
+        *,
+        confine: bool = False,
+        **rules: Unpack[ConfinementRules],
+    ) -> Self:
         """Start a private farm, which ends with this farmer, in place of a list.
 
         It runs any factory, Gymnasium id or C env, for `acquire` and for vector envs that are given
@@ -84,11 +98,28 @@ class Farmer:
 
         Args:
             capacity: How many envs it runs at once. By default one for each CPU.
+            confine: Keep each lease to a scratch folder of its own, with no network and few of
+                the environment's variables. It guards against accidents, not attackers.
+            rules: What confined envs may also use, and their memory limit, which is "4G".
         """
         farmer = cls.__new__(cls)
-        farmer._farmer = private_farm.open_local({"capacity": capacity})
+        farmer._farmer = private_farm.open_local(
+            {"capacity": capacity, "confine": confine, **rules}
+        )
         farmer._is_local = True
+        if confine:
+            farmer._require_started()
         return farmer
+
+    def _require_started(self) -> None:
+        """A farm that cannot confine its workers says so now, and not at the first lease."""
+        try:
+            (farm,) = self.status(timeout=ACQUIRE_TIMEOUT)["farms"]
+            if farm["error"]:
+                raise ConfigError(f"cannot start a confined farm: {farm['error']}")
+        except BaseException:
+            self.close()
+            raise
 
     def acquire(
         self,

@@ -3,7 +3,7 @@
 import numbers
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from envfarm import _client, _trainer_settings
@@ -11,6 +11,8 @@ from envfarm._programs import program_path
 from envfarm._trainer import inherit
 from envfarm._trainer.options import Request, as_text, log_level
 from envfarm._trainer.ship_code import ShippedCode
+
+_REPEATED = ("allow_read", "allow_write", "allow_env")
 
 
 def check_numbers(options: Mapping[str, Any]) -> None:
@@ -25,10 +27,20 @@ def _environment() -> tuple[bytes, ...]:
     return tuple(os.fsencode(f"{name}={value}") for name, value in environment.items())
 
 
+def _is_several(value: object) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str | bytes)
+
+
 def open_local(options: Mapping[str, Any]) -> _client.Farmer:
     """A farmer whose private farm takes any env."""
     program, python = os.fsencode(program_path("farm")), os.fsencode(sys.executable)
-    return _client.open_local(as_text(options), program, python, _environment(), log_level())
+    pairs = tuple(
+        pair
+        for name, value in options.items()
+        for item in (value if name in _REPEATED and _is_several(value) else [value])
+        for pair in as_text({name: item})
+    )
+    return _client.open_local(pairs, program, python, _environment(), log_level())
 
 
 def open_farm(request: Request, code: ShippedCode, spawn: bool) -> _client.Farmer:

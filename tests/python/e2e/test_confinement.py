@@ -4,9 +4,11 @@ Every target is a file, listener or process that the test has made. Sanitizers r
 than the limit allows, so these tests are among the slow ones.
 """
 
+import contextlib
 import json
 import os
 import platform
+import shlex
 import shutil
 import signal
 import socket
@@ -18,6 +20,7 @@ import uuid
 from pathlib import Path
 
 import pytest
+from envs.shell import Shell
 from support import TESTS, built_path, built_plugin, built_program, wait_until
 
 import envfarm
@@ -61,9 +64,19 @@ def project(tmp_path_factory):
     return folder
 
 
-def open_farm(start, project, *flags, env=None):
+@pytest.fixture
+def unprivileged(tmp_path):
+    """A `farm` that has none of root's capabilities, even if the tests have them."""
+    dropping = "setpriv --bounding-set=-all --inh-caps=-all" if os.geteuid() == 0 else ""
+    script = tmp_path / "farm"
+    script.write_text(f'#!/bin/sh\nexec {dropping} {shlex.quote(built_program("farm"))} "$@"\n')
+    script.chmod(0o755)
+    return str(script)
+
+
+def open_farm(start, project, *flags, env=None, program=None):
     variables = {"API_TOKEN": SECRET, **(env or {})}
-    farm = start("--config", "game/farm.json", *flags, cwd=project, env=variables)
+    farm = start("--config", "game/farm.json", *flags, cwd=project, env=variables, program=program)
     farm.farmer = envfarm.Farmer([farm.address], key_file=project / "game/lab.key")
     return farm
 
@@ -77,7 +90,7 @@ def run_on(farm, code):
 def farms(start_module_farm, project, tmp_path_factory):
     """The scratch folders of `allowing` lie within what it may read."""
     allowances = ["--allow-read", project.parent, "--allow-write", "results", "--allow-network"]
-    allowances += ["--worker-env", "API_TOKEN=given", "--memory-limit", "0"]
+    allowances += ["--allow-env", "API_TOKEN", "--memory-limit", "0"]
     flags = {
         "free": [],
         "confined": ["--confine", "--memory-limit", "512M"],
@@ -188,10 +201,21 @@ def test_other_processes_show_nothing_in_proc(only_unconfined, bystander):
         only_unconfined(read(f"/proc/{bystander.pid}/{name}"))
 
 
-def test_the_farms_variables_are_kept_back_unless_given(only_unconfined, envs):
+def test_allowances_bring_back_process_pools_and_proc(start_farm, only_unconfined, project):
+    pool = "import multiprocessing\nwith multiprocessing.Pool(1) as p: n = p.apply(abs, [-7])\nn"
+    child = output_of("head", "-c5", "/proc/self/status")
+    only_unconfined(pool, 7)
+    only_unconfined(child, "Name:", "CalledProcessError")
+    flags = "--confine", "--allow-write", "/dev/shm", "--allow-read", "/proc"
+    farm = open_farm(start_farm, project, *flags)
+    with farm.farmer:
+        assert [run_on(farm, code) for code in (pool, child)] == [7, "Name:"]
+
+
+def test_the_farms_variables_are_kept_back_unless_allowed(only_unconfined, envs):
     only_unconfined("os.environ['API_TOKEN']", SECRET, "KeyError")
     only_unconfined(f"b'{SECRET}' in open('/proc/self/environ', 'rb').read()", True, False)
-    assert envs.allowing.call("run", "os.environ['API_TOKEN']") == "given"
+    assert envs.allowing.call("run", "os.environ['API_TOKEN']") == SECRET
 
 
 def test_a_worker_holds_no_descriptor_of_a_file(envs):
@@ -261,11 +285,14 @@ def cleaner_of(farm):
 
 
 @pytest.mark.parametrize("ending", ["stop", "kill", "kill both"])
-def test_the_scratch_folders_go_with_their_farm(start_farm, project, tmp_path, ending):
+def test_the_scratch_folders_go_with_their_farm(
+    start_farm, project, unprivileged, tmp_path, ending
+):
     (temporary := tmp_path / "tmp").mkdir()
     variables = {"TMPDIR": str(temporary)}
-    farm = open_farm(start_farm, project, "--confine", env=variables)
+    farm = open_farm(start_farm, project, "--confine", env=variables, program=unprivileged)
     with farm.farmer:
+        assert run_on(farm, read(project / "game/lab.key")) == DENIED
         scratch = litter(farm.farmer.acquire("shell"), tmp_path)
         start_farm("--env", "cartpole", "--confine", env=variables).stop()
         assert scratch.exists()
@@ -417,6 +444,12 @@ def test_a_thread_that_an_import_started_is_confined_too(start_farm, project):
         ("import asyncio\nasyncio.run(asyncio.sleep(0, 7))", 7),
         ("open('/dev/null', 'w').write('x') + len(open('/dev/urandom', 'rb').read(2))", 3),
         ("import getpass\nlen(getpass.getuser()) > 0 and os.cpu_count() > 0", True),
+        (
+            "import socket\nserver = socket.create_server('s', family=socket.AF_UNIX)\n"
+            "socket.socket(socket.AF_UNIX).connect('s')",
+            None,
+        ),
+        (output_of("sh", "-c", "git init -q repo && git -C repo status --short"), ""),
         (output_of("python", "-c", "import numpy; print(numpy.int8(7))"), "7"),
         (output_of("sh", "-c", "echo 7 > f; cat f 2> /dev/null > /dev/stdout"), "7"),
         ("import subprocess as s\nchild = s.Popen(['sleep', '9'])\nchild.kill()\nchild.wait()", -9),
@@ -470,6 +503,74 @@ def test_recycling_gives_a_new_folder(farms, option):
         assert play(env) == first
         assert env.call("run", "os.getcwd()") != scratch
         wait_until(lambda: not os.path.exists(scratch))
+
+
+# ---- A local farm
+
+
+def test_a_local_farm_confines_if_asked_and_takes_allowances(project, monkeypatch):
+    monkeypatch.setenv("API_TOKEN", SECRET)
+    monkeypatch.setattr(sys, "argv", ["train.py", SECRET])
+    attempts = [
+        read(project / ".env"),
+        read(project / "data/rows.csv"),
+        f"open({str(project / 'results/new')!r}, 'w').write('x') == 1",
+        "import socket\nsocket.socket().close() is None",
+        "'API_TOKEN' in os.environ",
+        "import numpy\nnumpy.empty(600 << 20, 'u1').size > 0",
+    ]
+    allowances = {
+        "allow_read": [project / ".env", project / "data"],
+        "allow_write": project / "results",
+        "allow_env": "API_TOKEN",
+        "allow_network": True,
+    }
+
+    def outcomes(**options):
+        with envfarm.Farmer.local(1, **options) as farmer:
+            env = farmer.acquire(Shell)
+            sees_arguments = env.call("run", f"import sys\n'{SECRET}' in sys.argv")
+            assert sees_arguments == (not options)
+            return [env.call("run", code) for code in attempts], env.call("run", "os.getcwd()")
+
+    assert outcomes()[0] == [True] * 6
+    assert outcomes(confine=True, **allowances)[0] == [True] * 6
+    refused, scratch = outcomes(confine=True, memory_limit="512M")
+    assert refused == [DENIED] * 4 + [False, "MemoryError"]
+    wait_until(lambda: not os.path.exists(scratch))
+
+
+def test_a_local_farm_refuses_at_once_what_it_cannot_do(monkeypatch):
+    with pytest.raises(ValueError, match="add confine=True"):
+        envfarm.Farmer.local(allow_network=True)
+    with pytest.raises(ValueError, match="memory_limit"):
+        envfarm.Farmer.local(confine=True, memory_limit="plenty")
+    monkeypatch.setenv("LD_PRELOAD", built_plugin("pretend_kernel"))
+    monkeypatch.setenv("PRETEND_WITHOUT", str(LANDLOCK_CREATE_RULESET))
+    with pytest.raises(envfarm.ConfigError, match="needs Landlock"):
+        envfarm.Farmer.local(confine=True)
+
+
+@pytest.mark.parametrize("executed", [False, True])
+def test_a_local_farms_steps_still_go_through_shared_memory(tmp_path, monkeypatch, executed):
+    """The worker has to wake the trainer, who sleeps through a slow step."""
+    if executed:  # A template with threads does not fork its workers.
+        thread = "threading.Thread(target=threading.Event().wait, daemon=True)"
+        (tmp_path / "sitecustomize.py").write_text(f"import threading\n{thread}.start()\n")
+        monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    with envfarm.Farmer.local(1, confine=True) as farmer:
+        (farm,) = farmer.status()["farms"]
+        env = farmer.acquire(Shell)
+        assert env.call("run", "len(os.listdir('/proc/self/task'))") == 1 + executed
+        with contextlib.closing(Shell()) as local:
+            monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+            assert play(env) == play(local)
+        env.set_attr("pause", 0.05)
+        os.kill(farm["pid"], signal.SIGSTOP)
+        try:
+            assert env.step(0)[0].shape == (1024,)
+        finally:
+            os.kill(farm["pid"], signal.SIGCONT)
 
 
 # ---- Starting

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import tempfile
+import time
 
 import gymnasium as gym
 import numpy as np
@@ -16,6 +17,7 @@ class Shell(gym.Env):
 
     observation_space = gym.spaces.Box(0, np.inf, (1024,), np.float64)
     action_space = gym.spaces.Discrete(3)
+    pause = 0
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -24,6 +26,7 @@ class Shell(gym.Env):
         return np.zeros(1024), {}
 
     def step(self, action):
+        time.sleep(self.pause)
         with open(self.path, "a") as notes:
             notes.write("x" * int(action))
         return self.np_random.random(1024) + os.path.getsize(self.path), 0.0, False, False, {}

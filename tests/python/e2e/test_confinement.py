@@ -64,14 +64,19 @@ def project(tmp_path_factory):
     return folder
 
 
+def farm_script(folder, prefix):
+    """A program that runs `farm` after these words of the shell's."""
+    script = folder / "farm"
+    script.write_text(f'#!/bin/sh\nexec {prefix} {shlex.quote(built_program("farm"))} "$@"\n')
+    script.chmod(0o755)
+    return str(script)
+
+
 @pytest.fixture
 def unprivileged(tmp_path):
     """A `farm` that has none of root's capabilities, even if the tests have them."""
     dropping = "setpriv --bounding-set=-all --inh-caps=-all" if os.geteuid() == 0 else ""
-    script = tmp_path / "farm"
-    script.write_text(f'#!/bin/sh\nexec {dropping} {shlex.quote(built_program("farm"))} "$@"\n')
-    script.chmod(0o755)
-    return str(script)
+    return farm_script(tmp_path, dropping)
 
 
 def open_farm(start, project, *flags, env=None, program=None):
@@ -224,6 +229,17 @@ def test_a_worker_holds_no_descriptor_of_a_file(envs):
         paths = env.call("run", code)
         assert "/dev/null" in paths
         assert all(path.startswith(("/proc/", "/dev/null", "/memfd:")) for path in paths)
+
+
+def test_a_worker_inherits_no_file_that_its_farm_has_open(start_farm, project, tmp_path):
+    program = farm_script(tmp_path, "9< game/lab.key")
+    farm = open_farm(start_farm, project, "--confine", program=program)
+    assert os.readlink(f"/proc/{farm.pid}/fd/9").endswith("lab.key")
+    with farm.farmer:
+        paths = run_on(farm, "[os.path.realpath(entry) for entry in os.scandir('/proc/self/fd')]")
+        assert run_on(farm, read(f"/proc/{farm.pid}/fd/9")) == DENIED
+    assert "/dev/null" in paths
+    assert all(path.startswith(("/proc/", "/dev/null", "/memfd:")) for path in paths)
 
 
 # ---- Scratch folders
@@ -429,6 +445,15 @@ def test_a_thread_that_an_import_started_is_confined_too(start_farm, project):
         farm = open_farm(start_farm, project, "--preload", "pool", *flags)
         with farm.farmer:
             assert run_on(farm, code) == expected
+
+
+def test_a_thread_that_a_fork_handler_started_does_not_stay_outside(start_farm):
+    variables = {"LD_PRELOAD": built_plugin("thread_after_fork")}
+    for flags, threads in ([], 2), (["--confine"], 1):
+        farm = start_farm("--env", "cartpole", *flags, env=variables)
+        with envfarm.Farmer([farm.address]) as farmer, farmer.acquire("cartpole"):
+            (lease,) = farmer.leases()["leases"]
+            assert len(os.listdir(f"/proc/{lease['pid']}/task")) == threads
 
 
 # ---- What still works

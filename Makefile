@@ -52,7 +52,7 @@ objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out $2,$(wildcard $1)))
 # The HTTP server needs libevent, so it is linked into the programs alone.
 HTTP := common/net/http.c
 COMMON_OBJECTS := $(call objects,common/*/*.c,$(HTTP))
-FARMER_OBJECTS := $(call objects,farmer/*.c farmer/*/*.c,farmer/cli/%)
+FARMER_OBJECTS := $(call objects,farmer/*.c farmer/*/*.c,farmer/cli/% farmer/ssh/%)
 
 # Internal archives: each part without its main(), so that a test links only what it uses.
 COMMON_A := $(BUILD)/obj/common.a
@@ -89,7 +89,7 @@ $(FARM_A): $(call objects,farm/*.c farm/*/*.c $(HTTP),farm/main.c)
 $(WORKER_A): $(call objects,worker/*.c worker/confine/*.c worker/process/*.c)
 $(NATIVE_A): $(call objects,worker/plugin/*.c worker/plugin/envs/*.c,worker/plugin/main.c)
 $(FARMER_A): $(FARMER_OBJECTS)
-$(CLI_A): $(call objects,farmer/cli/*.c $(HTTP),farmer/cli/main.c)
+$(CLI_A): $(call objects,farmer/cli/*.c farmer/ssh/*.c $(HTTP),farmer/cli/main.c)
 $(BUILD)/obj/%.a:
 	$(call announce,AR)
 	$(Q)rm -f $@ && $(AR) rcs $@ $^

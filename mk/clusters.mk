@@ -21,8 +21,8 @@ $(CLUSTERS)/venv.installed: scripts/requirements/clusters.txt | clusters-system
 	$(Q)"$(SYSTEM_PYTHON)" -m venv $(CLUSTERS_VENV) && $(PIP_INSTALL) -r $<
 	@touch $@
 
-$(CLUSTERS)/slurm.installed: scripts/unpack-slurm.sh | clusters-system
-	@scripts/unpack-slurm.sh $(CLUSTERS)/slurm
+$(CLUSTERS)/slurm.installed: scripts/unpack-packages.sh | clusters-system
+	@scripts/unpack-packages.sh $(CLUSTERS)/slurm slurmctld slurmd slurm-client munge
 	@touch $@
 
 # Without their dependencies, which are a node's programs.

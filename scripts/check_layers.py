@@ -18,7 +18,9 @@ LAYERS = [
     "farmer > farmer/admin | farmer/batch > farmer/lease > farmer/discovery > farmer/net"
     " > farmer/loop > farmer/base > common/*",
     "farmer/batch > farmer/core | farmer/stats > common/protocol | common/msgpack | common/base",
-    "farmer/cli > common/*",
+    "farmer/cli > farmer/ssh > common/*",
+    "farmer/ssh > farmer/discovery",
+    "envfarm._deploy > envfarm.(shared)",
     "worker/plugin > worker/process > worker > worker/confine > common/*",
     "worker/plugin > worker/plugin/envs",
     "python/ext/client/results > python/ext/client"

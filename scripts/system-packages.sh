@@ -77,6 +77,10 @@ survey_clusters() {
     need mount mount command -v mount
 }
 
+survey_ssh() {
+    need nft nftables env PATH="$PATH:/usr/sbin:/sbin" nft --version
+}
+
 survey_deploy() {
     need Bubblewrap bubblewrap command -v bwrap
     need systemd-analyze systemd command -v systemd-analyze

@@ -1,6 +1,7 @@
 #include "farmer/cli/command.h"
 
 #include <stdio.h>
+#include <string.h>
 
 enum { LIST, KEY_FILE, JSON, SHARED_COUNT };
 
@@ -25,19 +26,34 @@ static size_t list_flags(const struct command *command, struct flag flags[MAX_AL
     return count;
 }
 
+static enum farm_status add_operand(struct invocation *out, const char *word,
+                                    struct farm_error *err)
+{
+    const char **next = out->operands;
+
+    if (!out->command->operand || (*next && out->command->operand_count == EXACTLY_ONE))
+        return farm_fail(err, FARM_EINVAL, "unexpected argument \"%s\"", word);
+    while (*next)
+        next++;
+    *next = word;
+    out->operand = out->operands[0];
+    return FARM_OK;
+}
+
 static enum farm_status read_argument(struct flag_parser *parser, const char **values,
                                       struct invocation *out, struct farm_error *err)
 {
     struct flag_argument argument;
 
-    if (flags_next(parser, &argument, err) != FARM_OK)
-        return FARM_EINVAL;
-    if (argument.index == FLAG_OPERAND) {
-        if (!out->command->operand || out->operand)
-            return farm_fail(err, FARM_EINVAL, "unexpected argument \"%s\"", argument.value);
-        out->operand = argument.value;
+    if (out->command->passes_on && strcmp(parser->argv[0], "--") == 0) {
+        out->passed_on = parser->argv + 1;
+        parser->argc = 0;
         return FARM_OK;
     }
+    if (flags_next(parser, &argument, err) != FARM_OK)
+        return FARM_EINVAL;
+    if (argument.index == FLAG_OPERAND)
+        return add_operand(out, argument.value, err);
 
     const struct flag *flag = &parser->flags[argument.index];
     if (values[argument.index])
@@ -62,10 +78,11 @@ enum farm_status command_parse(const struct command *command, int argc, char *co
     *out = (struct invocation){.command = command, .help = flags_ask_for_help(argc, argv)};
     if (out->help)
         return FARM_OK;
+    out->operands = (const char **)must_allocate((size_t)argc + 1, sizeof *out->operands);
     while (parser.argc)
         if (read_argument(&parser, values, out, err) != FARM_OK)
             return FARM_EINVAL;
-    if (command->operand && !out->operand)
+    if (command->operand && command->operand_count != ANY_NUMBER && !out->operand)
         return farm_fail(err, FARM_EINVAL, "%s needs %s", command->name, command->operand);
 
     for (size_t i = 0; i < command->flag_count; i++)
@@ -90,8 +107,11 @@ void command_print_help(const struct command *command)
     struct flag flags[MAX_ALL_FLAGS];
     size_t count = list_flags(command, flags);
 
-    printf("Usage: farmer %s%s%s [FLAG]...\n%s\n\n", command->name, command->operand ? " " : "",
-           command->operand ? command->operand : "", command->summary);
+    printf("Usage: farmer %s%s%s [FLAG]...", command->name, command->operand ? " " : "",
+           command->operand ? command->operand : "");
+    if (command->passes_on)
+        printf(" [-- %s]", command->passes_on);
+    printf("\n%s\n\n", command->summary);
     for (size_t i = 0; i < count; i++)
         print_flag(&flags[i], i == 0 ? command->short_flag : NULL);
     print_flag(&(struct flag){"--help", NULL, "print this text"}, NULL);

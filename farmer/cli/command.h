@@ -9,7 +9,9 @@
 /* A command line, checked against its command. Flags that were not given are NULL. */
 struct invocation {
     const struct command *command;
-    const char *operand;
+    const char *operand;           /* The first. */
+    const char **operands;         /* All of them, and then NULL. */
+    char *const *passed_on;        /* The words after "--", and then NULL. NULL without a "--". */
     const char *values[MAX_FLAGS]; /* Of the command's own flags, in their order. */
     const char *list;
     const char *key_file;
@@ -19,7 +21,9 @@ struct invocation {
 
 struct command {
     const char *name;
-    const char *operand; /* What help calls the one word that it needs. Or NULL. */
+    const char *operand; /* What help calls its operands. NULL if it takes none. */
+    enum { EXACTLY_ONE, ONE_OR_MORE, ANY_NUMBER } operand_count;
+    const char *passes_on; /* What help calls the words after "--". NULL if it takes none. */
     const char *summary;
     const char *example;
     const struct flag *flags;
@@ -30,9 +34,11 @@ struct command {
 };
 
 extern const struct command run_command, status_command, leases_command, logs_command,
-    errors_command, trace_command, check_command, drain_command, restart_command, dashboard_command;
+    errors_command, trace_command, check_command, drain_command, restart_command, dashboard_command,
+    up_command, down_command;
 
-/* `argv` holds the words after the command's name, and must outlive the invocation. */
+/* `argv` holds the words after the command's name and then NULL, and must outlive the
+ * invocation. The caller frees `out->operands`, even after a failure. */
 FARM_MUST_CHECK enum farm_status command_parse(const struct command *command, int argc,
                                                char *const *argv, struct invocation *out,
                                                struct farm_error *err);

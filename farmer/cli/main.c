@@ -8,14 +8,15 @@
 #define EXIT_SIGNAL_BASE 128
 
 static const struct command *const commands[] = {
-    &run_command,    &check_command, &status_command, &leases_command,  &logs_command,
-    &errors_command, &trace_command, &drain_command,  &restart_command, &dashboard_command};
+    &run_command,    &up_command,     &down_command,    &check_command,
+    &status_command, &leases_command, &logs_command,    &errors_command,
+    &trace_command,  &drain_command,  &restart_command, &dashboard_command};
 #define COMMAND_COUNT (sizeof commands / sizeof commands[0])
 
 static void print_help(FILE *stream)
 {
     (void)fputs("Usage: farmer COMMAND [FLAG]...\n"
-                "Use, watch and steer the farms of a farm list.\n\nCommands:\n",
+                "Start, use, watch and steer the farms of a farm list.\n\nCommands:\n",
                 stream);
     for (size_t i = 0; i < COMMAND_COUNT; i++)
         (void)fprintf(stream, "  %-10s %s\n", commands[i]->name, commands[i]->summary);
@@ -44,14 +45,15 @@ static enum farm_status perform(const struct command *command, int argc, char *c
 {
     struct invocation invocation;
     enum farm_status status = command_parse(command, argc, argv, &invocation, err);
-    if (status != FARM_OK)
-        return status;
-    if (invocation.help) {
+
+    if (status == FARM_OK && invocation.help) {
         command_print_help(command);
-        return FARM_OK;
+    } else if (status == FARM_OK) {
+        terminal_catch_signals();
+        status = command->run(&invocation, err);
     }
-    terminal_catch_signals();
-    return command->run(&invocation, err);
+    free((void *)invocation.operands);
+    return status;
 }
 
 static int exit_status(const struct command *command, enum farm_status status,

@@ -2,13 +2,14 @@ import os
 from pathlib import Path
 
 import pytest
+from lab import Lab, install_shared_software
 from network import Network, install_commands
 
 
 @pytest.fixture(scope="session")
 def network(tmp_path_factory):
     if b"isolated.py" not in Path("/proc/1/cmdline").read_bytes():
-        pytest.exit("These tests change mounts and links: use make test-slurm or test-deploy.", 2)
+        pytest.exit("These tests change mounts and links: use the targets of the Makefile.", 2)
     return Network(tmp_path_factory.mktemp("network"))
 
 
@@ -19,6 +20,18 @@ def commands(network, tmp_path_factory):
     install_commands(folder)
     os.environ["PATH"] = f"{folder}:{os.environ['PATH']}"
     return folder
+
+
+@pytest.fixture(scope="session")
+def shared_software(network):
+    install_shared_software()
+
+
+@pytest.fixture
+def lab(network, shared_software, tmp_path):
+    lab = Lab(network, tmp_path)
+    yield lab
+    lab.close()
 
 
 @pytest.hookimpl(wrapper=True)

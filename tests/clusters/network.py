@@ -17,6 +17,13 @@ def output(*command, **options):
     return done.stdout
 
 
+def lay_over_usr(name):
+    """Use the packages that scripts/unpack-packages.sh has put in this folder of TOOLS."""
+    Path("/run/unpacked").mkdir()
+    run("mount", "--bind", TOOLS / name / "usr", "/run/unpacked")
+    run("mount", "-t", "overlay", "-o", "ro,lowerdir=/run/unpacked:/usr", "overlay", "/usr")
+
+
 def install_commands(folder):
     """What pip would put in an environment's bin, for the package in the source tree."""
     folder.mkdir(parents=True)

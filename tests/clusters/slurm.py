@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 from hosts import run, wait_until
-from network import TOOLS, output
+from network import lay_over_usr, output
 
 NODES = ["node1", "node2", "node3", "node4"]
 
@@ -38,8 +38,7 @@ def new_folder(path):
 
 class Slurm:
     def __init__(self, network, logs):
-        run("mount", "--bind", TOOLS / "slurm/usr", new_folder("/run/unpacked"))
-        run("mount", "-t", "overlay", "-o", "ro,lowerdir=/run/unpacked:/usr", "overlay", "/usr")
+        lay_over_usr("slurm")
         config = new_folder("/run/slurm") / "slurm.conf"
         config.write_text(CONFIG)
         os.environ["SLURM_CONF"] = str(config)

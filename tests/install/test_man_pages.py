@@ -42,7 +42,7 @@ def test_farmer_has_every_flag_under_its_command_or_for_all(pages, prefix):
     farmer = prefix / "bin/farmer"
     commands, _, for_all = shown(pages["farmer"]).partition(" OPTIONS ")
     entries = [entry.split(maxsplit=1) for entry in listed_in_help(farmer)]
-    heading = rf" farmer ({'|'.join(name for name, _ in entries)})(?= [A-Z])"
+    heading = rf" farmer ({'|'.join(name for name, _ in entries)})(?= \[?[A-Z])"
     _, *parts = re.split(heading, commands)
     sections = dict(zip(parts[::2], parts[1::2], strict=True))
     for name, summary in entries:

@@ -63,6 +63,10 @@ FARM_MUST_CHECK enum farm_status space_check(const struct farmer_space *space, s
  * the space's dtypes. Refuses any other shape, and reals where integers belong. */
 FARM_MUST_CHECK enum farm_status space_store(const struct farmer_space *space, struct span value,
                                              void *layout, struct farm_error *err);
+/* The same for an action, which may have axes of length 1 as space_check() allows. */
+FARM_MUST_CHECK enum farm_status space_store_action(const struct farmer_space *space,
+                                                    struct span value, void *layout,
+                                                    struct farm_error *err);
 /* The reverse: arrays as bins, a discrete as an integer. */
 void space_pack_value(const struct farmer_space *space, const void *layout, struct buffer *out);
 

@@ -132,13 +132,9 @@ static enum farm_status wrong_shape(const struct filler *filler, size_t level, s
     return FARM_EINVAL;
 }
 
-static enum farm_status fill_from_array(struct filler *filler, size_t level,
-                                        const struct typed_array *array)
+static enum farm_status take_elements(struct filler *filler, const struct typed_array *array)
 {
     const struct farmer_space *leaf = filler->leaf;
-    if (array->rank != leaf->rank - level ||
-        memcmp(array->dims, leaf->dims + level, array->rank * sizeof *array->dims) != 0)
-        return wrong_shape(filler, level, array->rank, array->dims);
     if (!filler->next)
         return FARM_OK;
     if (dtype_is_real(array->dtype) && !dtype_is_real(leaf->dtype))
@@ -147,6 +143,16 @@ static enum farm_status fill_from_array(struct filler *filler, size_t level,
     dtype_convert(array->dtype, array->data, leaf->dtype, filler->next, array->count);
     filler->next += array->count * dtype_size(leaf->dtype);
     return FARM_OK;
+}
+
+static enum farm_status fill_from_array(struct filler *filler, size_t level,
+                                        const struct typed_array *array)
+{
+    const struct farmer_space *leaf = filler->leaf;
+    if (array->rank != leaf->rank - level ||
+        memcmp(array->dims, leaf->dims + level, array->rank * sizeof *array->dims) != 0)
+        return wrong_shape(filler, level, array->rank, array->dims);
+    return take_elements(filler, array);
 }
 
 /* The array points into the token. */
@@ -249,17 +255,35 @@ static bool fits_squeezed(const struct farmer_space *leaf, size_t level, struct 
     return fits;
 }
 
-static enum farm_status check_leaf(void *context, const struct farmer_space *leaf, size_t offset,
-                                   struct span value, struct farm_error *err)
+/* fits_squeezed() has accepted the value, which bounds its depth and the count of its elements. */
+static enum farm_status fill_in_order(struct filler *filler, struct span value)
 {
-    enum farm_status status = fill_leaf(context, leaf, offset, value, err);
-    return status == FARM_OK || fits_squeezed(leaf, 0, value, 0) ? FARM_OK : status;
+    struct reader reader = reader_of(value);
+    struct wire_token token = read_token(&reader);
+    struct typed_array array;
+    enum farm_status status = FARM_OK;
+
+    if (value_as_array(&token, &array) || number_as_array(&token, &array))
+        return take_elements(filler, &array);
+    for (size_t left = enter_sequence(&reader, value); left && status == FARM_OK; left--)
+        status = fill_in_order(filler, read_value(&reader));
+    return status;
+}
+
+static enum farm_status fill_squeezed(void *layout, const struct farmer_space *leaf, size_t offset,
+                                      struct span value, struct farm_error *err)
+{
+    enum farm_status status = fill_leaf(layout, leaf, offset, value, err);
+    if (status == FARM_OK || !fits_squeezed(leaf, 0, value, 0))
+        return status;
+    struct filler filler = {leaf, layout ? (uint8_t *)layout + offset : NULL, err};
+    return fill_in_order(&filler, value);
 }
 
 enum farm_status space_check(const struct farmer_space *space, struct span value,
                              struct farm_error *err)
 {
-    return space_walk(space, value, check_leaf, NULL, err);
+    return space_walk(space, value, fill_squeezed, NULL, err);
 }
 
 enum farm_status space_store(const struct farmer_space *space, struct span value, void *layout,
@@ -268,6 +292,14 @@ enum farm_status space_store(const struct farmer_space *space, struct span value
     if (!space->fixed)
         return farm_fail(err, FARM_EINVAL, "the space has no fixed layout");
     return space_walk(space, value, fill_leaf, layout, err);
+}
+
+enum farm_status space_store_action(const struct farmer_space *space, struct span value,
+                                    void *layout, struct farm_error *err)
+{
+    if (!space->fixed)
+        return farm_fail(err, FARM_EINVAL, "the space has no fixed layout");
+    return space_walk(space, value, fill_squeezed, layout, err);
 }
 
 void space_pack_value(const struct farmer_space *space, const void *layout, struct buffer *out)

@@ -1,19 +1,62 @@
 """What a private farm's workers take from their trainer, by way of environment variables."""
 
+import functools
 import itertools
 import json
 import multiprocessing
+import multiprocessing.process
 import os
 import sys
+from typing import Any
+
+from envfarm import _placement
+from envfarm.errors import FarmError
 
 _PREFIX = "ENVFARM_TRAINER_"
 _PIECE = 100_000  # Linux allows 128 KiB for one variable, and a command line can be longer.
+_process: Any = multiprocessing.process
+
+
+class _Trainer(_process._ParentProcess):  # type: ignore[misc]
+    """The trainer as a parent process, whose descriptor is opened only if an env waits on it."""
+
+    def __init__(self, name: str, pid: int) -> None:
+        super().__init__(name, pid, None)
+        del self._sentinel
+
+    @functools.cached_property
+    def _sentinel(self) -> int:
+        return os.pidfd_open(self._pid)
+
+
+class _Worker(multiprocessing.Process):
+    """Envs pick ports and seeds by their process's number, which here is that of their slot."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        del vars(self)["_name"], vars(self)["_identity"]
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("_name", "_identity"):
+            raise AttributeError(name)
+        try:
+            slot = _placement.slot()
+        except FarmError:  # No env is running yet.
+            slot = os.getpid()
+        return f"envfarm-worker-{slot}" if name == "_name" else (slot + 1,)
+
+
+def become_child_of(name: str, pid: int) -> None:
+    """Have `multiprocessing` take this process for a child of the trainer, as the originals do."""
+    _process._current_process = _Worker()
+    _process._parent_process = _Trainer(name, pid)
 
 
 def as_variables() -> dict[str, str]:
     """This process's module path, command line and `multiprocessing` key."""
     key = multiprocessing.current_process().authkey
-    text = json.dumps({"argv": list(map(str, sys.argv)), "authkey": key.hex()})
+    parent = multiprocessing.current_process().name, os.getpid()
+    text = json.dumps({"argv": list(map(str, sys.argv)), "authkey": key.hex(), "parent": parent})
     pieces = [text[start : start + _PIECE] for start in range(0, len(text), _PIECE)]
     variables = {f"{_PREFIX}{index}": piece for index, piece in enumerate([*pieces, ""])}
     # The command with which the farm starts Python applies this one, before any import.
@@ -22,12 +65,13 @@ def as_variables() -> dict[str, str]:
 
 
 def apply() -> None:
-    """Take the trainer's command line and key, if this farm is private."""
+    """Take the trainer's command line, key and identity, if this farm is private."""
     pieces = (os.environ.get(f"{_PREFIX}{index}", "") for index in itertools.count())
     if text := "".join(itertools.takewhile(bool, pieces)):
         settings = json.loads(text)
         sys.argv[:] = settings["argv"]
         multiprocessing.current_process().authkey = bytes.fromhex(settings["authkey"])
+        become_child_of(*settings["parent"])
 
 
 def remove_variables() -> None:

@@ -16,8 +16,8 @@ from stable_baselines3.common.vec_env.base_vec_env import (
 )
 
 from envfarm import _client
-from envfarm._sb3_evaluation import EvaluationGuard
 from envfarm._trainer import vector_base
+from envfarm._trainer.notices.sb3_evaluation import EvaluationGuard
 from envfarm._trainer.options import FOREVER, VectorOptions, class_name
 from envfarm._trainer.state import snapshots
 

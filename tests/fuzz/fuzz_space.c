@@ -64,7 +64,10 @@ static void check_in_space(const struct farmer_space *space, struct span value)
     if (!space->fixed || space->size > LARGEST_LAYOUT)
         return;
     void *layout = must_allocate(1, space->size);
-    if (accepted(space_store(space, value, layout, &err), &err)) {
+    bool exact = accepted(space_store(space, value, layout, &err), &err);
+    bool loose = accepted(space_store_action(space, value, layout, &err), &err);
+    INVARIANT(loose || !exact);
+    if (loose) {
         INVARIANT(fits);
         check_round_trip(space, layout);
     }

@@ -219,7 +219,7 @@ static enum farm_status step_env(void *env, struct span action, struct buffer *o
     const struct farmer_space *space = instance->spaces[FARM_ENV_ACTION];
     if (!instance->in_episode)
         return farm_fail(&failure->error, FARM_EINVAL, "the env must be reset before a step");
-    enum farm_status status = space_store(space, action, instance->action, &failure->error);
+    enum farm_status status = space_store_action(space, action, instance->action, &failure->error);
     if (status == FARM_OK)
         status = instance_check_action(instance, &failure->error);
     else

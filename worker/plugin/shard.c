@@ -245,7 +245,7 @@ static enum farm_status take_actions(struct shard *shard, struct span actions,
         return farm_fail(&failure->error, FARM_EINVAL, "the env must be reset before a step");
 
     enum farm_status status =
-        space_store(shard->action_space, actions, shard->actions, &failure->error);
+        space_store_action(shard->action_space, actions, shard->actions, &failure->error);
     for (size_t row = 0; row < shard->rows && status == FARM_OK; row++) {
         shard->skip[row] = shard->terminated[row] || shard->truncated[row];
         if (!shard->skip[row])

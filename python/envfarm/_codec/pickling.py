@@ -18,29 +18,32 @@ _HEAP_TYPE = 1 << 9  # The flag of a class that was made at run time.
 inherited_classes: dict[int, tuple[type, str]] = {}
 
 
-def _is_local(kind: type) -> bool:
-    module = kind.__dict__.get("__module__")
-    by_value = {"__main__", *cloudpickle.list_registry_pickle_by_value()}
-    return isinstance(module, str) and (
-        module not in sys.modules
-        or "<locals>" in kind.__qualname__
-        or any(f"{module}.".startswith(f"{name}.") for name in by_value)
-    )
+def _all_classes() -> dict[int, type]:
+    found: dict[int, type] = {}
+    pending: list[type] = [object]
+    while pending:
+        kind = pending.pop()
+        if id(kind) not in found:
+            found[id(kind)] = kind
+            pending += type.__subclasses__(kind)
+    return found
 
 
 def track_local_classes() -> dict[int, tuple[type, str]]:
     """Give an id to each class that would travel whole. The result is for `inherited_classes`."""
-    found: dict[int, type] = {}
-    pending: list[type] = [object]
-    while pending:
-        subclasses: list[type] = type.__subclasses__(pending.pop())
-        fresh = {id(kind): kind for kind in subclasses}
-        pending += (kind for key, kind in fresh.items() if key not in found)
-        found |= fresh
+    by_value = tuple(f"{name}." for name in cloudpickle.list_registry_pickle_by_value())
+    by_value += ("__main__.",)
     return {
         key: (kind, tracker._get_or_create_tracker_id(kind))
-        for key, kind in found.items()
-        if kind.__flags__ & _HEAP_TYPE and _is_local(kind) and type(kind).__hash__ is not None
+        for key, kind in _all_classes().items()
+        if kind.__flags__ & _HEAP_TYPE
+        and isinstance(module := kind.__dict__.get("__module__"), str)
+        and (
+            module not in sys.modules
+            or "<locals>" in kind.__qualname__
+            or f"{module}.".startswith(by_value)
+        )
+        and type(kind).__hash__ is not None
     }
 
 

@@ -9,6 +9,7 @@ from envfarm import _client
 from envfarm._trainer import inherit, ship_code
 from envfarm._trainer.lost_state import losses
 from envfarm._trainer.lost_state.reach import Reach
+from envfarm._trainer.notices import threads
 from envfarm._trainer.options import VectorOptions
 from envfarm.errors import UsageError
 
@@ -70,6 +71,20 @@ def _ship_or_inherit(
     return inherit.by_index(factories, bool(options.get("spares")))._replace(reseeds=True)
 
 
+def _ship_or_warn(
+    factories: list[Callable[[], Any]], reach: Reach, private: bool
+) -> ship_code.ShippedCode:
+    try:
+        code = ship_code.ship(factories, ship_code.Terms(same_host=private))
+    except ship_code.Unshippable as reason:
+        raise UsageError(f"{reason}. {_REMEDIES[private]}") from reason.__cause__
+    for warning in code.warnings:
+        _log.warning("%s. %s", warning, _REMEDIES[private])
+    for loss in losses.of_state(reach, private):
+        _report(loss, private)
+    return code
+
+
 def to_local_code(factories: Iterable[Callable[[], Any]]) -> tuple[str, ship_code.ShippedCode]:
     """The name to ask a local farm for, and the code, which the caller closes.
 
@@ -93,6 +108,8 @@ def to_code(
     factories = _checked(factories)
     has_spares = bool(options.get("spares"))
     if context == "inherit":
+        if "torch" in sys.modules:
+            threads.note_one_thread(Reach(factories), inherits=True)
         return inherit.by_index(factories, has_spares)
     if context == "inline":
         codes = tuple(b"%d" % index for index in inherit.indices_of(factories, has_spares))
@@ -101,13 +118,9 @@ def to_code(
     if seeding := losses.of_seeding(reach):
         _report(seeding, private)
     if context is None and private:
-        return _ship_or_inherit(factories, reach, options)
-    try:
-        code = ship_code.ship(factories, ship_code.Terms(same_host=private))
-    except ship_code.Unshippable as reason:
-        raise UsageError(f"{reason}. {_REMEDIES[private]}") from reason.__cause__
-    for warning in code.warnings:
-        _log.warning("%s. %s", warning, _REMEDIES[private])
-    for loss in losses.of_state(reach, private):
-        _report(loss, private)
+        code = _ship_or_inherit(factories, reach, options)
+    else:
+        code = _ship_or_warn(factories, reach, private)
+    if private:
+        threads.note_one_thread(reach, inherits=bool(code.inherited))
     return code

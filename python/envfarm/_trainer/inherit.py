@@ -3,6 +3,7 @@
 import collections
 import functools
 import gc
+import os
 import pickle
 import types
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -82,4 +83,6 @@ def prepare_fork(code: ship_code.ShippedCode) -> Callable[[int, int, int, int], 
     loaded = source.load("code", "", code.modules)
     classes = pickling.track_local_classes()
     shutdown.flush()  # Or each worker would print the trainer's pending output again.
-    return functools.partial(inherited.run_template, code.inherited, loaded, classes, code.reseeds)
+    return functools.partial(
+        inherited.run_template, code.inherited, loaded, classes, code.reseeds, os.getpid()
+    )

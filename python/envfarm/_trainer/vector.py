@@ -16,9 +16,10 @@ from gymnasium.vector.utils import batch_differing_spaces, batch_space, iterate
 from numpy.typing import ArrayLike, NDArray
 
 from envfarm import _client, _shipped
-from envfarm._trainer import vector_base
+from envfarm._trainer import notices, vector_base
 from envfarm._trainer.env import local_spec, metadata_of
 from envfarm._trainer.farmer import is_local
+from envfarm._trainer.notices.casts import ARRAY_SPACES
 from envfarm._trainer.options import VectorOptions, seconds
 from envfarm._trainer.state import snapshots
 from envfarm.errors import UsageError
@@ -94,7 +95,8 @@ class FarmVectorEnv(VectorEnv[Any, Any, Any]):
             factory holds something that does not pickle well. "inline" runs the envs in the
             trainer itself, for a debugger or a profiler.
         observation_mode, autoreset_mode: As in Gymnasium.
-        shared_memory, copy, daemon, max_concurrency: Accepted, and without effect.
+        shared_memory, copy, daemon: Accepted, and without effect.
+        max_concurrency: Without effect, and a warning says so.
         worker: Must be None.
         **options: Where the envs run and how faults are handled: see `VectorOptions`.
     """
@@ -115,6 +117,8 @@ class FarmVectorEnv(VectorEnv[Any, Any, Any]):
         self.closed = True  # Older Gymnasiums close on deletion, even after a failed __init__.
         if worker is not None:
             raise UsageError("a custom `worker` cannot run on a farm: use an env wrapper")
+        self._converts_tensors = options.get("check_actions") in (None, True)
+        self._warned_of_tensor = False
         self.observation_mode = observation_mode
         self.autoreset_mode = _autoreset_mode(autoreset_mode)
         autoreset = self.autoreset_mode.name.lower()
@@ -125,6 +129,11 @@ class FarmVectorEnv(VectorEnv[Any, Any, Any]):
         self.closed = False
         try:
             self._describe()
+            if max_concurrency is not None and max_concurrency < self.num_envs:
+                notices.warn(
+                    "max_concurrency has no effect: all workers step at once. To have fewer "
+                    "workers, pass envs_per_worker"
+                )
         except BaseException:
             self.close()
             raise
@@ -159,7 +168,7 @@ class FarmVectorEnv(VectorEnv[Any, Any, Any]):
         self.single_action_space = vector_base.common_space(self._base.spaces("action"), "action")
         self.action_space = batch_space(self.single_action_space, self.num_envs)
         self._action_spaces = {self.num_envs: self.action_space}
-        self._takes_arrays = isinstance(self.single_action_space, vector_base.ARRAY_SPACES)
+        self._takes_arrays = isinstance(self.single_action_space, ARRAY_SPACES)
 
     @property
     def fault_counts(self) -> dict[str, int]:
@@ -284,7 +293,12 @@ class FarmVectorEnv(VectorEnv[Any, Any, Any]):
 
     def _split(self, actions: Any, count: int) -> Iterable[Any]:
         """An action for each of `count` envs."""
-        if self._takes_arrays and hasattr(actions, "__array__"):
+        is_tensor = hasattr(actions, "__dlpack__") and not isinstance(actions, np.ndarray)
+        stays = is_tensor and not self._converts_tensors
+        if self._takes_arrays and hasattr(actions, "__array__") and not stays:
+            if is_tensor and not self._warned_of_tensor:
+                self._warned_of_tensor = True
+                notices.warn_of_tensor(actions)
             return np.asarray(actions)
         if count not in self._action_spaces:
             self._action_spaces[count] = batch_space(self.single_action_space, count)

@@ -1,19 +1,17 @@
 """What the Gymnasium and SB3 vector envs share: a batch, its spaces, and perhaps a farmer."""
 
 import contextlib
-import functools
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium
-from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
-from gymnasium.vector.utils import concatenate, create_empty_array
 
 from envfarm import _client
 from envfarm._trainer import factories, inline, private_farm
 from envfarm._trainer.env import space_of
 from envfarm._trainer.farmer import Farmer, is_local
+from envfarm._trainer.notices import casts
 from envfarm._trainer.options import (
     ACQUIRE_TIMEOUT,
     FOREVER,
@@ -26,8 +24,6 @@ from envfarm._trainer.options import (
 )
 from envfarm._trainer.ship_code import ShippedCode
 from envfarm.errors import FarmTimeout, UsageError
-
-ARRAY_SPACES = Box, Discrete, MultiBinary, MultiDiscrete
 
 
 class NamedEnvs(NamedTuple):
@@ -127,7 +123,7 @@ class VectorBase:
 
     def stack_as(self, space: gymnasium.Space[Any]) -> None:
         """Have observations batched by this space, if the extension knows no layout for them."""
-        self.batch.stack_with(functools.partial(_stack, space))
+        self.batch.stack_with(casts.Stacker(space))
 
     def farms(self) -> tuple[str, ...]:
         return tuple(self.batch.farm(index) for index in range(self.count))
@@ -174,8 +170,3 @@ def check_spaces(
     for index, space in enumerate(spaces):
         if space is not wanted and not matches(space, wanted):
             raise RuntimeError(f"{problem}: env {index} has {space}, which is unlike {wanted}")
-
-
-def _stack(space: gymnasium.Space[Any], observations: list[Any]) -> Any:
-    out: Any = create_empty_array(space, n=len(observations))
-    return concatenate(space, observations, out)

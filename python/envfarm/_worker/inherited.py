@@ -14,7 +14,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from envfarm import _host
+from envfarm import _host, _trainer_settings
 from envfarm._codec import pickling
 from envfarm._worker import debugger, shutdown
 from envfarm._worker.source import Source, seed_global_generators
@@ -61,12 +61,12 @@ def _prepare_template() -> None:
         torch.set_num_threads(1)
 
 
-def _become_multiprocessing_child() -> None:
+def _become_multiprocessing_child(trainer_pid: int) -> None:
     """Renew queues, locks and proxies, and disown the trainer's children, as Process does."""
     process: Any = multiprocessing.process
     util: Any = multiprocessing.util
     trainer = process._current_process
-    process._current_process = multiprocessing.Process(name=f"envfarm-worker-{os.getpid()}")
+    _trainer_settings.become_child_of(trainer.name, trainer_pid)
     process._children = set()
     util._finalizer_registry.clear()
     util._run_after_forkers()
@@ -74,7 +74,9 @@ def _become_multiprocessing_child() -> None:
     atexit.register(util._exit_function)  # It sends what a queue still holds.
 
 
-def _serve(source: Source, reseeds: bool, descriptors: tuple[int, ...]) -> NoReturn:
+def _serve(
+    source: Source, reseeds: bool, trainer_pid: int, descriptors: tuple[int, ...]
+) -> NoReturn:
     if not _host.begin_inherited(reseeds, *descriptors):
         raise OSError("the fork of the trainer cannot take its farm's descriptors")
     _prepare_template()
@@ -83,7 +85,7 @@ def _serve(source: Source, reseeds: bool, descriptors: tuple[int, ...]) -> NoRet
     gc.freeze()
     _host.become(os.fsencode(sys.executable))
     shutdown.forget_exit_handlers()
-    _become_multiprocessing_child()
+    _become_multiprocessing_child(trainer_pid)
     if reseeds:
         seed_global_generators()
     shutdown.end(_host.serve(source, source.pickles))
@@ -94,6 +96,7 @@ def run_template(
     source: Source,
     classes: dict[int, tuple[type, str]],
     reseeds: bool,
+    trainer_pid: int,
     *descriptors: int,
 ) -> NoReturn:
     """Runs in the fork, and never returns to the trainer's code."""
@@ -103,7 +106,7 @@ def run_template(
         _factories[:] = factories
         _made.clear()
         pickling.inherited_classes.update(classes)
-        _serve(source, reseeds, descriptors)
+        _serve(source, reseeds, trainer_pid, descriptors)
     except BaseException:
         os.write(2, traceback.format_exc().encode(errors="backslashreplace"))
     finally:

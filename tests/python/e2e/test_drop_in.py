@@ -10,6 +10,7 @@ import warnings
 import gymnasium
 import numpy as np
 import pytest
+import torch
 from gymnasium import spaces
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.monitor import Monitor
@@ -128,12 +129,64 @@ def test_action_chunks_need_check_actions_off(closing):
     assert venv.step(["left"])[3][0]["action"] == "left"
 
 
-@pytest.mark.parametrize(("value", "warnings"), [(1.5, 1), (300, 1), (-1, 1), (7.0, 0), (7, 0)])
-def test_a_cast_that_loses_values_is_logged_once(value, warnings, caplog):
-    with farm(functools.partial(Probe, [value])) as envs:
+@pytest.mark.parametrize(("value", "count"), [(1.5, 1), (300, 1), (-1, 1), (7.0, 0), (7, 0)])
+def test_a_cast_that_loses_values_warns_once(value, count, caplog):
+    with warnings.catch_warnings(record=True, action="always") as caught:  # noqa: SIM117
+        with farm(functools.partial(Probe, [value])) as envs:
+            envs.reset()
+            envs.step([0])
+    ours = [each.filename for each in caught if "cast to its space's uint8" in str(each.message)]
+    assert ours == [__file__] * count
+    assert caplog.text.count("cast to its space's uint8") == count
+
+
+def test_a_cast_warns_also_in_a_space_without_a_fixed_layout():
+    class Named(Probe):
+        observation_space = spaces.Dict(name=spaces.Text(5), count=spaces.Box(0, 9, (1,), np.int8))
+
+        def reset(self, **keywords):
+            return {"name": "a", "count": np.array([300])}, {}
+
+    with farm(Named) as envs:
+        with pytest.warns(UserWarning, match="int8: 300 became 44"):
+            envs.reset()
+        with warnings.catch_warnings(action="error"):
+            envs.reset()
+
+
+def test_tensors_become_arrays_with_a_warning_unless_actions_go_unchecked():
+    actions = torch.zeros(1, dtype=torch.int64)
+    with farm(Probe) as envs:
         envs.reset()
-        envs.step([0])
-    assert caplog.text.count("cast to its space's uint8") == warnings
+        with pytest.warns(UserWarning, match="Tensor reach the envs as NumPy"):
+            assert envs.step(actions)[4]["action"].dtype == np.int64
+        with warnings.catch_warnings(action="error"):
+            envs.step(actions)
+    with farm(Probe, check_actions=False) as envs, warnings.catch_warnings(action="error"):
+        envs.reset()
+        assert isinstance(envs.step(actions)[4]["action"][0], torch.Tensor)
+
+
+def test_a_c_env_takes_actions_with_axes_of_length_one():
+    def step(actions):
+        with envfarm.make_vec("pendulum", 2) as envs:
+            envs.reset(seed=0)
+            return envs.step(actions)[0].tolist()
+
+    exact = np.float32([[1], [-2]])
+    assert step(exact) == step(exact[:, 0]) == step(exact[:, None].tolist()) != step(-exact)
+
+
+def test_max_concurrency_is_not_ignored_in_silence():
+    with pytest.warns(UserWarning, match="max_concurrency has no effect"):
+        farm(Probe, Probe, max_concurrency=1).close()
+
+
+@pytest.mark.parametrize("uses_torch", [False, True])
+def test_envs_that_use_pytorch_are_told_of_its_one_thread(uses_torch, monkeypatch, caplog):
+    monkeypatch.setattr(torch, "get_num_threads", functools.partial(int, 4))
+    farm((lambda: Probe(torch.zeros(1).tolist())) if uses_torch else Probe).close()
+    assert ("PyTorch on one thread" in caplog.text) == uses_torch
 
 
 def test_closing_warns_of_a_pending_call_but_not_of_sent_steps():
@@ -177,3 +230,12 @@ def test_an_evaluation_raises_where_nan_would_ruin_a_normalizer(closing):
     venv = VecNormalize(closing(FarmVecEnv([Probe], "inherit")))
     with pytest.raises(envfarm.EnvFault, match="evaluation episode"):
         evaluate_policy(Policy(1), venv, 2, warn=False)
+
+
+def test_an_evaluation_loop_of_ones_own_is_warned_at_its_line(closing):
+    venv = VecMonitor(closing(FarmVecEnv([Probe], "inherit")))
+    for envs in venv, gymnasium.wrappers.vector.RecordEpisodeStatistics(closing(farm(Probe))):
+        envs.reset()
+        with pytest.warns(RuntimeWarning, match="its return is partial") as caught:
+            envs.step(np.array([CRASH]))
+        assert [each.filename for each in caught] == [__file__]

@@ -221,6 +221,22 @@ def test_sets_of_strings_have_the_trainers_order():
     assert in_worker(lambda: hash("word")) == hash("word")
 
 
+@pytest.mark.parametrize(
+    ("line", "depends"),
+    [
+        ("WORDS = list(set('abc'))", True),
+        ("WORDS = {word: i for i, word in enumerate({x for x in 'abc'})}", True),
+        ("WORDS = [word for word in frozenset('abc')]", True),
+        ("WORDS = sorted(set(list('abc')))", False),
+        ("WORDS: list[set[str]] = []", False),
+        ("WORDS = [word for word in 'abc' if word in {'a', 'b'}]", False),
+    ],
+)
+def test_a_set_that_an_import_puts_in_order_is_named(lab, tmp_path, line, depends):
+    (tmp_path / "lab" / "words.py").write_text(f"{line}\ndef make(): return WORDS")
+    assert ("words.py:1" in causes(importlib.import_module("lab.words").make)) == depends
+
+
 def test_an_env_that_logs_has_the_trainers_handlers_and_levels(tmp_path, monkeypatch):
     logger, handler = logging.getLogger("lab"), logging.FileHandler(tmp_path / "log")
     monkeypatch.setattr(logger, "handlers", [handler])

@@ -47,3 +47,16 @@ def test_the_module_path_is_taken_before_any_library_is_imported(tmp_path, monke
 def test_a_debugger_in_a_worker_says_where_it_works(stop):
     with pytest.raises(RuntimeError, match='context="inline"'):
         seen_by_worker(stop)
+
+
+@pytest.mark.parametrize("context", ["fork", "inherit"])
+def test_workers_are_numbered_children_of_the_trainer(context):
+    def make():
+        env, parent = Puppet(), multiprocessing.parent_process()
+        own = multiprocessing.current_process()
+        env.seen = own.name, own._identity, parent.pid, parent.is_alive()
+        return env
+
+    with envfarm.FarmVectorEnv([make] * 2, context=context) as envs:
+        expected = [(f"envfarm-worker-{i}", (i + 1,), os.getpid(), True) for i in range(2)]
+        assert list(envs.get_attr("seen")) == expected

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from envfarm._trainer.lost_state import digests, fresh_import, origins, patches
+from envfarm._trainer.lost_state import digests, fresh_import, origins, patches, set_order
 from envfarm._trainer.lost_state.reach import Reach
 
 _MOST_NAMED = 5
@@ -99,20 +99,18 @@ def _descriptors(reach: Reach) -> Iterator[Loss]:
             return
 
 
-def _string_hashes(reach: Reach) -> Iterator[Loss]:
+def _string_hashes(reach: Reach, private: bool) -> Iterator[Loss]:
     if os.environ.get("PYTHONHASHSEED", "random") != "random":
         return
-    calls_hash = any(
-        "hash" in code.co_names and code.co_name != "__hash__" for code in reach.user_codes
-    )
-    if calls_hash or any(
+    remedy = "Sort the set, or set PYTHONHASHSEED everywhere"
+    cause = "the envs use hash() or a set of strings, whose order is the trainer's only in a fork"
+    if place := set_order.first_use(reach):
+        yield Loss(f"{cause} ({place})", remedy, certain=private)
+    elif any(
         type(each) in (set, frozenset) and sum(type(item) is str for item in each) > 1
         for each in reach.objects.values()
     ):
-        cause = (
-            "the envs use hash() or a set of strings, whose order is the trainer's only in a fork"
-        )
-        yield Loss(cause, "Sort the set, or set PYTHONHASHSEED everywhere", certain=False)
+        yield Loss(cause, remedy, certain=False)
 
 
 def _is_configured(logger: logging.Logger | None) -> bool:
@@ -166,5 +164,5 @@ def of_state(reach: Reach, private: bool) -> Iterator[Loss]:
     yield from _library_settings(reach)
     yield from _descriptors(reach)
     yield from _log_settings(reach, private)
-    yield from _string_hashes(reach)
+    yield from _string_hashes(reach, private)
     yield from _changed_globals(reach)

@@ -146,21 +146,16 @@ static bool store_by_numpy(const struct farmer_space *leaf, struct span packed, 
 
 static bool warn(const struct comparison *comparison)
 {
-    PyObject *logging = PyImport_ImportModule("logging");
-    PyObject *logger = logging ? PyObject_CallMethod(logging, "getLogger", "s", "envfarm") : NULL;
+    PyObject *module = PyImport_ImportModule("envfarm._trainer.notices.casts");
     PyObject *result =
-        logger ? PyObject_CallMethod(logger, "warning", "ssdd",
-                                     "an observation lost values in the cast to its space's %s: "
-                                     "%.12g became %.12g. This is said only once",
-                                     dtype_name(comparison->dtype), comparison->given,
-                                     comparison->became)
+        module ? PyObject_CallMethod(module, "warn_of_cast", "sdd", dtype_name(comparison->dtype),
+                                     comparison->given, comparison->became)
                : NULL;
-    bool logged = result != NULL;
+    bool warned = result != NULL;
 
     Py_XDECREF(result);
-    Py_XDECREF(logger);
-    Py_XDECREF(logging);
-    return logged;
+    Py_XDECREF(module);
+    return warned;
 }
 
 enum farm_status cast_store(const struct batch_object *self, const struct farmer_space *leaf,

@@ -148,9 +148,26 @@ static PyObject *sb3_step(const struct batch_object *self, struct rows rows)
     return tuple_of(items, 5);
 }
 
+/* The SB3 front does this itself, since it can do more for the evaluations that it knows. */
+static int warn_of_cut_episodes(const struct batch_object *self, struct rows rows)
+{
+    size_t row = 0;
+    while (row < rows.count && !batch_transition(self->batch, rows.envs[row])->fault.size)
+        row++;
+    if (row == rows.count)
+        return 0;
+    PyObject *module = PyImport_ImportModule("envfarm._trainer.notices");
+    PyObject *result = module ? PyObject_CallMethod(module, "warn_of_cut_episode", NULL) : NULL;
+    int status = result ? 0 : -1;
+    Py_XDECREF(result);
+    Py_XDECREF(module);
+    return status;
+}
+
 static PyObject *step_of(const struct batch_object *self, struct rows rows)
 {
-    if (check_transitions(self, rows) < 0)
+    if (check_transitions(self, rows) < 0 ||
+        (self->front != FRONT_SB3 && warn_of_cut_episodes(self, rows) < 0))
         return NULL;
     if (self->front == FRONT_SINGLE)
         return single_step(self);

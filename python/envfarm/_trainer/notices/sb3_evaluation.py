@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from stable_baselines3.common.vec_env import VecEnv, VecMonitor, is_vecenv_wrapped
 from stable_baselines3.common.vec_env import unwrap_vec_normalize as normalizer_of
 
+from envfarm._trainer import notices
 from envfarm.errors import EnvFault
 
 # Without a limit, the evaluation of an env that faults in every episode would never end.
@@ -45,6 +46,7 @@ class EvaluationGuard:
         """
         outermost = _evaluated_env()
         if outermost is None:
+            notices.warn_of_cut_episode()
             return
         problem = f"a fault cut short an evaluation episode of env {env} ({info['fault']})"
         normalizer = normalizer_of(outermost)

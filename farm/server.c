@@ -18,11 +18,14 @@
 #include "farm/process/env_source.h"
 #include "farm/process/shared_data.h"
 #include "farm/process/supervisor.h"
+#include "farm/project/project.h"
 #include "farm/rpc/connections.h"
 #include "farm/rpc/drain.h"
+#include "farm/rpc/fetch.h"
 #include "farm/rpc/keyring.h"
 #include "farm/rpc/reservation.h"
 #include "farm/rpc/run.h"
+#include "farm/rpc/ship.h"
 
 #define TICK_MS 25
 #define SWEEP_MS 250 /* How often the less urgent deadlines are checked. */
@@ -124,6 +127,8 @@ static void sweep(struct server *server, mono_ms now)
     trace_sweep(&server->telemetry.trace);
     for (size_t i = 0; i < server->config->source_count; i++)
         env_source_sweep(&server->sources[i], now);
+    projects_sweep(server, now);
+    ship_sweep(server, now);
 }
 
 static void on_tick(evutil_socket_t fd, short what, void *context)
@@ -306,6 +311,8 @@ static void finish(struct server *server)
 {
     server->stopping = true;
     http_free(server->metrics);
+    fetch_free_all(server);
+    projects_free(server);
     for (size_t i = 0; server->sources && i < server->config->source_count; i++)
         env_source_free(&server->sources[i]);
     free(server->sources);
@@ -338,6 +345,9 @@ void server_init(struct server *server, struct config *config)
     random_id(&server->boot);
     list_init(&server->reservations);
     list_init(&server->shared_data);
+    list_init(&server->projects);
+    list_init(&server->ship_requests);
+    list_init(&server->fetches);
     telemetry_init(&server->telemetry);
 }
 

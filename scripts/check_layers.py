@@ -12,8 +12,9 @@ from pathlib import Path
 # envfarm.(shared) stands for the modules directly in it that no row names.
 LAYERS = [
     "common/net > common/protocol > common/config > common/msgpack > common/base",
-    "farm > farm/admin > farm/rpc > farm/process > farm/loop > farm/telemetry > farm/config"
-    " > common/*",
+    "common/files > common/msgpack > common/base",
+    "farm > farm/admin > farm/rpc > farm/project > farm/process > farm/loop > farm/telemetry"
+    " > farm/config > common/*",
     "farm | farm/* > farm/core > common/protocol | common/msgpack | common/base",
     "farmer > farmer/admin | farmer/batch > farmer/lease > farmer/discovery > farmer/net"
     " > farmer/loop > farmer/base > common/*",
@@ -24,7 +25,7 @@ LAYERS = [
     "worker/plugin > worker/process > worker > worker/confine > common/*",
     "worker/plugin > worker/plugin/envs",
     "python/ext/client/results > python/ext/client"
-    " > farmer | farmer/batch | farmer/net | farmer/loop | python/ext > common/*",
+    " > farmer | farmer/admin | farmer/batch | farmer/net | farmer/loop | python/ext > common/*",
     "python/ext/host > worker | worker/confine | python/ext > common/*",
     "envfarm.__init__ > envfarm.aio | envfarm.ray | envfarm.sb3 > envfarm._trainer"
     " > envfarm._worker > envfarm._codec > envfarm.(shared)",

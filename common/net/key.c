@@ -3,7 +3,9 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <openssl/crypto.h>
+#include <openssl/hmac.h>
 #include <openssl/rand.h>
+#include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -104,6 +106,16 @@ enum farm_status key_generate(const char *path, struct farm_error *err)
     enum farm_status status = write_key(path, &key, err);
     key_wipe(&key);
     return status;
+}
+
+void key_digest(const struct key *key, struct id *digest)
+{
+    static const unsigned char purpose[] = "envfarm cache";
+    uint8_t code[EVP_MAX_MD_SIZE];
+
+    INVARIANT(HMAC(EVP_sha256(), key->secret, KEY_SIZE, purpose, sizeof purpose - 1, code, NULL));
+    for (size_t i = 0; i < ID_LENGTH / 2; i++)
+        (void)snprintf(digest->text + 2 * i, 3, "%02x", code[i]);
 }
 
 bool key_equal(const struct key *a, const struct key *b)

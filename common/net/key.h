@@ -3,6 +3,7 @@
 #define COMMON_NET_KEY_H
 
 #include "common/base/error.h"
+#include "common/base/id.h"
 
 #define KEY_SIZE 32
 
@@ -15,6 +16,8 @@ FARM_MUST_CHECK enum farm_status key_load(const char *path, struct key *key,
                                           struct farm_error *err);
 /* Writes a new key that only its owner can read. Never replaces a file. */
 FARM_MUST_CHECK enum farm_status key_generate(const char *path, struct farm_error *err);
+/* A name for the key that reveals nothing of it. */
+void key_digest(const struct key *key, struct id *digest);
 /* In constant time. */
 bool key_equal(const struct key *a, const struct key *b);
 void key_wipe(struct key *key);

@@ -1,6 +1,8 @@
 #include "farm/config/config.h"
 
+#include <pwd.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "common/base/quote.h"
 #include "common/config/json_file.h"
@@ -159,12 +161,44 @@ static void set_defaults(struct config *config)
     config->listen_given = config->memory_limit_given = false;
 }
 
+static void append_user_cache(struct buffer *path)
+{
+    const char *caches = getenv("XDG_CACHE_HOME");
+    const char *home = getenv("HOME");
+    const struct passwd *user = home && *home ? NULL : getpwuid(geteuid());
+
+    if (caches && caches[0] == '/')
+        buffer_printf(path, "%s/envfarm", caches);
+    else
+        buffer_printf(path, "%s/.cache/envfarm", user ? user->pw_dir : home ? home : "");
+}
+
+/* The path is made absolute, since templates change directory. */
+static void settle_cache_dir(struct config *config)
+{
+    char *given = config->cache_dir;
+    char *here = given && given[0] != '/' ? getcwd(NULL, 0) : NULL;
+    struct buffer path = {0};
+
+    if (given)
+        buffer_printf(&path, "%s/%s", here ? here : "", given + (given[0] == '/'));
+    else
+        append_user_cache(&path);
+    config->cache_dir = config->allow_code && !config->private_farm
+                            ? setting_copy(buffer_text(&path), path.size)
+                            : NULL;
+    buffer_free(&path);
+    free(here);
+    free(given);
+}
+
 /* Adds what follows from the settings. */
 static enum farm_status complete(struct config *config, struct farm_error *err)
 {
     const char *path = getenv(KEY_VARIABLE);
     enum farm_status status = FARM_OK;
 
+    settle_cache_dir(config);
     if (!config->capacity)
         config->capacity = config->cpus;
     if (path && *path && !config->key_count && !config->insecure && !config->private_farm)
@@ -268,6 +302,7 @@ void config_free(struct config *config)
     free(config->python);
     free(config->private_shared_data);
     free(config->registry);
+    free(config->cache_dir);
     free(config->file);
     text_list_free(&config->allow_read);
     text_list_free(&config->allow_write);

@@ -43,8 +43,10 @@ struct config {
     struct address metrics;   /* Its host is empty if they are off. */
     bool insecure;
     bool allow_code;
-    size_t cpus;     /* Unless set, what affinity and the cgroup quota allow. */
-    size_t capacity; /* `cpus` unless set. */
+    char *cache_dir;     /* Absolute. NULL unless the farm takes trainers' projects. */
+    uint64_t cache_size; /* 4 GiB */
+    size_t cpus;         /* Unless set, what affinity and the cgroup quota allow. */
+    size_t capacity;     /* `cpus` unless set. */
 
     mono_ms lease_ttl;         /* 30 s */
     mono_ms construct_timeout; /* 5 min */

@@ -266,6 +266,11 @@ const struct setting settings[] = {
      .read = settings_read_factory},
     {{"--allow-code", NULL, "run the factories that trainers send; needs a key"},
      INTO(read_switch, allow_code)},
+    {{"--cache-dir", "DIR", "for their projects (default: ~/.cache/envfarm)"},
+     INTO(read_path, cache_dir)},
+    {{"--cache-size", "SIZE", "what each key may keep there"},
+     "4G",
+     INTO(read_long_size, cache_size)},
 
     {{"--capacity", "N", "slots (default: one for each CPU)"},
      .heading = "The farm",

@@ -18,10 +18,11 @@
 /* How long the slot of a failed env is kept for its holder's replacement. */
 #define KEPT_SLOT_TTL 2000
 
-/* The rights and usage of all holders that use one key. The server owns it, and sets the name, the
- * quota and `admin`. */
+/* The rights and usage of all holders that use one key. The server owns it, and sets all but the
+ * two counts. */
 struct account {
-    char name[256]; /* Room for the longest that the settings accept. */
+    char name[256];       /* Room for the longest that the settings accept. */
+    struct id key_digest; /* Tells the key's cache from those of other keys. */
     size_t quota;
     bool admin;
     size_t leased;

@@ -37,6 +37,7 @@ struct server {
     struct env_source *sources;      /* One for each source in `config`, in its order. */
     struct list reservations;
     struct list shared_data;
+    struct list projects, ship_requests, fetches;
     struct telemetry telemetry;
     struct http *metrics;
 

@@ -9,7 +9,7 @@
 
 static void add_template(struct env_source *source)
 {
-    source->newest = template_new(source, source->newest ? source->newest->version + 1 : 0);
+    source->newest = template_new(source, source->versions++);
     list_append(&source->templates, &source->newest->link);
     blob_unref(source->description);
     source->description = NULL;
@@ -39,6 +39,18 @@ void env_source_reload(struct env_source *source)
     add_template(source);
     if (template_launch(source->newest, &err) != FARM_OK)
         env_source_failed(source->newest, &err);
+}
+
+struct env_template *env_source_add_project(struct env_source *source,
+                                            const struct source_config *config,
+                                            const struct account *owner)
+{
+    struct env_template *tmpl = template_new(source, source->versions++);
+
+    tmpl->config = config;
+    tmpl->owner = owner;
+    list_append(&source->newest->link, &tmpl->link); /* The newest stays last. */
+    return tmpl;
 }
 
 void env_source_refresh(struct env_source *source)
@@ -136,7 +148,7 @@ static void mark_used_templates(const struct env_source *source, mono_ms now)
                 continue;
             struct env_template *tmpl = env_sources_template_for(server, &worker->group->spec);
             tmpl->used = true;
-            if (state == WORKER_WARM && tmpl != source->newest)
+            if (state == WORKER_WARM && tmpl != source->newest && !tmpl->owner)
                 worker_close_warm(server->pool, worker, now);
         }
     }
@@ -144,13 +156,13 @@ static void mark_used_templates(const struct env_source *source, mono_ms now)
 
 void env_source_sweep(struct env_source *source, mono_ms now)
 {
+    list_each (node, &source->templates)
+        list_item(node, struct env_template, link)->used = false;
     if (source->templates.next != &source->newest->link)
         mark_used_templates(source, now);
     list_each (node, &source->templates) {
         struct env_template *tmpl = list_item(node, struct env_template, link);
-        bool needed = tmpl->used || tmpl == source->newest;
-        tmpl->used = false;
-        if (needed)
+        if (tmpl->used || tmpl == source->newest || tmpl->owner)
             template_sweep(tmpl, now);
         else
             template_free(tmpl);

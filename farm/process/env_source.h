@@ -11,6 +11,7 @@ struct env_source {
     const struct source_config *config;
     struct list templates;
     struct env_template *newest;
+    uint64_t versions; /* How many templates it has had. */
     /* The packed description of an env made without kwargs. NULL until one has been made. */
     struct blob *description;
     char fingerprint[FINGERPRINT_SIZE];
@@ -31,6 +32,11 @@ void env_source_free(struct env_source *source);
 void env_source_refresh(struct env_source *source);
 /* Starts a new template, from which new leases' workers will come. */
 void env_source_reload(struct env_source *source);
+/* Adds the template of a trainer's project, which starts when its first worker is wanted. The
+ * caller frees it, once it is not `used`. `config` is borrowed. */
+struct env_template *env_source_add_project(struct env_source *source,
+                                            const struct source_config *config,
+                                            const struct account *owner);
 /* Enforces the templates' deadlines, closes warm envs that run old code, and frees old templates
  * that no worker uses. */
 void env_source_sweep(struct env_source *source, mono_ms now);

@@ -26,8 +26,12 @@ struct env_template *template_new(struct env_source *source, uint64_t version)
 {
     struct env_template *tmpl = must_allocate(1, sizeof *tmpl);
 
-    *tmpl = (struct env_template){
-        .source = source, .version = version, .channel = -1, .lifeline = -1, .deadline = NEVER};
+    *tmpl = (struct env_template){.source = source,
+                                  .version = version,
+                                  .config = source->config,
+                                  .channel = -1,
+                                  .lifeline = -1,
+                                  .deadline = NEVER};
     list_init(&tmpl->link);
     list_init(&tmpl->waiting);
     return tmpl;
@@ -114,6 +118,7 @@ static void begin_launch(struct env_template *tmpl)
     struct telemetry *telemetry = &tmpl->source->server->telemetry;
 
     tmpl->origin = log_origin_new(++telemetry->last_origin, tmpl->source->config->name, NULL);
+    tmpl->origin->account = tmpl->owner;
     tmpl->launched_us = clock_wall_us();
 }
 
@@ -159,8 +164,7 @@ enum farm_status template_launch(struct env_template *tmpl, struct farm_error *e
     begin_launch(tmpl);
     bool made = output >= 0 && pipe2(lifeline, O_CLOEXEC) == 0 &&
                 socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, channel) == 0;
-    tmpl->pid =
-        made ? template_exec(config, tmpl->source->config, channel[1], lifeline[0], output) : -1;
+    tmpl->pid = made ? template_exec(config, tmpl->config, channel[1], lifeline[0], output) : -1;
     int cause = errno;
     tmpl->channel = channel[0];
     tmpl->lifeline = lifeline[1];

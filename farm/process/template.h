@@ -10,7 +10,9 @@ struct env_template {
     struct list link;
     struct env_source *source;
     uint64_t version;
-    bool used; /* Used only within env_source_sweep(). */
+    const struct source_config *config; /* The source's, or its project's. */
+    const struct account *owner;        /* Of its project. NULL if it has none. */
+    bool used;                          /* A worker came from it, at the last env_source_sweep(). */
 
     pid_t pid; /* 0 while the process is not running. */
     bool ready;

@@ -6,10 +6,12 @@
 #include <unistd.h>
 
 #include "farm/rpc/connections.h"
+#include "farm/rpc/fetch.h"
 #include "farm/rpc/keyring.h"
 #include "farm/rpc/methods.h"
 #include "farm/rpc/reservation.h"
 #include "farm/rpc/run.h"
+#include "farm/rpc/ship.h"
 
 #define HIGH_WATER ((size_t)1 << 20)
 /* One connection's requests are served for this long before the others get a turn. */
@@ -187,6 +189,8 @@ static void leave_holder(struct connection *connection)
 
     reservations_drop(connection);
     run_drop_calls(connection);
+    ship_drop_requests(connection);
+    fetch_drop_requests(connection);
     connection->holder = NULL;
     if (holder && connection->anonymous)
         holder_end(connection->server->pool, holder, clock_now());

@@ -61,6 +61,7 @@ static enum farm_status load_entry(struct keyring *keyring, const struct key_con
                            twin->account.name, wanted->name);
     } else if (status == FARM_OK) {
         entry->key = key;
+        key_digest(&key, &entry->account.key_digest);
         entry->valid = true;
     }
     key_wipe(&key);

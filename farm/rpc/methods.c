@@ -8,8 +8,10 @@
 #include "common/msgpack/writer.h"
 #include "farm/rpc/connections.h"
 #include "farm/rpc/drain.h"
+#include "farm/rpc/fetch.h"
 #include "farm/rpc/reservation.h"
 #include "farm/rpc/run.h"
+#include "farm/rpc/ship.h"
 
 #define MAX_TOKENS_RELEASED 256
 #define MAX_METHODS 64
@@ -96,6 +98,7 @@ static enum farm_status hello(const struct request *request, struct farm_error *
     pack_field_text(out, "boot", server->boot.text);
     pack_field_uint(out, "max_message", config->max_message);
     pack_field_bool(out, "shared_data", true);
+    pack_field_bool(out, "projects", true);
     pack_length_of_time(out, "lease_ttl", server->pool->settings.ttl);
     pack_length_of_time(out, "construct_timeout", config->construct_timeout);
     pack_length_of_time(out, "reset_timeout", config->reset_timeout);
@@ -202,6 +205,8 @@ static const struct method_entry lease_methods[] = {
     {"acquire_batch", reservation_acquire_batch},
     {"reserve", reservation_reserve},
     {"commit", reservation_commit},
+    {"ship", ship_request},
+    {"fetch", fetch_request},
     {"drain", drain_request},
     {"release", release},
     {"release_batch", release_batch},

@@ -9,6 +9,7 @@
 #include "farm/process/shared_data.h"
 #include "farm/rpc/lease_spec.h"
 #include "farm/rpc/run.h"
+#include "farm/rpc/ship.h"
 
 #define MAX_WAITING_OPTIONS ((size_t)1 << 20)
 #define LONGEST_WATCH_MS 10000
@@ -35,6 +36,7 @@ struct reservation {
     mono_ms deadline;
     mono_ms release_grace;
     struct id shared_data; /* The name that it asks after, or empty. */
+    struct id project;     /* The name of the one that its envs are to run in, or empty. */
     struct buffer options; /* The packed options of a waiting acquire. */
 };
 
@@ -193,6 +195,8 @@ static struct lease **commit(struct reservation *reservation, size_t count, stru
     if (status == FARM_OK)
         status = read_codes(source->config, packed_codes, count, &codes, err);
     if (status == FARM_OK)
+        status = ship_choose_template(connection, &reservation->project, &spec, err);
+    if (status == FARM_OK)
         status = read_shared_data(connection->server, shared_data, &spec, err);
     if (status == FARM_OK && !claim_commit(connection->server->pool, &reservation->claim, count,
                                            &spec, codes, leases, clock_now()))
@@ -252,6 +256,8 @@ enum farm_status reservation_reserve(const struct request *request, struct farm_
     reservation->id = request->id;
     span_copy_text(wire_text(wire_get(params, "shared_data")), reservation->shared_data.text,
                    sizeof reservation->shared_data.text);
+    span_copy_text(wire_text(wire_get(params, "project")), reservation->project.text,
+                   sizeof reservation->project.text);
     reservation->release_grace =
         clock_from_seconds(wire_real(wire_get(params, "release_grace"), 0));
     reservation->seen = wire_uint(wire_get(params, "seen"), UINT64_MAX);

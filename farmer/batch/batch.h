@@ -41,6 +41,7 @@ struct batch_request {
      */
     const char *shared_data_name;
     int shared_data_fd;
+    struct project *project; /* What the codes run in, or NULL. The batch retains it. */
 };
 
 /* Returns with every env built. If a constructor raised (FARM_EBUILD) and `details` is not NULL, it

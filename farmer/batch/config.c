@@ -135,6 +135,7 @@ enum farm_status batch_config_read(const struct batch_request *request, struct b
         return farm_fail(err, FARM_EINVAL, "the timeout is not a number");
 
     config->env = strdup(request->env);
+    config->project = project_retain(request->project);
     config->count = request->count;
     config->single = request->single;
     config->shards = request->shards;
@@ -168,6 +169,7 @@ void batch_config_free(struct batch_config *config)
 {
     free(config->env);
     free(config->codes);
+    project_drop(config->project);
     if (config->shared_data.content.size)
         munmap((void *)config->shared_data.content.data, config->shared_data.content.size);
     for (size_t i = 0; i < LEASE_OPTION_COUNT; i++)

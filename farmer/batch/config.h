@@ -5,6 +5,7 @@
 #include "common/base/clock.h"
 #include "common/protocol/lease_options.h"
 #include "farmer/batch/batch.h"
+#include "farmer/lease/project.h"
 #include "farmer/lease/shipped_code.h"
 
 #define MAX_BATCH MAX_ITEMS_IN_FLIGHT
@@ -22,6 +23,7 @@ struct batch_config {
     struct buffer code_bytes;
     struct span *codes; /* One for each env, or NULL. */
     struct shared_data shared_data;
+    struct project *project; /* Or NULL. */
 
     uint64_t packing; /* Envs for each worker. */
     enum autoreset autoreset;

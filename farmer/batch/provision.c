@@ -229,6 +229,7 @@ static bool start_acquisition(struct provision *provision, mono_ms now)
         .options = buffer_span(&attempt->options),
         .codes = config->codes ? attempt->codes : NULL,
         .shared_data = config->shared_data.content.size ? &config->shared_data : NULL,
+        .project = config->project,
         .exclusions = &provision->exclusions};
     set_time_limit(provision, &request, now);
     attempt->is_first = request.is_new;

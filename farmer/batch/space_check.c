@@ -95,6 +95,15 @@ static void warn_of_other_code(struct farmer_batch *batch, const struct batch_en
     batch->model.code[0] = '\0';
 }
 
+/* The worker has compared the farm's modules and libraries with the trainer's. */
+static void warn_of_differences(const struct batch_env *env, struct span description)
+{
+    struct reader warnings = reader_of(wire_get(description, "project_warnings"));
+
+    for (size_t left = read_array(&warnings); left && env->batch->config.project; left--)
+        project_warn(env->batch->config.project, env->lease.farm, read_text(&warnings));
+}
+
 static enum farm_status compare_with_other_batches(const struct batch_env *env, uint64_t hash,
                                                    struct farm_error *err)
 {
@@ -169,6 +178,7 @@ enum farm_status space_check_description(struct batch_env *env, struct span desc
     if (status != FARM_OK)
         return status;
     warn_of_other_code(batch, env, description);
+    warn_of_differences(env, description);
     env->spaces_hash = hash;
     return FARM_OK;
 }

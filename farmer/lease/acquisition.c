@@ -446,6 +446,7 @@ struct acquisition *acquisition_new(struct farmer *farmer,
     acquisition->request = *request;
     acquisition->terms = (struct reservation_terms){.env = request->env,
                                                     .shared_data = request->shared_data,
+                                                    .project = request->project,
                                                     .ticket = request->ticket,
                                                     .release_grace = request->release_grace,
                                                     .task = task};

@@ -23,6 +23,7 @@ struct acquisition_request {
     struct span options;
     const struct span *codes;              /* One for each slot, or NULL. */
     const struct shared_data *shared_data; /* What the codes refer to, or NULL. */
+    struct project *project;               /* What the codes run in, or NULL. */
     const struct list *exclusions;         /* See exclusion.h. */
 };
 

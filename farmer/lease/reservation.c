@@ -2,6 +2,7 @@
 
 #include "common/msgpack/writer.h"
 #include "farmer/lease/mailboxes.h"
+#include "farmer/lease/upload.h"
 #include "farmer/net/context.h"
 
 #define FIRST_RETRY_MS 100
@@ -146,17 +147,29 @@ static enum farm_status take_commit(struct reservation *reservation, struct span
         return farm_fail(err, FARM_EPROTOCOL, "its answer to a commit makes no sense");
     reservation->state = RESERVATION_COMMITTED;
     judge(reservation, REMOTE_FARM_SERVED);
+    if (reservation->terms->project)
+        project_note_farm(reservation->terms->project, reservation->farm);
     return FARM_OK;
 }
 
+static enum farm_status upload(struct reservation *reservation, struct span answer, mono_ms now,
+                               struct farm_error *err);
+
 static enum farm_status take_answer(struct reservation *reservation,
-                                    const struct rpc_message *reply, struct farm_error *err)
+                                    const struct rpc_message *reply, mono_ms now,
+                                    struct farm_error *err)
 {
     enum farm_status status =
         wire_is_nil(reply->error) ? FARM_OK : rpc_read_error(reply->error, err);
 
     if (reservation->state != RESERVATION_COMMITTING)
         return status == FARM_OK ? take_grant(reservation, reply->result, err) : status;
+    if (reservation->uploading && status == FARM_OK)
+        return upload(reservation, reply->result, now, err);
+    if (reservation->uploading) {
+        project_warn(reservation->terms->project, reservation->farm, span_of_text(err->message));
+        return status;
+    }
     if (status != FARM_EFULL)
         return status == FARM_OK ? take_commit(reservation, reply->result, err) : status;
     undo_commit(reservation); /* An older ticket took the slots in between. */
@@ -173,7 +186,7 @@ static enum farm_status take_reply(struct channel_user *user, const struct rpc_m
     if (!*taken)
         return FARM_OK;
     reservation->request = 0;
-    if (take_answer(reservation, reply, err) != FARM_OK)
+    if (take_answer(reservation, reply, now, err) != FARM_OK)
         fail(reservation, err, now);
     task_wake(reservation->terms->task);
     return FARM_OK;
@@ -266,14 +279,39 @@ static void await_answer(struct reservation *reservation, mono_ms wait, mono_ms 
     task_wake(&reservation->channel->task);
 }
 
+/* A reserve that is `watching` is answered only when the grant changes, or after `wait`. */
+static uint32_t request_reserve(const struct reservation *reservation, size_t want, bool watching,
+                                mono_ms wait)
+{
+    const struct reservation_terms *terms = reservation->terms;
+    struct connection *connection = reservation->channel->connection;
+    struct buffer *out = &connection->stream.out;
+    uint32_t id = connection_request(connection, "reserve", 1);
+    size_t map = pack_map_open(out);
+
+    pack_field_text(out, "env", terms->env);
+    pack_field_text(out, "token", terms->token.text);
+    pack_field_uint(out, "ticket", terms->ticket);
+    pack_field_uint(out, "want", want);
+    pack_field_real(out, "wait", clock_to_seconds(wait));
+    if (terms->shared_data)
+        pack_field_text(out, "shared_data", terms->shared_data->name.text);
+    if (terms->project)
+        pack_field_text(out, "project", project_name_at(terms->project, reservation->farm).text);
+    if (watching)
+        pack_field_uint(out, "seen", reservation->granted);
+    if (terms->release_grace)
+        pack_field_real(out, "release_grace", clock_to_seconds(terms->release_grace));
+    pack_map_close(out, map);
+    return id;
+}
+
 void reservation_keep_open(struct reservation *reservation, size_t want, mono_ms now)
 {
     struct connection *connection = reservation->channel ? reservation->channel->connection : NULL;
 
     if (!connection_is_ready(connection) || (reservation->request && want == reservation->want))
         return;
-    const struct reservation_terms *terms = reservation->terms;
-    struct buffer *out = &connection->stream.out;
     bool watching = reservation->state == RESERVATION_ANSWERED && want == reservation->want;
     mono_ms wait = watching ? clock_min(connection_patience(connection) / 3, LONGEST_WATCH_MS) : 0;
     size_t ids;
@@ -284,30 +322,17 @@ void reservation_keep_open(struct reservation *reservation, size_t want, mono_ms
     reservation->state = watching ? RESERVATION_ANSWERED : RESERVATION_ASKING;
     reservation->want = want;
     reservation->granted = size_min(reservation->granted, want);
-    reservation->request = connection_request(connection, "reserve", 1);
-    size_t map = pack_map_open(out);
-    pack_field_text(out, "env", terms->env);
-    pack_field_text(out, "token", terms->token.text);
-    pack_field_uint(out, "ticket", terms->ticket);
-    pack_field_uint(out, "want", want);
-    pack_field_real(out, "wait", clock_to_seconds(wait));
-    if (terms->shared_data)
-        pack_field_text(out, "shared_data", terms->shared_data->name.text);
-    if (watching)
-        pack_field_uint(out, "seen", reservation->granted);
-    if (terms->release_grace)
-        pack_field_real(out, "release_grace", clock_to_seconds(terms->release_grace));
-    pack_map_close(out, map);
+    reservation->request = request_reserve(reservation, want, watching, wait);
     await_answer(reservation, wait, now);
 }
 
 /* Returns the message's size. One that is sure to be too large is not packed. */
-static size_t pack_commit(struct reservation *reservation, struct span options,
-                          const struct span *codes)
+static size_t pack_commit(struct reservation *reservation)
 {
     struct connection *connection = reservation->channel->connection;
     struct buffer *out = &connection->stream.out;
-    struct shipped_code code = {codes, reservation->share, reservation->terms->shared_data};
+    struct shipped_code code = {reservation->codes, reservation->share,
+                                reservation->terms->shared_data};
     enum code_form form =
         shipped_code_choose_form(&code, connection->facts.takes_shared_data,
                                  reservation->has_shared_data, connection->facts.max_message);
@@ -320,33 +345,74 @@ static size_t pack_commit(struct reservation *reservation, struct span options,
         connection_request(connection, "commit", 3 + shipped_code_param_count(form));
     pack_text(out, reservation->token.text);
     pack_uint(out, reservation->share);
-    pack_raw(out, options);
+    pack_raw(out, reservation->options);
     shipped_code_pack(&code, form, out);
     return out->size - mark;
+}
+
+static enum farm_status request_commit(struct reservation *reservation, mono_ms now,
+                                       struct farm_error *err)
+{
+    struct connection *connection = reservation->channel->connection;
+    size_t mark = connection->stream.out.size;
+    size_t size = pack_commit(reservation);
+
+    if (size <= connection->facts.max_message) {
+        await_answer(reservation, 0, now);
+        return FARM_OK;
+    }
+    connection->stream.out.size = mark;
+    return farm_fail(err, FARM_EINVAL,
+                     "the env's arguments and code, %zu bytes, pass its --max-message", size);
+}
+
+/* The slots are reserved as the upload begins and again as it ends. In between, the reservation is
+ * left to lapse, so that a long transfer keeps no other holder waiting. */
+static enum farm_status upload(struct reservation *reservation, struct span answer, mono_ms now,
+                               struct farm_error *err)
+{
+    enum farm_status status =
+        upload_continue(reservation->terms->project, reservation->channel->connection, answer,
+                        &reservation->request, err);
+
+    if (status != FARM_OK)
+        return status;
+    reservation->uploading = reservation->request != 0;
+    if (!answer.size || !reservation->uploading)
+        request_reserve(reservation, reservation->share, false, 0);
+    if (!reservation->uploading)
+        return request_commit(reservation, now, err);
+    await_answer(reservation, UPLOAD_WAIT_MS, now);
+    return FARM_OK;
+}
+
+static enum farm_status begin_commit(struct reservation *reservation, mono_ms now,
+                                     struct farm_error *err)
+{
+    struct project *project = reservation->terms->project;
+
+    reservation->uploading = false;
+    if (project && reservation->channel->connection->facts.takes_projects)
+        return upload(reservation, (struct span){NULL, 0}, now, err);
+    enum farm_status status =
+        project ? upload_do_without(project, reservation->farm, err) : FARM_OK;
+    return status == FARM_OK ? request_commit(reservation, now, err) : status;
 }
 
 void reservation_send_commit(struct reservation *reservation, struct span options,
                              const struct span *codes, mono_ms now)
 {
-    struct connection *connection = reservation->channel->connection;
-    struct buffer *out = &connection->stream.out;
-    size_t mark = out->size;
     struct farm_error err;
 
-    reservation->epoch = connection->epoch;
+    reservation->epoch = reservation->channel->connection->epoch;
     reservation->token = reservation->terms->token;
     if (!remote_farm_hold(reservation->farm, reservation->epoch, reservation->share))
         return;
     reservation->state = RESERVATION_COMMITTING;
-    size_t size = pack_commit(reservation, options, codes);
-    if (size <= connection->facts.max_message) {
-        await_answer(reservation, 0, now);
-        return;
-    }
-    error_set(&err, FARM_EINVAL, "the env's arguments and code, %zu bytes, pass its --max-message",
-              size);
-    out->size = mark;
-    fail(reservation, &err, now);
+    reservation->options = options;
+    reservation->codes = codes;
+    if (begin_commit(reservation, now, &err) != FARM_OK)
+        fail(reservation, &err, now);
 }
 
 void reservation_withdraw(struct reservation *reservation)

@@ -9,6 +9,7 @@
 struct reservation_terms {
     const char *env;
     const struct shared_data *shared_data; /* Or NULL. */
+    struct project *project;               /* Or NULL. */
     uint64_t ticket;
     mono_ms release_grace; /* Or 0. */
     struct id token;
@@ -50,6 +51,10 @@ struct reservation {
     bool draining, has_shared_data;
     size_t allowance; /* As the list last said. */
     size_t share;
+    /* While COMMITTING: what the farm gets once it is no longer being sent the project. */
+    struct span options;
+    const struct span *codes;
+    bool uploading;
 
     enum farm_status status; /* While DOWN or REFUSED. */
     struct buffer said;      /* Then, why. While COMMITTED, the packed ids. */
@@ -68,8 +73,8 @@ void reservation_advance(struct reservation *reservation, mono_ms now);
 mono_ms reservation_due(const struct reservation *reservation);
 /* Keeps `want` slots reserved, with a request that is answered when the grant changes. */
 void reservation_keep_open(struct reservation *reservation, size_t want, mono_ms now);
-/* Commits `reservation->share` slots. `codes` is NULL or has one for each. After a failure it is
- * not COMMITTING. */
+/* Commits `reservation->share` slots. `codes` is NULL or has one for each. It and `options` are
+ * borrowed while it is COMMITTING, which it is not after a failure. */
 void reservation_send_commit(struct reservation *reservation, struct span options,
                              const struct span *codes, mono_ms now);
 /* Gives up whatever it has reserved or committed. One that was under way is UNASKED again. */

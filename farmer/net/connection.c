@@ -237,6 +237,7 @@ static enum farm_status read_greeting(struct connection *connection, struct span
     facts->ttl = read_length_of_time(greeting, "lease_ttl");
     facts->max_message = wire_uint(wire_get(greeting, "max_message"), 0);
     facts->takes_shared_data = wire_is_true(wire_get(greeting, "shared_data"));
+    facts->takes_projects = wire_is_true(wire_get(greeting, "projects"));
     facts->deadlines = (struct deadlines){read_length_of_time(greeting, "construct_timeout"),
                                           read_length_of_time(greeting, "reset_timeout"),
                                           read_length_of_time(greeting, "step_timeout")};

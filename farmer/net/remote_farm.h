@@ -26,7 +26,7 @@ struct farm_facts {
     mono_ms ttl;
     struct deadlines deadlines;
     size_t max_message;
-    bool takes_shared_data;
+    bool takes_shared_data, takes_projects;
 };
 
 struct remote_farm {

@@ -19,6 +19,7 @@ from envfarm import _client
 from envfarm._trainer import vector_base
 from envfarm._trainer.notices.sb3_evaluation import EvaluationGuard
 from envfarm._trainer.options import FOREVER, VectorOptions, class_name
+from envfarm._trainer.project.fetch import Fetching
 from envfarm._trainer.state import snapshots
 
 __all__ = ["FarmVecEnv"]
@@ -26,7 +27,7 @@ __all__ = ["FarmVecEnv"]
 _OMIT_OPTIONS = 1  # Of `enum reset_omitted`. SB3 passes `options` only if there are some.
 
 
-class FarmVecEnv(VecEnv):
+class FarmVecEnv(Fetching, VecEnv):
     """Stands in for `SubprocVecEnv`, with envs that run on farms and are replaced if they die.
 
     Args:
@@ -44,7 +45,7 @@ class FarmVecEnv(VecEnv):
         self._base = vector_base.VectorBase(
             env_fns, _client.FRONT_SB3, "same_step", options, start_method
         )
-        self._batch = self._base.batch
+        self._batch, self._fetch = self._base.batch, self._base.fetch
         self._evaluation = EvaluationGuard()
         self.closed = False
         try:

@@ -18,6 +18,12 @@ os.environ.pop("ENVFARM_LIST", None)
 os.environ.pop("ENVFARM_KEY_FILE", None)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _cache_home(tmp_path_factory):
+    """Keeps the projects that tests ship out of the developer's own cache."""
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @contextlib.contextmanager
 def _farm_starter(tmp_path_factory):
     with contextlib.ExitStack() as cleanup:

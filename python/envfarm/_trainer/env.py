@@ -11,6 +11,7 @@ from gymnasium.envs.registration import EnvSpec
 from envfarm import _client
 from envfarm._codec.spaces import adopt_generators, rebuild_space, walk
 from envfarm._trainer.options import FOREVER
+from envfarm._trainer.project.fetch import Fetching
 from envfarm._trainer.state import snapshots
 
 
@@ -35,7 +36,7 @@ def space_of(description: dict[str, Any], role: str) -> gymnasium.Space[Any]:
     return space
 
 
-class FarmEnv(gymnasium.Env[Any, Any]):
+class FarmEnv(Fetching, gymnasium.Env[Any, Any]):
     """An env on a farm, from `Farmer.acquire`. It belongs to one thread at a time.
 
     Its slot is given back by `close`, on leaving `with`, and when it is collected.

@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import functools
 import json
 import os
 from collections.abc import Iterable, Mapping
@@ -18,6 +19,7 @@ from envfarm._trainer.options import (
     as_text,
     log_level,
 )
+from envfarm._trainer.project.shipper import Shipper
 from envfarm.errors import ConfigError, FarmsFull
 
 atexit.register(_client.close_all)
@@ -79,7 +81,11 @@ class Farmer:
             "connect_timeout": connect_timeout,
             "compression": compression,
         }
-        self._farmer = _client.open_listed(_list_text(farms), as_text(options), log_level())
+        connect = functools.partial(
+            _client.open_listed, _list_text(farms), as_text(options), log_level()
+        )
+        self._farmer = connect()
+        self._shipper: Shipper | None = Shipper(self._farmer, connect)
         self._is_local = False
 
     @classmethod
@@ -107,6 +113,7 @@ class Farmer:
             {"capacity": capacity, "confine": confine, **rules}
         )
         farmer._is_local = True
+        farmer._shipper = None
         if confine:
             farmer._require_started()
         return farmer
@@ -135,7 +142,7 @@ class Farmer:
         Returns:
             A `FarmEnv` for an env with spaces, and a `FarmObject` for any other object.
         """
-        with contextlib.closing(plan_lease(env, timeout, options, self._is_local)) as plan:
+        with contextlib.closing(plan_lease(env, timeout, options, self._shipper)) as plan:
             return plan.handle(self._farmer.lease(plan.request))
 
     def try_acquire(self, env: EnvSource, **options: Unpack[SingleOptions]) -> Any:

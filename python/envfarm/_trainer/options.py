@@ -18,6 +18,7 @@ ACQUIRE_TIMEOUT = 60.0
 
 Path: TypeAlias = str | os.PathLike[str]
 FarmList: TypeAlias = Path | Sequence[Any] | Mapping[str, Any]
+Ship: TypeAlias = Iterable[Path] | Path | Literal[False] | None
 FaultType: TypeAlias = type[BaseException] | str
 
 
@@ -36,6 +37,7 @@ class LeaseOptions(TypedDict, total=False):
     recycle_steps: int | None
     recycle_memory: int | str | None
     check_actions: bool
+    ship: Ship
 
 
 class SingleOptions(LeaseOptions, total=False):
@@ -68,6 +70,7 @@ class Request(NamedTuple):
     """A pickled factory for each env, if `env` is `CODE_ENV_NAME`."""
     shared_data_name: str | None = None
     shared_data_fd: int = -1
+    project: object = None
 
 
 _OWN_ARGUMENT = "the env's own go in env_kwargs, or in its factory"

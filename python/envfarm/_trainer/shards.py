@@ -101,7 +101,7 @@ class ShardedVectorEnv(vector.FarmVectorEnv):
         self.closed = True
         self.observation_mode = "same"
         self._base = _lease(source, options, context)
-        self._batch = self._base.batch
+        self._batch, self._fetch = self._base.batch, self._base.fetch
         self.closed = False
         try:
             self._describe()

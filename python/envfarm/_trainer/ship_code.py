@@ -28,6 +28,7 @@ from envfarm import _client, _shipped
 from envfarm._codec import class_bodies
 from envfarm._codec.objects import type_name
 from envfarm._trainer import hazards
+from envfarm._trainer.project.needs import Needs
 from envfarm._trainer.shared_data import Extent, SharedData
 
 # Importing these starts threads, which would keep a template from forking.
@@ -73,6 +74,8 @@ class ShippedCode(NamedTuple):
     """The factories, if the codes only name them and so need the trainer or a fork of it."""
     reseeds: bool = False
     """Forks of the trainer seed their global generators anew, as clean workers do."""
+    needs: Needs | None = None
+    """What a farm on another host may have to be sent."""
 
     def close(self) -> None:
         if self.shared_data:
@@ -119,6 +122,7 @@ class _Pickled:
     ids: set[str] = field(default_factory=set)
     hazards: list[str] = field(default_factory=list)
     refusal: str | None = None
+    needs: Needs = field(default_factory=Needs)
 
     def write(self, frame: bytes) -> None:
         self._count(memoryview(frame).nbytes)
@@ -169,11 +173,13 @@ class _RecordingPickler(cloudpickle.Pickler):  # type: ignore[misc]
         if kind in _PLAIN:
             return
         if type(value) is str:
+            self._out.needs.add_word(value)
             module, env_id = split_id(value)
             self._out.modules.update([module] if module else [])
             self._out.ids.update([env_id] if env_id in gymnasium.registry else [])
         elif isinstance(value, types.CodeType):
             self._out.python = _PYTHON
+            self._out.needs.add_code(value)
         elif isinstance(value, types.ModuleType):
             if _is_imported_by_name(value.__name__):
                 self._out.modules.add(value.__name__)
@@ -288,6 +294,18 @@ def _encode(table: bytes, factories: list[_Pickled]) -> tuple[list[bytes], Share
     return codes, shared
 
 
+def _needs_of(factories: Sequence[_Pickled], specs: Iterable[_Pickled]) -> Needs:
+    """Every spec counts, since a factory may work out any id as it runs."""
+    needs = Needs()
+    for factory in factories:
+        needs.words |= factory.needs.words
+    for part in *factories, *specs:
+        needs.modules |= part.needs.modules
+        for module in part.modules:
+            needs.add_module(module)
+    return needs
+
+
 def ship(factories: Sequence[Callable[[], Any]], terms: Terms = Terms()) -> ShippedCode:  # noqa: B008
     """Pickle each factory, or raise Unshippable. Equal factories give equal codes."""
     specs = {name: _pack_spec_once(spec, terms) for name, spec in list(gymnasium.registry.items())}
@@ -312,4 +330,5 @@ def ship(factories: Sequence[Callable[[], Any]], terms: Terms = Terms()) -> Ship
     codes, shared = _encode(table, list(distinct.values()))
     code_of = dict(zip(distinct, codes, strict=True))
     each = tuple(code_of[id(factory)] for factory in factories)
-    return ShippedCode(each, safe_to_preload(modules), shared, list(warnings.values()))
+    needs = _needs_of(list(distinct.values()), specs.values())
+    return ShippedCode(each, safe_to_preload(modules), shared, list(warnings.values()), needs=needs)

@@ -21,6 +21,7 @@ from envfarm._trainer.env import local_spec, metadata_of
 from envfarm._trainer.farmer import is_local
 from envfarm._trainer.notices.casts import ARRAY_SPACES
 from envfarm._trainer.options import VectorOptions, seconds
+from envfarm._trainer.project.fetch import Fetching
 from envfarm._trainer.state import snapshots
 from envfarm.errors import UsageError
 
@@ -85,7 +86,7 @@ def listed_envs(env_ids: ArrayLike) -> list[int]:
     return envs
 
 
-class FarmVectorEnv(VectorEnv[Any, Any, Any]):
+class FarmVectorEnv(Fetching, VectorEnv[Any, Any, Any]):
     """Stands in for `AsyncVectorEnv`, with envs that run on farms and are replaced if they die.
 
     Args:
@@ -125,7 +126,7 @@ class FarmVectorEnv(VectorEnv[Any, Any, Any]):
         self._base = vector_base.VectorBase(
             env_fns, _client.FRONT_GYMNASIUM, autoreset, options, context
         )
-        self._batch = self._base.batch
+        self._batch, self._fetch = self._base.batch, self._base.fetch
         self.closed = False
         try:
             self._describe()
@@ -443,7 +444,9 @@ def make_vec(
         raise UsageError(f"{env} is a C env, which takes vector wrappers only")
 
     listed = options.get("farms") is not None and not is_local(options["farms"])
-    by_name = isinstance(env, str) and not wrappers and (native or listed)
+    by_name = (
+        isinstance(env, str) and not wrappers and (native or (listed and not options.get("ship")))
+    )
     mode = None if autoreset_mode is None else _autoreset_mode(autoreset_mode)
     if _wants_shards(vectorization_mode, num_shards, bool(wrappers)):
         from envfarm._trainer import shards  # It imports this module.

@@ -22,6 +22,7 @@ from envfarm._trainer.options import (
     packed_kwargs,
     seconds,
 )
+from envfarm._trainer.project.shipper import attach
 from envfarm._trainer.ship_code import ShippedCode
 from envfarm.errors import FarmTimeout, UsageError
 
@@ -67,6 +68,7 @@ class VectorBase:
         farms, key_file = settings.pop("farms", None), settings.pop("key_file", None)
         if key_file is not None and farms is None:
             raise UsageError("key_file needs farms: without them, the envs run on a private farm")
+        ship = settings.pop("ship", None)
         timeout = seconds(settings.pop("acquire_timeout", ACQUIRE_TIMEOUT))
         if front == _client.FRONT_SHARDS:
             settings["vector_env"] = source.rows if isinstance(source, NamedEnvs) else True
@@ -91,11 +93,12 @@ class VectorBase:
             request = request._replace(shared_data_name=shared.name, shared_data_fd=shared.fileno())
 
         self._own_farmer: _client.Farmer | None = None
+        shipper = None
         with contextlib.closing(code):
             if isinstance(farms, Farmer):
                 if key_file is not None:
                     raise UsageError("with farms=Farmer(...), give key_file to the Farmer")
-                farmer = farms._farmer
+                farmer, shipper = farms._farmer, farms._shipper
             elif start_method == "inline":
                 farmer = self._own_farmer = inline.open_farmer(code.inherited, settings)
             elif farms is None:
@@ -103,15 +106,15 @@ class VectorBase:
                 spawn = start_method == "spawn"
                 farmer = self._own_farmer = private_farm.open_farm(request, code, spawn)
             else:
-                farmer = self._own_farmer = Farmer(farms, key_file=key_file)._farmer
-            self._lease(farmer, request)
-
-    def _lease(self, farmer: _client.Farmer, request: Request) -> None:
-        try:
-            self.batch = farmer.lease(request)
-        except BaseException:
-            self._close_farmer(abort=True)
-            raise
+                listed = Farmer(farms, key_file=key_file)
+                farmer = self._own_farmer = listed._farmer
+                shipper = listed._shipper
+            try:
+                request, self.fetch = attach(shipper, request, code, ship)
+                self.batch = farmer.lease(request)
+            except BaseException:
+                self._close_farmer(abort=True)
+                raise
 
     def spaces(self, role: str) -> list[gymnasium.Space[Any]]:
         """Each env's "observation" or "action" space."""

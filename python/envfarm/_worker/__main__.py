@@ -9,7 +9,7 @@ import traceback
 from typing import NoReturn
 
 from envfarm import _confinement, _host, _shipped, _trainer_settings
-from envfarm._worker import debugger, shutdown
+from envfarm._worker import debugger, project, shutdown
 from envfarm._worker.loaded_files import loaded_files
 from envfarm._worker.source import KINDS, NotFound, Source, load, seed_global_generators
 
@@ -26,6 +26,9 @@ def _pin_working_directory() -> None:
 def _load(kind: str, name: str, modules: list[str]) -> Source:
     try:
         _pin_working_directory()
+        if kind == "code" and os.path.isabs(name):
+            modules = [*modules, *project.enter(name)]
+            name = ""
         return load(kind, name, modules)
     except NotFound as error:
         sys.exit(str(error))
@@ -60,6 +63,7 @@ def main() -> NoReturn:
     if os.getpid() != template:
         shutdown.forget_exit_handlers()
     _confinement.enter()
+    project.enter_confined()
     _trainer_settings.remove_variables()
     seed_global_generators()
     shutdown.end(_host.serve(source, source.pickles))

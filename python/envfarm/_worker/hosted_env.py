@@ -12,7 +12,7 @@ from gymnasium.envs.registration import EnvSpec
 from envfarm._codec.exceptions import is_plain
 from envfarm._codec.objects import type_name
 from envfarm._codec.spaces import describe_space, generators_of, walk
-from envfarm._worker import calls, identity, sb3_monitor, shutdown, wrapper_state
+from envfarm._worker import calls, identity, project, sb3_monitor, shutdown, wrapper_state
 from envfarm._worker.snapshot import StartRecord
 
 
@@ -97,6 +97,7 @@ class HostedEnv:
             "wrappers": [type_name(type(layer)) for layer in self._layers[:-1]],
         }
         optional = {
+            "project_warnings": project.warnings(),
             "episode_key": self._episode_key,
             "needs_reset_keywords": _needs_reset_keywords(env),
             "uncarried": self._record.uncarried,

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from envfarm import _host
 from envfarm._codec.exceptions import is_plain
 from envfarm._codec.spaces import describe_space
-from envfarm._worker import calls, shutdown
+from envfarm._worker import calls, project, shutdown
 from envfarm._worker.calls import InvalidRequest
 from envfarm._worker.hosted_env import plain_items
 
@@ -69,6 +69,7 @@ class HostedShard:
         return {
             "observation_space": self._single_space("observation"),
             "action_space": self._single_space("action"),
+            "project_warnings": project.warnings(),
             "rows": self._rows,
             "autoreset": mode.name.lower(),
             "has_extras": True,

@@ -16,7 +16,7 @@ from gymnasium.envs import registration
 
 from envfarm import _host
 from envfarm._codec import exceptions
-from envfarm._worker import debugger, sb3_monitor, shutdown
+from envfarm._worker import debugger, project, sb3_monitor, shutdown
 from envfarm._worker.calls import InvalidRequest
 from envfarm._worker.hosted_env import HostedEnv
 from envfarm._worker.hosted_shard import HostedShard
@@ -123,6 +123,8 @@ class Source:
         message = _one_line(details["message"])
         if status != _host.REFUSED:
             message = f"{details['type']}: {message}".removesuffix(": ")
+        if project.current and (remedy := project.current.remedy_for(error)):
+            message += f"; {_one_line(remedy)}"
         if building and self.pickles:
             details["versions"] = _versions()
             listed = ", ".join(" ".join(pair) for pair in details["versions"].items())

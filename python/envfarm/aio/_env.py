@@ -1,11 +1,14 @@
 """The asyncio handle of one env. The blocking handle makes its requests and reads its results."""
 
+import asyncio
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from envfarm._trainer import exceptions
 from envfarm._trainer.env import FarmEnv
 from envfarm._trainer.handles.object_env import FarmObject
+from envfarm._trainer.project.fetch import Location
 from envfarm._trainer.state.snapshots import Snapshot
 from envfarm.aio._lease import Lease
 from envfarm.errors import UsageError
@@ -95,6 +98,10 @@ class Env:
         """Go to where a snapshot was taken. A call that was cancelled is waited for and dropped."""
         await self._drop_pending()
         return await self._complete(self._handle._begin_restore(snapshot, seed=seed))
+
+    async def fetch(self, path: Location, to: Location | None = None) -> list[Path]:
+        """Bring home the files that envs have written. If cancelled, it still finishes."""
+        return await asyncio.to_thread(self._handle.fetch, path, to)
 
     async def result(self) -> Any:
         """Wait again for the call that was cancelled, and return or raise what it would have."""

@@ -158,7 +158,7 @@ class Farmer:
     ) -> tuple[LeasePlan, Lease]:
         """Acquires that wait for a pickle at the same time share it. None gets an older one."""
         blocking = await self._opened()
-        arguments = env, timeout, options, blocking._is_local
+        arguments = env, timeout, options, blocking._shipper
         if is_named(env, blocking._is_local):
             plan = plan_lease(*arguments)
         else:

@@ -81,6 +81,16 @@ int farmer_object_init(PyObject *module);
 void farmer_object_enter(struct farmer_object *self);
 void farmer_object_leave(struct farmer_object *self);
 
+/* An "O&" converter from a tuple of bytes, which it borrows. Free the array with PyMem_Free(). */
+int to_texts(PyObject *tuple, const char ***out);
+
+/* ---- project.c ---- */
+
+int project_add_functions(PyObject *module);
+/* An "O&" converter from None or a project, which it borrows. */
+int to_project(PyObject *capsule, struct project **out);
+PyObject *farmer_object_fetch(struct farmer_object *self, PyObject *arguments);
+
 /* ---- batch_object.c ---- */
 
 int batch_object_init(PyObject *module);

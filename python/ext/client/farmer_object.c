@@ -134,7 +134,7 @@ static void *allocate_for(PyObject *tuple, size_t size)
 
 /* These three are "O&" converters from tuples, whose items they borrow. */
 
-static int to_texts(PyObject *tuple, const char ***out)
+int to_texts(PyObject *tuple, const char ***out)
 {
     const char **texts = *out = (const char **)allocate_for(tuple, sizeof *texts);
     for (Py_ssize_t i = 0; texts && i < PyTuple_Size(tuple); i++)
@@ -183,9 +183,10 @@ static int to_request(PyObject *tuple, struct request *out)
     const char *kwargs;
     Py_ssize_t count, kwargs_size;
 
-    if (!PyArg_ParseTuple(tuple, "sndiO&y#Ozi", &batch->env, &count, &batch->timeout, &out->front,
+    if (!PyArg_ParseTuple(tuple, "sndiO&y#OziO&", &batch->env, &count, &batch->timeout, &out->front,
                           to_options, &out->options, &kwargs, &kwargs_size, &codes,
-                          &batch->shared_data_name, &batch->shared_data_fd) ||
+                          &batch->shared_data_name, &batch->shared_data_fd, to_project,
+                          &batch->project) ||
         !to_codes(codes, &out->codes))
         return 0;
     batch->count = (size_t)(out->codes ? PyTuple_Size(codes) : count);
@@ -458,6 +459,7 @@ static PyMethodDef methods[] = {
     {"begin_lease", (PyCFunction)method_begin_lease, METH_O, NULL},
     {"completions", (PyCFunction)method_completions, METH_NOARGS, NULL},
     {"ask", (PyCFunction)method_ask, METH_VARARGS, NULL},
+    {"fetch", (PyCFunction)farmer_object_fetch, METH_VARARGS, NULL},
     {"reload", (PyCFunction)method_reload, METH_NOARGS, NULL},
     {"close", (PyCFunction)method_close, METH_VARARGS, NULL},
     {0},

@@ -24,8 +24,9 @@ PyMODINIT_FUNC PyInit__client(void)
         return NULL;
     PyObject *module = PyModule_Create(&definition);
     if (module && (add_constants(module) < 0 || codec_add_functions(module) < 0 ||
-                   farmer_object_init(module) < 0 || batch_object_init(module) < 0 ||
-                   completions_object_init(module) < 0 || snapshots_init(module) < 0))
+                   project_add_functions(module) < 0 || farmer_object_init(module) < 0 ||
+                   batch_object_init(module) < 0 || completions_object_init(module) < 0 ||
+                   snapshots_init(module) < 0))
         Py_CLEAR(module);
     return module;
 }

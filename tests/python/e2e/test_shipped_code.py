@@ -133,7 +133,7 @@ def lab_factory(library, monkeypatch):
 
 def test_a_missing_module_comes_with_traceback_farm_and_versions(bare, key, lab_factory):
     with pytest.raises(ModuleNotFoundError, match="lab_simulator") as caught:
-        envfarm.FarmVectorEnv([lab_factory], farms=[bare.address], key_file=key)
+        envfarm.FarmVectorEnv([lab_factory], farms=[bare.address], key_file=key, ship=False)
     shown = "".join(traceback.format_exception(caught.value))
     versions = f"Python {platform.python_version()}", f"gymnasium {gymnasium.__version__}"
     for part in bare.address, "in the worker of", "Traceback", *versions:
@@ -145,7 +145,9 @@ def test_a_farm_that_lacks_a_module_is_passed_over(bare, equipped, key, lab_fact
     farms = [bare.address, equipped.address]
 
     def bare_was_tried():  # A farm that is slow to answer is not.
-        with envfarm.FarmVectorEnv([lab_factory] * 4, farms=farms, key_file=key) as envs:
+        with envfarm.FarmVectorEnv(
+            [lab_factory] * 4, farms=farms, key_file=key, ship=False
+        ) as envs:
             assert envs.farms == (equipped.address,) * 4
             envs.reset(seed=0)
         return f"{bare.address} is passed over" in caplog.text

@@ -19,6 +19,8 @@ from envfarm._trainer.options import (
     packed_kwargs,
     seconds,
 )
+from envfarm._trainer.project.fetch import Fetch
+from envfarm._trainer.project.shipper import Shipper, attach
 from envfarm._trainer.ship_code import ShippedCode
 from envfarm.errors import UsageError
 
@@ -31,11 +33,17 @@ class LeasePlan(NamedTuple):
     request: Request
     code: ShippedCode
     spec: EnvSpec | None
+    fetch: Fetch
     checks_actions: bool = False
     """The caller has asked for that in so many words."""
 
     def handle(self, batch: _client.Batch) -> FarmEnv | FarmObject:
         """The blocking handle of the batch that the request gave. It takes the batch over."""
+        handle = self._wrap(batch)
+        handle._fetch = self.fetch
+        return handle
+
+    def _wrap(self, batch: _client.Batch) -> FarmEnv | FarmObject:
         try:
             kind = batch.description(0).get("object")
             if kind is None:
@@ -67,11 +75,12 @@ def is_named(env: EnvSource, local: bool) -> bool:
 
 
 def plan_lease(
-    env: EnvSource, timeout: float | None, options: Mapping[str, Any], local: bool
+    env: EnvSource, timeout: float | None, options: Mapping[str, Any], shipper: Shipper | None
 ) -> LeasePlan:
-    """`local` says that the farmer is from `Farmer.local`. Nothing here waits."""
+    """A farmer from `Farmer.local` has no `shipper`. Nothing here waits for a farm."""
     check_names(options, SingleOptions.__annotations__)
     settings = dict(options)
+    ship, local = settings.pop("ship", None), shipper is None
     kwargs = dict(settings.pop("env_kwargs", None) or {})
     env = os.fspath(env) if isinstance(env, os.PathLike) else env
     spec = local_spec(env, kwargs) if isinstance(env, str) else None
@@ -87,7 +96,9 @@ def plan_lease(
     )
     if isinstance(env, str) and is_named(env, local):
         named = request._replace(env=env, packed_kwargs=packed_kwargs(kwargs))
-        return LeasePlan(named, ShippedCode((), []), spec, checks_actions)
+        code = ShippedCode((), [])
+        named, fetch = attach(shipper, named, code, ship)
+        return LeasePlan(named, code, spec, fetch, checks_actions)
 
     if local:
         name, code = factories.to_local_code([_factory(env, kwargs)])
@@ -96,4 +107,11 @@ def plan_lease(
     request = request._replace(env=name, codes=code.codes)
     if shared := code.shared_data:
         request = request._replace(shared_data_name=shared.name, shared_data_fd=shared.fileno())
-    return LeasePlan(request, code, env if isinstance(env, EnvSpec) else spec, checks_actions)
+    try:
+        request, fetch = attach(shipper, request, code, ship)
+    except BaseException:
+        code.close()
+        raise
+    return LeasePlan(
+        request, code, env if isinstance(env, EnvSpec) else spec, fetch, checks_actions
+    )

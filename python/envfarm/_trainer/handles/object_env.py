@@ -6,6 +6,7 @@ from typing import Any, Self, TypeAlias
 
 from envfarm import _client
 from envfarm._trainer.options import FOREVER
+from envfarm._trainer.project.fetch import Fetching
 from envfarm._trainer.state import snapshots
 from envfarm.errors import EnvFault, UsageError
 
@@ -19,7 +20,7 @@ def _episode_lost(cause: str) -> EnvFault:
     return fault
 
 
-class FarmObject:
+class FarmObject(Fetching):
     """An env without spaces, from `Farmer.acquire`. It belongs to one thread at a time.
 
     Arguments and results pass as they are. Its slot is given back by `close`, on leaving `with`,

@@ -7,7 +7,7 @@ import gymnasium
 
 from envfarm import _host
 from envfarm._codec.objects import type_name
-from envfarm._worker import calls, identity, shutdown, wrapper_state
+from envfarm._worker import calls, identity, project, shutdown, wrapper_state
 from envfarm._worker.calls import InvalidRequest
 from envfarm._worker.objects import results
 from envfarm._worker.objects.event_loop import EventLoop
@@ -55,6 +55,7 @@ class HostedObject:
             "action_space": _NO_SPACE,
             "object": type_name(type(self._object)),
             "identity": identity.identity(self._layers),
+            "project_warnings": project.warnings(),
             "needs_reset_keywords": True,
             "uncarried": self._record.uncarried,
             "saves_mid_episode": bool(offered)

@@ -1,0 +1,156 @@
+"""Finds the project that some factories need, and has the library read it."""
+
+import json
+import os
+import sys
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from envfarm import _client, _libraries
+from envfarm._trainer.options import Ship
+from envfarm._trainer.project import modules
+from envfarm._trainer.project.files import Selection
+from envfarm._trainer.project.needs import Needs
+from envfarm.errors import UsageError
+
+_MOST_LEFT_OUT = 1000
+
+
+class Named(NamedTuple):
+    """What `ship=` names."""
+
+    paths: tuple[str, ...] = ()
+    modules: tuple[str, ...] = ()
+
+
+class Project(NamedTuple):
+    content: object
+    """The library's copy of the files."""
+    directory: str
+    """The trainer's working directory, which the envs' working folder stands for."""
+
+
+def read_names(ship: Ship) -> Named | None:
+    """None for `ship=False`. A name that is both a path and a module stands for both."""
+    if ship is False:
+        return None
+    if not isinstance(ship, Iterable | os.PathLike | None):
+        raise TypeError(f"ship takes a list of packages, folders and files, or False: not {ship!r}")
+    paths, names = [], []
+    for each in [ship] if isinstance(ship, str | os.PathLike) else ship or ():
+        text = os.fsdecode(each)
+        exists = os.path.isfile(text) or os.path.isdir(text)
+        is_name = isinstance(each, str) and all(map(str.isidentifier, text.split(".")))
+        module = modules.locate(text.partition(".")[0]) if is_name else None
+        if module and ("." not in text or not exists):
+            names.append(module.name)
+            paths += module.paths
+        elif not exists:
+            raise UsageError(
+                f"ship names {text!r}, which is neither a module that can be shipped, nor a file "
+                f"or folder in {os.getcwd()}"
+            )
+        if exists:
+            paths.append(os.path.abspath(text))
+    return Named(tuple(paths), tuple(names))
+
+
+def _entries_named_by(words: Iterable[str], folder: str) -> list[str]:
+    names = {word.removeprefix("./").strip("/").partition("/")[0] for word in words}
+    wanted = names.intersection(os.listdir(folder)) - {"__pycache__"}
+    paths = (os.path.join(folder, name) for name in sorted(wanted) if not name.startswith("."))
+    return [path for path in paths if os.path.isfile(path) or os.path.isdir(path)]
+
+
+class _Search:
+    """Follows imports from module to module, for as long as they are the user's own."""
+
+    def __init__(self, named: Named) -> None:
+        self.selection = Selection()
+        self.modules: dict[str, modules.Module] = {}
+        self._named = named
+        self._wanted = set(named.modules)
+        self._seen: set[str] = set()
+        for path in named.paths:
+            self._wanted.add(os.path.basename(path).removesuffix(".py"))
+            self._add(path, named=True)
+
+    def follow(self, names: Iterable[str]) -> None:
+        self._wanted.update(names)
+        while unseen := self._wanted - self._seen:
+            self._seen |= unseen
+            for name in sorted(unseen):
+                find = modules.locate if name in self._named.modules else modules.locate_own
+                if module := find(name):
+                    self._add_module(module)
+
+    def is_named(self, path: str) -> bool:
+        return any(modules.is_within(path, each) for each in self._named.paths)
+
+    def _add_module(self, module: modules.Module) -> None:
+        for path in module.paths:
+            self._add(path, named=False)
+        if module.file in self.selection.files or not module.file:
+            self.modules[module.name] = module
+        if module.file in self.selection.files and not module.folders:
+            self._add_files_beside(module.paths[0])
+
+    def _add_files_beside(self, path: str) -> None:
+        """A module that is one file has no folder of its own, so it gets what its text names."""
+        if "__file__" in (text := _source_of(path)):
+            needs = Needs()
+            needs.add_source(text)
+            for each in _entries_named_by(needs.words, os.path.dirname(path)):
+                self._add(each, named=False)
+
+    def _add(self, path: str, named: bool) -> None:
+        needs = Needs()
+        for file in self.selection.add(path, named):
+            needs.add_source(_source_of(file))
+        self._wanted |= needs.modules
+
+
+def _source_of(path: str) -> str:
+    if not path.endswith(".py"):
+        return ""
+    with open(path, encoding="utf-8", errors="replace") as file:
+        return file.read()
+
+
+def _folders_named_by(words: Iterable[str]) -> set[str]:
+    """A script often makes the folder that its envs are to write in. It is made on farms too."""
+    paths = {each for word in words for each in (word, os.path.dirname(word))}
+    return {
+        os.path.abspath(each) for each in paths if not os.path.isabs(each) and os.path.isdir(each)
+    }
+
+
+def _settings(search: _Search, needs: Needs, preload: list[str]) -> dict[str, Any]:
+    """What `_worker.project` reads."""
+    selection = search.selection
+    path = [os.path.abspath(each) for each in sys.path if isinstance(each, str)]
+    return {
+        "directory": os.getcwd(),
+        "folders": sorted(selection.folders | _folders_named_by(needs.words)),
+        "modules": {
+            name: {
+                "file": each.file,
+                "folders": each.folders,
+                "wins": search.is_named(each.paths[0]),
+            }
+            for name, each in sorted(search.modules.items())
+        },
+        "path": path,
+        "preload": preload,
+        "libraries": dict(sorted(_libraries.installed().items())),
+        "left_out": sorted(selection.left_out - selection.files)[:_MOST_LEFT_OUT],
+    }
+
+
+def gather(named: Named, needs: Needs, preload: list[str]) -> Project:
+    """The project as it is now. `preload` are the modules that its template is to import."""
+    search = _Search(named)
+    search.follow(needs.modules)
+    settings = json.dumps(_settings(search, needs, preload)).encode()
+    paths = tuple(map(os.fsencode, sorted(search.selection.files)))
+    return Project(_client.read_project(paths, settings, bool(named.paths)), os.getcwd())

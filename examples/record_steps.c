@@ -32,14 +32,16 @@ static void require(bool condition, const char *complaint)
 static double element(enum farmer_dtype dtype, const void *array, size_t index)
 {
     require(dtype == FARMER_FLOAT64 || dtype == FARMER_FLOAT32 || dtype == FARMER_INT64 ||
-                dtype == FARMER_UINT8,
-            "record_steps prints only float64, float32, int64 and uint8");
+                dtype == FARMER_INT32 || dtype == FARMER_UINT8,
+            "record_steps prints only float64, float32, int64, int32 and uint8");
     if (dtype == FARMER_FLOAT64)
         return ((const double *)array)[index];
     if (dtype == FARMER_FLOAT32)
         return ((const float *)array)[index];
     if (dtype == FARMER_INT64)
         return (double)((const int64_t *)array)[index];
+    if (dtype == FARMER_INT32)
+        return ((const int32_t *)array)[index];
     return ((const uint8_t *)array)[index];
 }
 
@@ -50,6 +52,17 @@ static void print_value(const struct farmer_space *space, const void *value)
             "record_steps prints only spaces that are one array");
     for (size_t i = 0; i < farmer_space_count(space); i++)
         printf(",%.17g", element(farmer_space_dtype(space), value, i));
+}
+
+/* A reward with several objectives is one cell, with spaces between them. */
+static void print_reward(const struct farmer_result *result)
+{
+    const struct farmer_array *array = result->reward_array;
+
+    if (!array)
+        printf(",%.17g", result->reward);
+    for (size_t i = 0; array && i < array->count; i++)
+        printf("%c%.17g", i ? ' ' : ',', element(array->dtype, array->data, i));
 }
 
 static void record(struct farmer_batch *batch, size_t steps)
@@ -75,8 +88,9 @@ static void record(struct farmer_batch *batch, size_t steps)
 
         for (size_t i = 0; i < count; i++) {
             const struct farmer_result *result = farmer_batch_result(batch, i);
-            printf("%zu,%zu,%s,%.17g,%d,%d", step, i, farmer_batch_farm(batch, i), result->reward,
-                   result->terminated, result->truncated);
+            printf("%zu,%zu,%s", step, i, farmer_batch_farm(batch, i));
+            print_reward(result);
+            printf(",%d,%d", result->terminated, result->truncated);
             print_value(action_space, actions + i * size);
             print_value(farmer_batch_observation_space(batch), result->observation);
             printf("\n");

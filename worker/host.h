@@ -39,10 +39,10 @@ struct host {
     enum farm_status (*make)(void *context, const struct host_request *request, void **env,
                              struct buffer *out, struct host_failure *failure);
 
-    /* Both append five values: observation, reward (a float), terminated, truncated and info (a
-     * map). An array leaf of the observation that has its space's dtype and shape is a bin. `seed`
-     * is an integer or nil, `options` a map or nil. Either is empty if the env is not to be given
-     * that keyword at all. */
+    /* Both append five values: observation, reward (a float or a typed array), terminated,
+     * truncated and info (a map). An array leaf of the observation that has its space's dtype and
+     * shape is a bin. `seed` is an integer or nil, `options` a map or nil. Either is empty if the
+     * env is not to be given that keyword at all. */
     enum farm_status (*reset)(void *env, struct span seed, struct span options, struct buffer *out,
                               struct host_failure *failure);
     enum farm_status (*step)(void *env, struct span action, struct buffer *out, bool *ended,

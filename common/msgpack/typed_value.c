@@ -188,6 +188,14 @@ bool value_as_array(const struct wire_token *token, struct typed_array *array)
            array->count * dtype_size(array->dtype) == bytes.size - start;
 }
 
+bool value_read_array(struct span value, struct typed_array *array)
+{
+    struct reader reader = reader_of(value);
+    struct wire_token token = read_token(&reader);
+
+    return !reader.failed && value_as_array(&token, array);
+}
+
 bool value_as_number(struct span value, double *number)
 {
     struct reader reader = reader_of(value);

@@ -45,6 +45,8 @@ struct typed_array {
 
 /* False unless the token is one of the two, and well formed. */
 bool value_as_array(const struct wire_token *token, struct typed_array *array);
+/* The same, of a packed value. */
+bool value_read_array(struct span value, struct typed_array *array);
 /* The content of an ext of this type that pack_ext_open() began. Quick to say no. */
 static inline bool value_as_long_ext(struct span value, enum value_ext type, struct span *content)
 {

@@ -1,5 +1,8 @@
 #include "common/protocol/transition.h"
 
+#include <math.h>
+
+#include "common/msgpack/typed_value.h"
 #include "common/msgpack/writer.h"
 
 static const struct {
@@ -37,6 +40,22 @@ static void read_extras(struct reader *reader, struct transition *transition)
     }
 }
 
+static void read_reward(struct reader *reader, struct transition *transition)
+{
+    struct reader number = *reader;
+    struct typed_array array;
+
+    transition->reward = read_real(&number);
+    if (!number.failed) {
+        *reader = number;
+        return;
+    }
+    transition->reward = NAN;
+    transition->reward_array = read_value(reader);
+    if (!value_read_array(transition->reward_array, &array))
+        reader->failed = true;
+}
+
 bool transition_read(struct span payload, struct transition *transition)
 {
     struct reader reader = reader_of(payload);
@@ -44,7 +63,7 @@ bool transition_read(struct span payload, struct transition *transition)
 
     *transition = (struct transition){0};
     transition->observation = read_value(&reader);
-    transition->reward = read_real(&reader);
+    read_reward(&reader, transition);
     transition->terminated = read_bool(&reader);
     transition->truncated = read_bool(&reader);
     transition->info = read_value(&reader);
@@ -56,9 +75,10 @@ bool transition_read(struct span payload, struct transition *transition)
 
 uint64_t transition_digest(const struct transition *transition, uint64_t digest)
 {
-    const double rest[] = {transition->reward, transition->terminated, transition->truncated};
-    const struct span shaped[] = {transition->rewards, transition->terminations,
-                                  transition->truncations};
+    const double rest[] = {transition->reward_array.size ? 0 : transition->reward,
+                           transition->terminated, transition->truncated};
+    const struct span shaped[] = {transition->reward_array, transition->rewards,
+                                  transition->terminations, transition->truncations};
 
     digest = span_hash(transition->observation, digest);
     if (transition->start.size)
@@ -76,7 +96,10 @@ void transition_pack(struct buffer *out, const struct transition *transition)
 
     pack_array(out, TRANSITION_FIELDS + (present > 0));
     pack_raw(out, transition->observation);
-    pack_real(out, transition->reward);
+    if (transition->reward_array.size)
+        pack_raw(out, transition->reward_array);
+    else
+        pack_real(out, transition->reward);
     pack_bool(out, transition->terminated);
     pack_bool(out, transition->truncated);
     pack_raw(out, transition->info);

@@ -10,7 +10,8 @@
 /* The spans are packed values inside the payload. Extras that are absent are empty. */
 struct transition {
     struct span observation;
-    double reward;
+    double reward;            /* NaN if the reward is an array. */
+    struct span reward_array; /* A typed array with several objectives, in the reward's place. */
     bool terminated;
     bool truncated;
     struct span info;

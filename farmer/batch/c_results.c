@@ -1,5 +1,6 @@
 #include "farmer/batch/c_results.h"
 
+#include "common/msgpack/typed_value.h"
 #include "farmer/batch/internal.h"
 
 struct row {
@@ -9,6 +10,9 @@ struct row {
     struct buffer final_observation;
     struct buffer fault;
     struct buffer info;
+    struct buffer reward_data;
+    struct buffer reward_dims;
+    struct farmer_array reward_array;
 };
 
 struct c_results {
@@ -45,6 +49,8 @@ void c_results_free(struct c_results *c_results)
         buffer_free(&c_results->rows[i].final_observation);
         buffer_free(&c_results->rows[i].fault);
         buffer_free(&c_results->rows[i].info);
+        buffer_free(&c_results->rows[i].reward_data);
+        buffer_free(&c_results->rows[i].reward_dims);
     }
     free(c_results->observations);
     free(c_results);
@@ -62,6 +68,23 @@ static enum farm_status store_observations(const struct farmer_space *space, str
         return farm_out_of_memory(err);
     row->result.final_observation = row->final_observation.data;
     return space_store(space, transition->final_observation, row->final_observation.data, err);
+}
+
+/* False if memory ran out. */
+static bool store_reward_array(struct row *row, struct span packed)
+{
+    struct typed_array array;
+
+    if (!packed.size || !value_read_array(packed, &array))
+        return true;
+    buffer_assign(&row->reward_data,
+                  (struct span){array.data, array.count * dtype_size(array.dtype)});
+    buffer_assign(&row->reward_dims,
+                  (struct span){(const uint8_t *)array.dims, array.rank * sizeof *array.dims});
+    row->reward_array = (struct farmer_array){row->reward_data.data, array.dtype, array.count,
+                                              array.rank, (const void *)row->reward_dims.data};
+    row->result.reward_array = &row->reward_array;
+    return !row->reward_data.failed && !row->reward_dims.failed;
 }
 
 enum farm_status c_results_publish(struct farmer_batch *batch, size_t index, struct farm_error *err)
@@ -85,6 +108,8 @@ enum farm_status c_results_publish(struct farmer_batch *batch, size_t index, str
                                          .fault = row->fault.size ? buffer_text(&row->fault) : NULL,
                                          .info = row->info.data,
                                          .info_size = row->info.size};
+    if (!store_reward_array(row, transition->reward_array))
+        return farm_out_of_memory(err);
     if (!space->fixed ||
         store_observations(space, row, transition,
                            batch->c_results->observations + index * space->size, err) == FARM_OK)

@@ -30,7 +30,7 @@ def metadata_of(description: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def space_of(description: dict[str, Any], role: str) -> gymnasium.Space[Any]:
-    """The "observation" or "action" space, which samples on from where the env seeded it."""
+    """The space of a role such as "action", which samples on from where the env seeded it."""
     space = rebuild_space(description[f"{role}_space"])
     adopt_generators(walk(space), description.get(f"{role}_generators", {}))
     return space
@@ -50,6 +50,8 @@ class FarmEnv(Fetching, gymnasium.Env[Any, Any]):
         description = batch.description(0)
         self.observation_space = space_of(description, "observation")
         self.action_space = space_of(description, "action")
+        if "reward_space" in description:
+            self.reward_space = space_of(description, "reward")
         self.metadata = metadata_of(description)
         self.render_mode = description.get("render_mode")
         self.spec = spec

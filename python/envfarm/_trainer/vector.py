@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from envfarm import _client, _shipped
 from envfarm._trainer import notices, vector_base
-from envfarm._trainer.env import local_spec, metadata_of
+from envfarm._trainer.env import local_spec, metadata_of, space_of
 from envfarm._trainer.farmer import is_local
 from envfarm._trainer.notices.casts import ARRAY_SPACES
 from envfarm._trainer.options import VectorOptions, seconds
@@ -162,6 +162,8 @@ class FarmVectorEnv(Fetching, VectorEnv[Any, Any, Any]):
         description = self._batch.description(0)
         self.metadata = {**metadata_of(description), "autoreset_mode": self.autoreset_mode}
         self.render_mode = description.get("render_mode")
+        if "reward_space" in description:
+            self.reward_space = space_of(description, "reward")
         self.observation_space, self.single_observation_space = _observation_spaces(
             self._base.spaces("observation"), self.observation_mode
         )

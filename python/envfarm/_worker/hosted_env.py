@@ -6,7 +6,8 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
-from gymnasium import Env, wrappers
+import numpy as np
+from gymnasium import Env, spaces, wrappers
 from gymnasium.envs.registration import EnvSpec
 
 from envfarm._codec.exceptions import is_plain
@@ -55,12 +56,26 @@ def _needs_reset_keywords(env: Env[Any, Any]) -> bool:
     )
 
 
+def _reward_space(layers: list[Any], pickles: bool) -> dict[str, Any]:
+    """What the description says of the objectives that an env declares, as MO-Gymnasium's do."""
+    for layer in layers:
+        if wrapper_state.is_a(layer, "mo_gymnasium:LinearReward"):
+            break
+        space = inspect.getattr_static(layer, "reward_space", None)
+        if isinstance(space, spaces.Box):
+            zero = np.zeros(space.shape, space.dtype)
+            return {"reward_space": describe_space(space, pickles), "zero_reward": zero}
+    return {}
+
+
 _Statistic = Callable[[], float]
 
 
 def _statistics(layers: list[Any]) -> tuple[str | None, _Statistic, _Statistic]:
     """The info key of the outermost episode statistics, and their return and length so far."""
     for layer in layers:
+        if wrapper_state.is_a(layer, "mo_gymnasium:MORecordEpisodeStatistics"):
+            break  # MO-Gymnasium's returns are arrays, which a fault's statistics cannot hold.
         if isinstance(layer, wrappers.RecordEpisodeStatistics):
             return (
                 layer._stats_key,
@@ -95,6 +110,7 @@ class HostedEnv:
             "identity": identity.identity(self._layers),
             "arguments": identity.arguments_hash(spec.kwargs if spec else {}),
             "wrappers": [type_name(type(layer)) for layer in self._layers[:-1]],
+            **_reward_space(self._layers, self._pickles),
         }
         optional = {
             "project_warnings": project.warnings(),

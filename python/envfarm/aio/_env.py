@@ -16,7 +16,10 @@ from envfarm.errors import UsageError
 _T = TypeVar("_T")
 
 # What the blocking handles know without asking the farm. Only a plain object's has `done`.
-_ATTRIBUTES = "observation_space", "action_space", "metadata", "render_mode", "spec", "done"
+_ATTRIBUTES = (
+    *("observation_space", "action_space", "reward_space"),
+    *("metadata", "render_mode", "spec", "done"),
+)
 
 
 class Env:

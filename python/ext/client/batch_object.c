@@ -448,6 +448,9 @@ static void batch_dealloc(struct batch_object *self)
     PyMem_Free(self->all_envs);
     PyMem_Free(self->chosen);
     PyMem_Free(self->warned_of_cast);
+    if (self->reward_form)
+        Py_XDECREF(self->reward_form->zero);
+    PyMem_Free(self->reward_form);
     PyObject_Free(self);
     Py_DECREF(batch_type);
 }
@@ -470,8 +473,9 @@ PyObject *batch_object_new(struct farmer_object *owner, struct farmer_batch *bat
         batch_stats_keep_lock_step(batch);
     self->all_envs = PyMem_Calloc(self->count, sizeof *self->all_envs);
     self->warned_of_cast = PyMem_Calloc(1, sizeof(bool));
+    self->reward_form = PyMem_Calloc(1, sizeof *self->reward_form);
     self->chosen = PyMem_Calloc(self->count, sizeof *self->chosen);
-    if (!self->all_envs || !self->warned_of_cast || !self->chosen) {
+    if (!self->all_envs || !self->warned_of_cast || !self->reward_form || !self->chosen) {
         Py_DECREF((PyObject *)self);
         return PyErr_NoMemory();
     }

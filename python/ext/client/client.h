@@ -35,6 +35,12 @@ enum pending {
 
 #define FAULT_COUNTS 4
 
+/* What a batch's rewards have been so far. */
+struct reward_form {
+    bool has_numbers; /* A step has given a single number. */
+    PyObject *zero;   /* Zeros of their shape and dtype, once a step has given an array. */
+};
+
 struct batch_object {
     PyObject ob_base;
     struct farmer_batch *batch; /* NULL once closed. */
@@ -53,9 +59,10 @@ struct batch_object {
     size_t *all_envs; /* 0 to count - 1. */
     size_t *chosen;   /* The envs of the latest reset, call, send or recv. */
     size_t chosen_count;
-    bool *warned_of_cast;          /* A pointer, since converters get the batch as const. */
-    uint64_t counts[FAULT_COUNTS]; /* A copy, for when `batch` is in use or gone. */
-    struct stats last_stats;       /* For when `batch` is gone. */
+    bool *warned_of_cast;            /* A pointer, since converters get the batch as const. */
+    struct reward_form *reward_form; /* A pointer for the same reason. */
+    uint64_t counts[FAULT_COUNTS];   /* A copy, for when `batch` is in use or gone. */
+    struct stats last_stats;         /* For when `batch` is gone. */
 };
 
 /* Some of a batch's envs, in the order in which they become rows. */
@@ -183,6 +190,13 @@ int observations_direct(struct batch_object *self, PyObject *out, struct rows ro
 PyObject *infos_merge(const struct batch_object *self, struct rows rows, bool by_env);
 /* Raises that a reset's info was None, and gives NULL. */
 PyObject *infos_refuse_none(void);
+
+/* ---- results/rewards.c ---- */
+
+/* An array with a row for each of `rows`. */
+PyObject *rewards_stack(const struct batch_object *self, struct rows rows);
+/* The reward of a single env: a float, or an array. */
+PyObject *rewards_single(const struct batch_object *self);
 
 /* ---- results/casts.c ---- */
 

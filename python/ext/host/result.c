@@ -31,8 +31,19 @@ static PyObject *item_of(PyObject *returned, Py_ssize_t index)
                                    : PyList_GetItem(returned, index);
 }
 
-static int read_reward(PyObject *value, double *reward)
+static bool has_several_numbers(PyObject *reward)
 {
+    return PyArray_Check(reward) ? PyArray_SIZE((PyArrayObject *)reward) > 1
+                                 : length_of(reward) > 1;
+}
+
+static int read_reward(PyObject *value, struct result *result)
+{
+    if (has_several_numbers(value)) {
+        result->reward_array = value;
+        return 0;
+    }
+    double *reward = &result->reward;
     PyArrayObject *array = PyArray_Check(value) ? (PyArrayObject *)value : NULL;
     PyObject *number = array && PyArray_SIZE(array) == 1
                            ? PyArray_GETITEM(array, PyArray_BYTES(array))
@@ -81,10 +92,23 @@ int result_read_step(PyObject *returned, struct result *result)
     *result = (struct result){.observation = item_of(returned, 0), .info = item_of(returned, 4)};
     if (!PyDict_Check(result->info))
         return wrong_type("step() must return a dict as info, not %U", result->info);
-    if (read_reward(item_of(returned, 1), &result->reward) < 0 ||
+    if (read_reward(item_of(returned, 1), result) < 0 ||
         read_flag(item_of(returned, 2), &result->terminated) < 0)
         return -1;
     return read_flag(item_of(returned, 3), &result->truncated);
+}
+
+static int pack_reward_array(PyObject *reward, struct buffer *out)
+{
+    PyObject *array = PyArray_FROM_OF(reward, NPY_ARRAY_ENSUREARRAY);
+    enum farmer_dtype dtype;
+    int packed = array && codec_dtype(PyArray_DESCR((PyArrayObject *)array), &dtype)
+                     ? codec_pack_named("reward", NULL, array, false, out)
+                     : wrong_type("step() returned a reward that is not one real number, nor an "
+                                  "array of them: %U",
+                                  reward);
+    Py_XDECREF(array);
+    return packed;
 }
 
 int result_pack(const struct result *result, const struct farmer_space *observation_space,
@@ -92,7 +116,10 @@ int result_pack(const struct result *result, const struct farmer_space *observat
 {
     if (codec_pack_named("observation", observation_space, result->observation, pickles, out) < 0)
         return -1;
-    pack_real(out, result->reward);
+    if (!result->reward_array)
+        pack_real(out, result->reward);
+    else if (pack_reward_array(result->reward_array, out) < 0)
+        return -1;
     pack_bool(out, result->terminated);
     pack_bool(out, result->truncated);
 

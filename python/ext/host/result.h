@@ -8,6 +8,7 @@
 struct result {
     PyObject *observation;
     double reward;
+    PyObject *reward_array; /* Takes the place of `reward` if the env has several objectives. */
     bool terminated;
     bool truncated;
     PyObject *info;

@@ -26,22 +26,18 @@ static PyObject *tuple_of(PyObject **items, Py_ssize_t count)
     return tuple;
 }
 
-enum column { COLUMN_REWARD, COLUMN_TERMINATED, COLUMN_TRUNCATED, COLUMN_DONE };
+enum column { COLUMN_TERMINATED, COLUMN_TRUNCATED, COLUMN_DONE };
 
 static PyObject *column_of(const struct batch_object *self, struct rows rows, enum column column)
 {
-    enum farmer_dtype dtype = column == COLUMN_REWARD ? FARMER_FLOAT64 : FARMER_BOOL;
-    PyObject *array = codec_new_array(dtype, 1, &rows.count, NULL);
+    PyObject *array = codec_new_array(FARMER_BOOL, 1, &rows.count, NULL);
     if (!array)
         return NULL;
     void *data = PyArray_DATA((PyArrayObject *)array);
     for (size_t row = 0; row < rows.count; row++) {
         const struct transition *transition = batch_transition(self->batch, rows.envs[row]);
-        if (column == COLUMN_REWARD)
-            ((double *)data)[row] = transition->reward;
-        else
-            ((npy_bool *)data)[row] = (column != COLUMN_TRUNCATED && transition->terminated) ||
-                                      (column != COLUMN_TERMINATED && transition->truncated);
+        ((npy_bool *)data)[row] = (column != COLUMN_TRUNCATED && transition->terminated) ||
+                                  (column != COLUMN_TERMINATED && transition->truncated);
     }
     return array;
 }
@@ -119,7 +115,7 @@ static PyObject *single_step(const struct batch_object *self)
     const struct transition *step = batch_transition(self->batch, 0);
     PyObject *items[5];
     items[0] = unpack_observation(self, step->observation);
-    items[1] = items[0] ? PyFloat_FromDouble(step->reward) : NULL;
+    items[1] = items[0] ? rewards_single(self) : NULL;
     items[2] = PyBool_FromLong(step->terminated);
     items[3] = PyBool_FromLong(step->truncated);
     items[4] = items[1] ? plain_info(self, 0) : NULL;
@@ -130,7 +126,7 @@ static PyObject *gymnasium_step(const struct batch_object *self, struct rows row
 {
     PyObject *items[5];
     items[0] = observations_stack(self, rows);
-    items[1] = items[0] ? column_of(self, rows, COLUMN_REWARD) : NULL;
+    items[1] = items[0] ? rewards_stack(self, rows) : NULL;
     items[2] = items[1] ? column_of(self, rows, COLUMN_TERMINATED) : NULL;
     items[3] = items[2] ? column_of(self, rows, COLUMN_TRUNCATED) : NULL;
     items[4] = items[3] ? infos_merge(self, rows, false) : NULL;
@@ -141,7 +137,7 @@ static PyObject *sb3_step(const struct batch_object *self, struct rows rows)
 {
     PyObject *items[5];
     items[0] = observations_stack(self, rows);
-    items[1] = items[0] ? column_of(self, rows, COLUMN_REWARD) : NULL;
+    items[1] = items[0] ? rewards_stack(self, rows) : NULL;
     items[2] = items[1] ? column_of(self, rows, COLUMN_DONE) : NULL;
     items[3] = items[2] ? list_of(self, rows, sb3_step_info) : NULL;
     items[4] = items[3] ? list_of(self, rows, sb3_reset_info) : NULL;

@@ -21,9 +21,9 @@ static void print_about(const char *lead, const char *host, const char *text)
     buffer_free(&line);
 }
 
-static void print_progress(const struct host *host, const char *line)
+static void print_progress(const char *subject, const char *line)
 {
-    print_about("", host->name, line);
+    print_about("", subject, line);
 }
 
 static bool is_stopping(void *context)

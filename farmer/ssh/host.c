@@ -45,7 +45,7 @@ void host_say(const struct host *host, const char *format, ...)
     va_start(arguments, format);
     (void)vsnprintf(line, sizeof line, format, arguments);
     va_end(arguments);
-    host->report(host, line);
+    host->report(host->name, line);
 }
 
 static void *perform(void *argument)

@@ -8,8 +8,8 @@
 #define MAX_HOSTS 256
 
 struct host;
-/* Shows one line of progress. Called on the host's thread. */
-typedef void host_reporter(const struct host *host, const char *line);
+/* Shows one line of progress. `subject` is a host's name, or "key". Any thread may call it. */
+typedef void host_reporter(const char *subject, const char *line);
 typedef enum farm_status host_work(struct host *host, void *context, struct farm_error *err);
 
 struct host {

@@ -170,13 +170,14 @@ static void report_success(const struct launch *launch)
     struct host *host = launch->host;
     bool changed = launch->started || launch->opened_tunnel || launch->listed;
     const char *name = text_at(host->record, "farm");
+    double slots = number_at(host->result, "capacity");
 
     json_object_update_new(host->result,
                            json_pack("{ss ss ss ss sb}", "farm", name, "user", host->ssh.user,
                                      "key_file", text_at(host->record, "key_file"), "list",
                                      launch->shared->list, "changed", changed));
-    host_say(host, "%s as %s%s, with %.0f slots", changed ? "up" : "already up", name,
-             launch->tunnel_port ? " (a tunnel)" : "", number_at(host->result, "capacity"));
+    host_say(host, "%s as %s%s, with %.0f slot%s", changed ? "up" : "already up", name,
+             launch->tunnel_port ? " (a tunnel)" : "", slots, slots == 1 ? "" : "s");
 }
 
 static enum farm_status launch_farm(struct launch *launch, const struct installation *installation,

@@ -1,6 +1,8 @@
 #include "farmer/ssh/up_plan.h"
 
 #include <errno.h>
+#include <limits.h>
+#include <stdio.h>
 #include <unistd.h>
 
 #include "common/base/quote.h"
@@ -143,12 +145,15 @@ enum farm_status up_plan(const struct up_request *request, const char *list, str
     return status;
 }
 
-static enum farm_status make_key(const struct host *host, const char *path, struct farm_error *err)
+static enum farm_status make_key(const struct hosts *hosts, const char *path,
+                                 struct farm_error *err)
 {
+    char line[PATH_MAX];
     struct key key;
 
     if (access(path, F_OK) != 0 && errno == ENOENT) {
-        host_say(host, "making the key %s", path);
+        (void)snprintf(line, sizeof line, "making %s", path);
+        hosts->report("key", line);
         return key_generate(path, err);
     }
     enum farm_status status = key_load(path, &key, err);
@@ -162,7 +167,7 @@ enum farm_status up_plan_make_keys(const struct hosts *hosts, struct farm_error 
 
     for (size_t i = 0; status == FARM_OK && i < hosts->count; i++) {
         char *path = json_file_path(NULL, text_at(hosts->items[i].record, "key_file"));
-        status = path ? make_key(&hosts->items[i], path, err) : farm_out_of_memory(err);
+        status = path ? make_key(hosts, path, err) : farm_out_of_memory(err);
         free(path);
     }
     return status;

@@ -96,7 +96,11 @@ class Host:
         self.sshd.wait()
 
     def allow_only_ssh(self):
-        rules = f"ct state established accept; iif lo accept; tcp dport {SSH_PORT} accept; reject;"
+        self.filter(
+            f"ct state established accept; iif lo accept; tcp dport {SSH_PORT} accept; reject;"
+        )
+
+    def filter(self, rules):
         chain = f"chain input {{ type filter hook input priority 0; {rules} }}"
         run(*self.machine.enter, "nft", "-f", "-", text=f"table ip filter {{\n{chain}\n}}\n")
 
@@ -105,6 +109,10 @@ class Host:
 
     def has_loaded(self, text):
         return any(text in memory_map(pid) for pid in self.farms())
+
+    def wait_until_logged_out(self):
+        residents = self.machine.residents
+        wait_until(lambda: list(residents().values()).count("sshd") == 1, residents)
 
     def wait_until_idle(self):
         """Only the end of a login may be waited for: anything else must have ended already."""
@@ -126,10 +134,13 @@ class Lab:
         self.home = folder / "home"
         self.key = self.home / ".envfarm/farm.key"
         self.config = folder / "ssh_config"
+        self.ssh_calls = folder / "ssh_calls"
         for made in self.project, self.home, folder / "bin":
             made.mkdir()
         # ssh finds ~ in the user database, so only -F keeps it out of the real one.
-        (folder / "bin/ssh").write_text(f'#!/bin/sh\nexec /usr/bin/ssh -F {self.config} "$@"\n')
+        (folder / "bin/ssh").write_text(
+            f'#!/bin/sh\necho "$@" >>{self.ssh_calls}\nexec /usr/bin/ssh -F {self.config} "$@"\n'
+        )
         (folder / "bin/ssh").chmod(0o755)
         (folder / "known_hosts").write_text(f"* {(SHARED / 'host_key.pub').read_text()}")
         self.config.write_text(

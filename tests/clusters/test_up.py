@@ -80,11 +80,9 @@ def test_a_second_up_changes_nothing_and_down_restores_the_list(lab):
     assert lab.list.read_text().startswith(TYPED.partition("]  #")[0] + "],  # out of order\n\t{")
     assert str([first.farm, second.farm]) in lab.run("python", "-c", STEP.format(2))
 
-    key = lab.key.read_bytes()
     for host in first, second:
-        assert (host.state / "key").read_bytes() == key
-        assert (host.state / "key").stat().st_mode & 0o777 == 0o600
-        assert "sshd" not in [processes()[processes()[pid][1]][0] for pid in host.farms()]
+        host.wait_until_logged_out()
+        assert [processes()[pid][1] for pid in host.farms()] == [1]
 
     before = stamps(lab.project, lab.home, first.home), first.farms(), second.farms()
     text = lab.run("farmer", "up", "node1", "ann@node2")
@@ -101,9 +99,69 @@ def test_a_second_up_changes_nothing_and_down_restores_the_list(lab):
     assert "no farm that `farmer up` started" in lab.run("farmer", "down")
 
 
+def test_a_key_is_made_once_travels_on_no_command_line_and_guards_the_farm(lab):
+    host = lab.add("node1")
+
+    def command_lines_of_up():
+        lab.ssh_calls.write_text("")
+        text = lab.run("farmer", "up", "node1")
+        assert (host.state / "key").read_bytes() == lab.key.read_bytes()
+        assert {key.stat().st_mode & 0o777 for key in (lab.key, host.state / "key")} == {0o600}
+        [farm] = host.farms()
+        lines = {*lab.ssh_calls.read_text().splitlines(), Path(f"/proc/{farm}/cmdline").read_text()}
+        return text, lines
+
+    text, with_first_key = command_lines_of_up()
+    assert f"key: making {lab.key}" in text and "installing envfarm" in text
+    assert "needs a key" in lab.run("farmer", "check", "--list", json.dumps([host.farm]), status=1)
+    lab.run("farmer", "down")
+
+    lab.key.unlink()
+    lab.run("farm", "keygen", lab.key)
+    lab.list.write_text('[["NODE1.lab", 1]]')
+    own = lab.key.read_bytes()
+    text, with_own_key = command_lines_of_up()
+    assert lab.key.read_bytes() == own and "making" not in text and "installing" not in text
+    assert with_own_key == with_first_key
+    assert 'Give that entry "key_file": "~/.envfarm/farm.key"' in text
+    assert lab.list.read_text() == '[["NODE1.lab", 1]]'
+
+
+def test_all_hosts_are_served_at_once_and_progress_shows_meanwhile(lab):
+    hosts = [lab.add("node1"), lab.add("node2")]
+    for host in hosts:
+        (host.home / ".bashrc").write_text(": >waiting; until [ -e go ]; do sleep 0.05; done\n")
+
+    def hold_up_the_first(*words, begun, done):
+        process = lab.start("farmer", *words, stderr=subprocess.PIPE)
+        wait_until(
+            lambda: all((host.home / "waiting").exists() for host in hosts),
+            lambda: "it logs in to one host at a time",
+        )
+        assert any(line == f"node2: {begun}\n" for line in process.stderr)
+        (hosts[1].home / "go").touch()
+        assert any(line.startswith(f"node2: {done}") for line in process.stderr)
+        meanwhile = listed(lab)
+        (hosts[0].home / "go").touch()
+        process.communicate()
+        assert process.returncode == 0
+        for host in hosts:
+            (host.home / "go").unlink()
+            (host.home / "waiting").unlink()
+        return meanwhile
+
+    meanwhile = hold_up_the_first("up", "node1", "node2", begun="connecting", done="up")
+    assert meanwhile == [hosts[1].farm]
+    meanwhile = hold_up_the_first("down", begun="draining", done="down")
+    assert meanwhile == [hosts[0].farm]
+
+
 def test_each_bad_host_is_reported_with_its_cause_and_stops_no_other(lab):
     good = lab.add("good")
     lab.add("off").power_off()
+    lab.add("silent").filter("drop;")
+    lab.configure("silent", "ConnectTimeout 1")
+    lab.add("taken", settings="Port 20099")
     lab.add("locked", settings="DenyUsers ann")
     lab.add("stranger")
     lab.configure("stranger", "UserKnownHostsFile /dev/null")
@@ -125,6 +183,8 @@ def test_each_bad_host_is_reported_with_its_cause_and_stops_no_other(lab):
     causes = {
         "nowhere": "Could not resolve hostname nowhere.lab",
         "off": "Connection refused",
+        "silent": "timed out",
+        "taken": "To choose another port",
         "locked": "ssh-copy-id locked",
         "stranger": "Run `ssh stranger` once",
         "arm": "it runs Linux sparc64",
@@ -169,6 +229,14 @@ def test_a_tunnel_needs_only_the_ssh_port_and_comes_back(lab):
     for host in gate, inner:
         host.wait_until_idle()
     assert listed(lab) == []
+
+
+def test_a_host_that_forbids_tunnels_is_told_apart_and_left_idle(lab):
+    host = lab.add("node1", settings="AllowTcpForwarding no")
+    assert "AllowTcpForwarding yes" in lab.run("farmer", "up", "node1", "--tunnel", status=1)
+    wait_until(lambda: not local_ssh(), local_ssh)
+    host.wait_until_idle()
+    assert not lab.list.exists()
 
 
 def test_flags_arrive_as_typed_and_no_difference_passes_in_silence(lab):

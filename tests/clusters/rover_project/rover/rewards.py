@@ -1,0 +1,5 @@
+BONUS = 0
+
+
+def reward(position):
+    return BONUS - abs(position)

@@ -3,12 +3,14 @@
 envfarm runs a private farm. Libraries that the benchmark has loaded too count only in part.
 """
 
+import compileall
 import functools
 import os
 import subprocess
 import sys
 import time
 
+import envfarm
 from bench.farms import ROOT
 from bench.paired import Row, Settings, take_turns
 from bench.processes import mebibytes, tree
@@ -60,6 +62,8 @@ def least_processes(workload: Workload, system: str) -> int:
 
 def measure(row: str, settings: Settings) -> Row:
     workload = ROWS[row]
+    # pip has compiled the peer. A checkout has no bytecode if PYTHONDONTWRITEBYTECODE is set.
+    compileall.compile_dir(os.path.dirname(envfarm.__file__), quiet=2)
     expected = launch(workload, "sync")[0]
 
     def trial(system: str) -> tuple[float, float]:

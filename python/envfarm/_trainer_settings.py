@@ -53,10 +53,11 @@ def become_child_of(name: str, pid: int) -> None:
 
 
 def as_variables() -> dict[str, str]:
-    """This process's module path, command line and `multiprocessing` key."""
+    """This process's module path, and what `apply` takes."""
     key = multiprocessing.current_process().authkey
     parent = multiprocessing.current_process().name, os.getpid()
-    text = json.dumps({"argv": list(map(str, sys.argv)), "authkey": key.hex(), "parent": parent})
+    settings = {"argv": list(map(str, sys.argv)), "authkey": key.hex(), "parent": parent}
+    text = json.dumps(settings | {"recursion_limit": sys.getrecursionlimit()})
     pieces = [text[start : start + _PIECE] for start in range(0, len(text), _PIECE)]
     variables = {f"{_PREFIX}{index}": piece for index, piece in enumerate([*pieces, ""])}
     # The command with which the farm starts Python applies this one, before any import.
@@ -65,12 +66,13 @@ def as_variables() -> dict[str, str]:
 
 
 def apply() -> None:
-    """Take the trainer's command line, key and identity, if this farm is private."""
+    """Take the trainer's settings and identity, if this farm is private."""
     pieces = (os.environ.get(f"{_PREFIX}{index}", "") for index in itertools.count())
     if text := "".join(itertools.takewhile(bool, pieces)):
         settings = json.loads(text)
         sys.argv[:] = settings["argv"]
         multiprocessing.current_process().authkey = bytes.fromhex(settings["authkey"])
+        sys.setrecursionlimit(settings["recursion_limit"])
         become_child_of(*settings["parent"])
 
 

@@ -120,6 +120,8 @@ class FarmVectorEnv(Fetching, VectorEnv[Any, Any, Any]):
             raise UsageError("a custom `worker` cannot run on a farm: use an env wrapper")
         self._converts_tensors = options.get("check_actions") in (None, True)
         self._warned_of_tensor = False
+        if isinstance(env_fns, Sequence) and not isinstance(env_fns, vector_base.NamedEnvs):
+            self.env_fns = env_fns
         self.observation_mode = observation_mode
         self.autoreset_mode = _autoreset_mode(autoreset_mode)
         autoreset = self.autoreset_mode.name.lower()

@@ -118,11 +118,13 @@ class VectorBase:
 
     def spaces(self, role: str) -> list[gymnasium.Space[Any]]:
         """Each env's "observation" or "action" space."""
-        distinct = [
-            space_of(self.batch.description(index), role)
-            for index in range(1 if self._same_spaces else self.count)
-        ]
-        return distinct * self.count if self._same_spaces else distinct
+        first = self.batch.description(0)
+        spaces = [space_of(first, role)] * self.count
+        for index in range(1, 1 if self._same_spaces else self.count):
+            description = self.batch.description(index)
+            if _form_of(description, role) != _form_of(first, role):
+                spaces[index] = space_of(description, role)
+        return spaces
 
     def stack_as(self, space: gymnasium.Space[Any]) -> None:
         """Have observations batched by this space, if the extension knows no layout for them."""
@@ -156,6 +158,11 @@ class VectorBase:
     def _close_farmer(self, abort: bool) -> None:
         if self._own_farmer is not None:
             self._own_farmer.close(abort)
+
+
+def _form_of(description: Mapping[str, Any], role: str) -> bytes:
+    """Comparing these costs far less than rebuilding two spaces and comparing those."""
+    return _client.pack([description[f"{role}_space"], description.get(f"{role}_generators")], True)
 
 
 def common_space(spaces: Sequence[gymnasium.Space[Any]], role: str) -> gymnasium.Space[Any]:

@@ -1,5 +1,7 @@
 """State that a trainer has changed outside its factories, which a clean worker would not have."""
 
+import builtins
+import decimal
 import functools
 import importlib
 import logging
@@ -7,6 +9,7 @@ import os
 import sys
 import textwrap
 import time
+import warnings
 from unittest import mock
 
 import gymnasium
@@ -206,6 +209,26 @@ def test_a_descriptor_that_is_held_as_a_number_works():
 def test_numpy_raises_where_the_trainer_has_told_it_to():
     with np.errstate(divide="raise"), pytest.raises(FloatingPointError):
         in_worker(lambda: np.ones(1) / 0)
+
+
+def test_warnings_are_errors_where_the_trainer_has_made_them_so():
+    with warnings.catch_warnings(action="error", category=RuntimeWarning):  # noqa: SIM117
+        with pytest.raises(RuntimeWarning, match="divide by zero"):
+            in_worker(lambda: np.ones(1) / 0)
+
+
+def test_settings_of_the_interpreter_are_named(monkeypatch):
+    def make():
+        import made_up
+
+        return made_up, decimal.Decimal(LEVEL)  # noqa: F821
+
+    named = "decimal", "np.set_printoptions", "builtins.LEVEL", "import made_up"
+    assert not any(name in causes(make) for name in named)
+    monkeypatch.setattr(builtins, "LEVEL", 1, raising=False)
+    monkeypatch.setitem(sys.modules, "made_up", gymnasium)
+    with decimal.localcontext(prec=3), np.printoptions(precision=2):
+        assert all(name in causes(make) for name in named)
 
 
 def test_a_seed_that_does_not_reach_the_envs_is_warned_of(caplog):

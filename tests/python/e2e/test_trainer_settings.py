@@ -34,6 +34,11 @@ def test_workers_get_the_command_line_and_the_key(monkeypatch, context):
     assert seen_by_worker(look, context) == look()
 
 
+def test_workers_get_the_recursion_limit(monkeypatch):
+    monkeypatch.setattr(sys, "getrecursionlimit", lambda: 4321)
+    assert seen_by_worker(lambda: sys.getrecursionlimit()) == 4321
+
+
 def test_the_module_path_is_taken_before_any_library_is_imported(tmp_path, monkeypatch):
     shutil.copytree(os.path.dirname(cloudpickle.__file__), tmp_path / "own" / "cloudpickle")
     (tmp_path / "random.py").write_text("raise SystemExit('not the library')")

@@ -11,7 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from envfarm._trainer.lost_state import digests, fresh_import, origins, patches, set_order
+from envfarm._trainer.lost_state import (
+    digests,
+    fresh_import,
+    interpreter,
+    origins,
+    patches,
+    set_order,
+)
 from envfarm._trainer.lost_state.reach import Reach
 
 _MOST_NAMED = 5
@@ -74,13 +81,15 @@ def _patched_libraries(reach: Reach) -> Iterator[Loss]:
         yield Loss(f"the trainer has patched {_listing(patched)}", "Patch inside the factory")
 
 
-def _library_settings(reach: Reach) -> Iterator[Loss]:
-    remedy = "Call that inside the factory"
-    if "raise" in np.geterr().values():
-        yield Loss("the trainer has made NumPy raise, by np.seterr", remedy)
-    torch = sys.modules["torch"] if "torch" in reach.modules else None
-    if torch and torch.get_default_dtype() != torch.float32:
-        yield Loss("the trainer has called torch.set_default_dtype", remedy)
+def _interpreter_state(reach: Reach) -> Iterator[Loss]:
+    remedy = "Do that inside the factory"
+    for setting in interpreter.settings(reach):
+        yield Loss(f"the trainer has {setting}", remedy)
+    if missing := interpreter.missing_modules(reach):
+        cause = f"the envs import {_listing(missing)}, which a worker would not find on sys.path"
+        yield Loss(cause, "Import it from a file on sys.path")
+    for sign in interpreter.signs(reach):
+        yield Loss(sign, "Set that up inside the factory", certain=False)
 
 
 def _uses_descriptors(code: types.CodeType) -> bool:
@@ -161,7 +170,7 @@ def of_seeding(reach: Reach) -> Loss | None:
 def of_state(reach: Reach, private: bool) -> Iterator[Loss]:
     """What a clean worker would lack, and a fork has. The search that costs most comes last."""
     yield from _patched_libraries(reach)
-    yield from _library_settings(reach)
+    yield from _interpreter_state(reach)
     yield from _descriptors(reach)
     yield from _log_settings(reach, private)
     yield from _string_hashes(reach, private)

@@ -7,6 +7,7 @@ A module's global counts as reached once any reached code mentions its name.
 import collections
 import contextlib
 import dis
+import functools
 import gc
 import importlib.util
 import sys
@@ -32,7 +33,7 @@ def _codes_in(code: types.CodeType) -> Iterator[types.CodeType]:
             yield from _codes_in(constant)
 
 
-def _imports_of(code: types.CodeType, package: str | None) -> Iterator[str]:
+def imports_of(code: types.CodeType, package: str | None) -> Iterator[str]:
     """The modules that the code's import statements may name."""
     if dis.opmap["IMPORT_NAME"] not in code.co_code[::2]:
         return
@@ -106,6 +107,16 @@ class Reach:
             else:
                 self._visit(value, pickled=True)
         self._queue = collections.deque(named)
+
+    @functools.cached_property
+    def module_bodies(self) -> list[types.CodeType]:
+        """The top-level code of the user's reached modules, which a worker runs again."""
+        bodies = []
+        for name in filter(origins.is_own, sorted(self.modules)):
+            with contextlib.suppress(Exception):  # The file may have changed or gone.
+                spec = origins.namespace_of(sys.modules[name])["__spec__"]
+                bodies.append(spec.loader.get_code(name))
+        return bodies
 
     def follows(self, module: str) -> bool:
         if module in _REGISTRY_MODULES:
@@ -239,6 +250,6 @@ class Reach:
         self.names.update(name for name in names if name not in carried)
         for code in codes:
             self._queue += (each for each in code.co_consts if type(each) is str)
-            for module in _imports_of(code, package):
+            for module in imports_of(code, package):
                 self._add_module(module)
         return names

@@ -1,13 +1,9 @@
 """Finds the user's code whose results depend on string hashes, which differ between programs."""
 
 import collections
-import contextlib
 import dis
-import sys
 import types
-from collections.abc import Iterator
 
-from envfarm._trainer.lost_state import origins
 from envfarm._trainer.lost_state.reach import Reach
 
 _MAKES_SET = {"set", "frozenset", "BUILD_SET", "<setcomp>"}
@@ -39,13 +35,6 @@ def _line_that_depends(code: types.CodeType) -> int | None:
     return None
 
 
-def _module_bodies(reach: Reach) -> Iterator[types.CodeType]:
-    """A worker runs these again as it imports them."""
-    for name in filter(origins.is_own, sorted(reach.modules)):
-        with contextlib.suppress(Exception):  # The file may have changed or gone.
-            yield origins.namespace_of(sys.modules[name])["__spec__"].loader.get_code(name)
-
-
 def _may_depend(code: types.CodeType) -> bool:
     """This is far quicker than reading the instructions."""
     names = {"hash", "set", "frozenset"}.intersection(code.co_names)
@@ -55,7 +44,7 @@ def _may_depend(code: types.CodeType) -> bool:
 
 def first_use(reach: Reach) -> str | None:
     """Its file and line."""
-    for code in filter(_may_depend, [*reach.user_codes, *_module_bodies(reach)]):
+    for code in filter(_may_depend, [*reach.user_codes, *reach.module_bodies]):
         if line := _line_that_depends(code):
             return f"{code.co_filename}:{line}"
     return None

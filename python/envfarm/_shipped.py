@@ -7,6 +7,7 @@ other releases read and write, so none of them may change.
 import contextlib
 import functools
 import pickle
+import re
 import sys
 import warnings
 import zlib
@@ -50,10 +51,12 @@ class _UnopenedSpec(EnvSpec):
 
 
 _own_specs: dict[str, bytes] = {}
+_OVERRIDING = ".*Overriding environment"
 
 
 def note_own_specs() -> None:
     """For a template. Its workers keep the specs that the trainer has too, and so share them."""
+    re.compile(_OVERRIDING, re.IGNORECASE)  # Workers find it cached, and copy fewer pages.
     for env_id, spec in gymnasium.registry.items():
         with contextlib.suppress(Exception):
             _own_specs[env_id] = pickle.dumps(spec, pickle.HIGHEST_PROTOCOL)
@@ -64,7 +67,7 @@ def _register(table: bytes) -> None:
     parcels = pickle.loads(zlib.decompress(table))
     differing = {name: each for name, each in parcels.items() if each.data != _own_specs.get(name)}
     if differing:  # A module that is imported later may register its ids again.
-        warnings.filterwarnings("ignore", message=".*Overriding environment")
+        warnings.filterwarnings("ignore", message=_OVERRIDING)
     for env_id, parcel in differing.items():
         spec = EnvSpec(env_id, entry_point=parcel)
         spec.__class__ = _UnopenedSpec

@@ -78,5 +78,7 @@ def apply() -> None:
 
 def remove_variables() -> None:
     """Keep the key from the programs that an env runs."""
-    for name in [name for name in os.environ if name.startswith(_PREFIX)]:
-        del os.environ[name]
+    # Going through all the variables would make each worker copy the pages that they lie on.
+    index = 0
+    while os.environ.pop(f"{_PREFIX}{index}", None) is not None:
+        index += 1

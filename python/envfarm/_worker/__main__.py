@@ -11,6 +11,7 @@ from typing import NoReturn
 from envfarm import _confinement, _host, _shipped, _trainer_settings
 from envfarm._worker import debugger, project, shutdown
 from envfarm._worker.loaded_files import loaded_files
+from envfarm._worker.objects.rehearsal import rehearse
 from envfarm._worker.source import KINDS, NotFound, Source, load, seed_global_generators
 
 _USAGE = "usage: python -m envfarm._worker gymnasium|factory|code SOURCE [MODULE]..."
@@ -54,6 +55,7 @@ def main() -> NoReturn:
         _shipped.note_own_specs()
     _host.note_code(os.fsencode(name), *loaded_files())
     _confinement.prepare()
+    rehearse()
 
     shutdown.flush()
     # Otherwise each worker's collector would copy the template's pages by writing to them.

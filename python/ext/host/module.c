@@ -2,6 +2,8 @@
  */
 #include "python/ext/host/gymnasium.h"
 
+#include "python/ext/host/heap.h"
+#include "worker/inherited.h"
 #include "worker/worker.h"
 
 static PyObject *module_begin(PyObject *module, PyObject *unused)
@@ -65,9 +67,16 @@ static PyObject *module_note_code(PyObject *module, PyObject *words)
     return Py_NewRef(Py_None);
 }
 
+static void before_fork(void)
+{
+    if (!inheritance.from_trainer) /* Filling the holes in a trainer's heap would copy it. */
+        heap_prepare_for_forks();
+    PyOS_BeforeFork();
+}
+
 static PyObject *module_become(PyObject *module, PyObject *words)
 {
-    static const struct fork_hooks hooks = {PyOS_BeforeFork, PyOS_AfterFork_Parent,
+    static const struct fork_hooks hooks = {before_fork, PyOS_AfterFork_Parent,
                                             PyOS_AfterFork_Child};
     char **argv = borrow_words(words);
 

@@ -75,6 +75,22 @@ class Sleeper(gym.Env[Any, Any]):
         return self._steps, 0.0, False, False, {}
 
 
+class SlowTool:
+    """The same as a plain object that takes and gives text, as a language model's envs do."""
+
+    def __init__(self, seconds: float = 1.0) -> None:
+        self._seconds = seconds
+
+    def reset(self) -> tuple[str, dict[str, Any]]:
+        self._steps = 0
+        return "0", {}
+
+    def step(self, text: str) -> tuple[str, float, bool, bool, dict[str, Any]]:
+        time.sleep(self._seconds)
+        self._steps += 1
+        return str(self._steps), 0.0, False, False, {}
+
+
 # The checker would object that frames are not copied, which is the point of this env.
 gym.register("Image-v0", entry_point=f"{__name__}:Image", disable_env_checker=True)
 gym.register("Pixel-v0", f"{__name__}:Image", disable_env_checker=True, kwargs={"shape": (3,)})

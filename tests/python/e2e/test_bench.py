@@ -22,7 +22,7 @@ from bench.publish import fill
 from bench.publish import main as publish_main
 from bench.ray_actors import local_ray
 from bench.report import Report
-from bench.sections import loop
+from bench.sections import episodes, loop
 from bench.workload import Workload
 
 pytestmark = pytest.mark.slow
@@ -171,6 +171,15 @@ def test_a_pool_that_gives_other_observations_is_not_timed():
     stale = Pool(right.observations, lambda actions: right.observations)
     with pytest.raises(AssertionError, match="at step 0"):
         stale.verify(workload, Settings())
+
+
+def test_episodes_that_run_at_once_take_no_thread_or_descriptor_each(monkeypatch):
+    monkeypatch.setattr(episodes, "EPISODES", 70)
+    monkeypatch.setattr(episodes, "STEP_SECONDS", 0.01)
+    threads, descriptors = (len(os.listdir(f"/proc/self/{name}")) for name in ("task", "fd"))
+    row = episodes.measure("local", Settings())
+    assert 0 < row["trainer's threads"][0].median - threads < 11
+    assert 0 < row["trainer's descriptors"][0].median - descriptors < 60
 
 
 def test_the_relay_holds_bytes_for_the_whole_round_trip():

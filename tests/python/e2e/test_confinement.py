@@ -5,6 +5,7 @@ than the limit allows, so these tests are among the slow ones.
 """
 
 import contextlib
+import errno
 import json
 import os
 import platform
@@ -29,7 +30,9 @@ pytestmark = pytest.mark.slow
 
 DENIED = "PermissionError"
 SECRET = "hunter2"
+IO_URING_SETUP = 425
 LANDLOCK_CREATE_RULESET = 444
+PR_SET_PTRACER = 0x59616D61
 SECCOMP = {"x86_64": 317, "aarch64": 277}
 
 
@@ -159,6 +162,35 @@ def test_a_link_or_a_subprocess_gets_no_further(only_unconfined, project):
         f"os.symlink({str(project / '.env')!r}, link := {link})\nopen(link).read()", SECRET
     )
     only_unconfined(output_of("cat", str(project / ".env")), SECRET, "CalledProcessError")
+
+
+def test_a_program_outside_can_be_run_only_if_allowed(only_unconfined, envs, project):
+    code = output_of(shutil.copy(shutil.which("echo"), project / "data"), "7")
+    only_unconfined(code, "7")
+    assert envs.allowing.call("run", code) == "7"
+
+
+def test_the_registry_and_the_files_that_variables_name_cannot_be_read(
+    start_farm, only_unconfined, project, tmp_path, monkeypatch
+):
+    make_key(key := tmp_path / "trainer.key")
+    (tmp_path / "registry").mkdir()
+    farm_list, entry, notes = (tmp_path / name for name in ("list", "registry/notes", "notes"))
+    for path in farm_list, entry, notes:
+        path.write_text("[]")
+    monkeypatch.setenv("ENVFARM_KEY_FILE", str(key))
+    monkeypatch.setenv("ENVFARM_LIST", str(farm_list))
+    variables = {"ENVFARM_KEY_FILE": str(key), "ENVFARM_LIST": str(farm_list)}
+    flags = "--confine", "--allow-read", tmp_path, "--register", entry.parent
+    attempts = [read(path) for path in (notes, key, farm_list, entry)]
+    for code in attempts:
+        only_unconfined(code)
+    with open_farm(start_farm, project, *flags, env=variables).farmer as farmer:
+        env = farmer.acquire("shell")
+        assert [env.call("run", code) for code in attempts] == [True, DENIED, DENIED, DENIED]
+    with envfarm.Farmer.local(1, confine=True, allow_read=tmp_path) as farmer:
+        env = farmer.acquire(Shell)
+        assert [env.call("run", code) for code in attempts] == [True, DENIED, DENIED, True]
 
 
 def test_a_key_that_is_replaced_or_added_stays_unreadable(start_farm, project, tmp_path):
@@ -378,6 +410,26 @@ def test_there_is_no_network_unless_allowed(only_unconfined, envs, connecting):
     assert envs.allowing.call("run", connecting) == 2
 
 
+def test_io_uring_comes_only_with_the_network(only_unconfined, envs):
+    code = f"ctypes.CDLL(None, use_errno=True).syscall({IO_URING_SETUP}, 0, None)\n"
+    code += f"ctypes.get_errno() != {errno.ENOSYS}"
+    only_unconfined(code, True, False)
+    assert envs.allowing.call("run", code) is True
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="it runs x86 code")
+def test_32_bit_calls_come_only_with_the_network(only_unconfined, envs):
+    getpid = "b8 14 00 00 00 cd 80 c3"  # mov eax, 20; int 0x80; ret
+    code = f"""
+import mmap
+page = mmap.mmap(-1, 4096, prot=mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC)
+page.write(bytes.fromhex({getpid!r}))
+function = ctypes.CFUNCTYPE(ctypes.c_int)(ctypes.addressof(ctypes.c_char.from_buffer(page)))
+min(function(), 0)"""
+    only_unconfined(code, 0, -errno.ENOSYS)
+    assert envs.allowing.call("run", code) == 0
+
+
 def test_nothing_can_listen_on_a_port(only_unconfined, envs):
     only_unconfined("import socket\nsocket.create_server(('127.0.0.1', 0)).close()", None)
     ports = "import envfarm\ntry: answer = len(envfarm.ports())\n"
@@ -412,6 +464,31 @@ def test_one_lease_cannot_signal_another(farms, envs):
     for name, expected in ("free", None), ("confined", DENIED):
         pid = getattr(envs, name).call("run", "os.getpid()")
         assert run_on(getattr(farms, name), f"os.kill({pid}, 0)") == expected
+
+
+def test_other_processes_cannot_be_traced(only_unconfined):
+    """The target lets anyone trace it, so that Yama's rules do not pass for ours."""
+    willing = f"import ctypes\nctypes.CDLL(None).prctl({PR_SET_PTRACER}, ctypes.c_long(-1))"
+    command = [sys.executable, "-c", f"{willing}\nprint(flush=True)\ninput()"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        try:
+            process.stdout.readline()
+            only_unconfined(f"open('/proc/{process.pid}/mem', 'rb').close()", None)
+        finally:
+            process.kill()
+
+
+def test_a_worker_has_no_capabilities_and_can_gain_none(only_unconfined, envs):
+    status = "dict(line.split(':', 1) for line in open('/proc/self/status'))"
+    only_unconfined(f"int({status}['NoNewPrivs'])", 0, 1)
+    capable = f"int({status}['CapPrm'], 16) != 0"
+    only_unconfined(capable, os.geteuid() == 0, False)
+
+
+def test_the_memory_limit_is_4_gib_unless_set(on_oldest_kernel, envs):
+    code = "import resource\nresource.getrlimit(resource.RLIMIT_DATA)[1]"
+    assert on_oldest_kernel.call("run", code) == 4 << 30
+    assert envs.free.call("run", code) != 4 << 30
 
 
 def test_memory_is_limited_for_each_worker_alone(only_unconfined, farms, envs):

@@ -34,6 +34,7 @@ struct host {
      *   observation_space, action_space   as in common/protocol/space.h
      *   episode_key   text, only if the env records episode statistics in its info under that key
      *   uncarried     array of text, only if it has wrappers whose state save() cannot carry
+     *   reports_effects   true if call() takes the verb of call_pack_with_effects()
      *   rows, autoreset   only of a shard, whose spaces here are those of a single env
      * and whatever else the host's own clients want to know. */
     enum farm_status (*make)(void *context, const struct host_request *request, void **env,
@@ -67,11 +68,17 @@ struct host {
      * restore() needs to make a new env's next reset, and the episodes after it, equal this one's.
      */
     enum farm_status (*save)(void *env, struct buffer *out, struct host_failure *failure);
+    /* Takes the place of save() when another env is about to take over, and so may take longer and
+     * save more. May be NULL. */
+    enum farm_status (*hand_over)(void *env, struct buffer *out, struct host_failure *failure);
     /* Called on an env that has not been reset. With `diverge`, it then moves the generator to
      * another stream, chosen by the state alone: the episode that ended in a fault is not played
      * again, and a seeded run stays repeatable. */
     enum farm_status (*restore)(void *env, struct span state, bool diverge,
                                 struct host_failure *failure);
+    /* Called once after the reset that follows restore(). If the env is known to lack some of the
+     * old one's state, it appends a sentence that begins with its name and a colon. May be NULL. */
+    void (*warning)(void *env, struct buffer *text);
 
     /* As save() and restore(), in the middle of an episode. Called only on an env whose description
      * has saves_mid_episode. After return_to(), the env is stepped without a reset. */

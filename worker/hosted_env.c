@@ -39,6 +39,11 @@ bool worker_slot(size_t *slot)
     return running_env != NULL;
 }
 
+bool worker_is_alone(void)
+{
+    return running_env && running_env->alone;
+}
+
 enum farm_status worker_ports(uint16_t *first, struct farm_error *err)
 {
     if (!running_env)
@@ -76,6 +81,7 @@ void hosted_env_close(struct worker_context *worker, struct hosted_env *env)
     ports_give_back(&env->ports);
     buffer_free(&env->description);
     buffer_free(&env->finished);
+    buffer_free(&env->warning);
     space_free(env->action_space);
     *env = (struct hosted_env){0};
 }
@@ -92,7 +98,7 @@ static void read_options(struct worker_context *worker, struct hosted_env *env, 
     env->sends_starts = wire_is_true(wire_get(options, "start_records"));
     if (!autoreset_from_name(wire_text(wire_get(options, "autoreset")), &env->autoreset))
         env->autoreset = AUTORESET_DISABLED;
-    worker->alone = wire_is_true(wire_at(order, MAKE_ALONE));
+    env->alone = wire_is_true(wire_at(order, MAKE_ALONE));
     worker->max_message = wire_uint(wire_at(order, MAKE_MAX_MESSAGE), DEFAULT_MAX_MESSAGE);
 }
 
@@ -169,7 +175,7 @@ static int hand_over(struct worker_context *worker, struct hosted_env *env,
                                                    .ended = env->ended});
     if (worker->departing)
         return FARM_OK;
-    if (!worker->alone) /* Its successor may be running already, and must find it closed. */
+    if (!env->alone) /* Its successor may be running already, and must find it closed. */
         hosted_env_close(worker, env);
     return STATUS_HANDOVER;
 }
@@ -244,7 +250,9 @@ static int begin_episode(struct worker_context *worker, struct hosted_env *env,
     env->in_episode = false;
     bool leaving = must_leave(worker, env);
     buffer_clear(&worker->start);
-    if (leaving || env->sends_starts)
+    if (leaving && env->host->hand_over)
+        status = env->host->hand_over(env->instance, &worker->start, &worker->failure);
+    else if (leaving || env->sends_starts)
         status = env->host->save(env->instance, &worker->start, &worker->failure);
     if (status != FARM_OK)
         return (int)status;
@@ -255,7 +263,11 @@ static int begin_episode(struct worker_context *worker, struct hosted_env *env,
     status = reset_env(worker, env, beginning, out);
     if (status != FARM_OK)
         return (int)status;
-    open_extras(env, 0, out, mark);
+    if (env->was_restored)
+        restore_take_warning(env);
+    open_extras(env, env->warning.size > 0, out, mark);
+    if (env->warning.size)
+        pack_field_raw(out, "warning", buffer_span(&env->warning));
     env->ended = false;
     env->unsaved_steps = 0;
     if (env->sends_starts || !wire_is_nil(beginning->finished))
@@ -373,9 +385,9 @@ static int resume(struct worker_context *worker, struct hosted_env *env, struct 
     struct snapshot snapshot = snapshot_read_handover(handover);
     struct beginning beginning = {wire_or_nil(snapshot.seed), wire_or_nil(snapshot.options),
                                   snapshot.last, snapshot.omitted};
-    uint64_t digest;
+    struct digests digests;
 
-    if (restore_apply(worker, env, &snapshot, &digest) != FARM_OK) {
+    if (restore_apply(worker, env, &snapshot, &digests) != FARM_OK) {
         error_prefix(&worker->failure.error, "the new env could not take over the old one's state");
         return FARM_EFAULT;
     }
@@ -391,11 +403,11 @@ static enum farm_status restore(struct worker_context *worker, struct hosted_env
                                 struct span argument, struct buffer *out)
 {
     struct snapshot snapshot = snapshot_read_restore(argument);
-    uint64_t digest;
-    enum farm_status status = restore_apply(worker, env, &snapshot, &digest);
+    struct digests digests;
+    enum farm_status status = restore_apply(worker, env, &snapshot, &digests);
 
     if (snapshot.replays)
-        pack_uint(out, digest);
+        snapshot_pack_answer(out, &snapshot, digests, buffer_span(&env->warning));
     else
         pack_nil(out);
     return status;

@@ -18,7 +18,6 @@ struct worker_context {
     struct buffer checkpoint;
     struct buffer mailbox_offer; /* How a trainer opens the worker's mailbox. Or empty. */
     size_t max_message;
-    bool alone;     /* It has one env. */
     bool departing; /* The running item hands over to its holder, if it comes to a reset. */
     bool replaying;
     bool retiring; /* A recycling limit was reached: each env leaves at its next reset. */
@@ -30,6 +29,7 @@ struct hosted_env {
     const struct host *host;
     void *instance;
     size_t slot;
+    bool alone; /* It has its worker to itself. */
     struct port_claim ports;
     struct buffer description;
     struct farmer_space *action_space;
@@ -45,6 +45,8 @@ struct hosted_env {
     struct buffer finished; /* With "same_step": that step's result, until a reset succeeds. */
     bool in_episode;        /* There has been a step since the last reset. */
     uint64_t unsaved_steps; /* Since the last reset or checkpoint. */
+    bool was_restored;      /* And it has not been reset since. */
+    struct buffer warning;  /* Packed text, if it was restored without some of its state. */
     uint64_t episodes, steps;
     struct step_timer timer;
 };

@@ -1,5 +1,6 @@
 #include "worker/restore.h"
 
+#include "common/msgpack/writer.h"
 #include "common/protocol/transition.h"
 
 static enum farm_status load_state(struct worker_context *worker, struct hosted_env *env,
@@ -32,7 +33,7 @@ static enum farm_status compare_status(struct worker_context *worker, enum farm_
 
 static enum farm_status replay_next(struct worker_context *worker, struct hosted_env *env,
                                     struct reader *operations, struct buffer *payload,
-                                    uint64_t *digest)
+                                    struct digests *digests)
 {
     struct snapshot_operation operation;
     struct transition transition;
@@ -49,13 +50,13 @@ static enum farm_status replay_next(struct worker_context *worker, struct hosted
         return compare_status(worker, operation.status, status);
     if (status == FARM_OK && operation.op != OP_CALL &&
         transition_read(buffer_span(payload), &transition))
-        *digest = transition_digest(&transition, *digest);
+        digests_add(digests, &transition);
     /* A holder need not mark the operations in which the env raised. */
     return status == FARM_EENV ? FARM_OK : status;
 }
 
 enum farm_status restore_apply(struct worker_context *worker, struct hosted_env *env,
-                               const struct snapshot *snapshot, uint64_t *digest)
+                               const struct snapshot *snapshot, struct digests *digests)
 {
     struct reader setters = reader_of(snapshot->setters.bytes);
     struct reader operations = reader_of(snapshot->operations.bytes);
@@ -66,11 +67,27 @@ enum farm_status restore_apply(struct worker_context *worker, struct hosted_env 
         buffer_clear(&unwanted);
         status = env->host->call(env->instance, read_value(&setters), &unwanted, &worker->failure);
     }
-    *digest = 0;
+    if (status == FARM_OK && snapshot->effects.size)
+        status = env->host->restore(env->instance, snapshot->effects, true, &worker->failure);
+    env->was_restored |= snapshot->state.size || snapshot->effects.size;
+    *digests = (struct digests){0};
     worker->replaying = true;
     for (size_t left = snapshot->operations.count; left && status == FARM_OK; left--)
-        status = replay_next(worker, env, &operations, &unwanted, digest);
+        status = replay_next(worker, env, &operations, &unwanted, digests);
     worker->replaying = false;
     buffer_free(&unwanted);
     return status;
+}
+
+void restore_take_warning(struct hosted_env *env)
+{
+    struct buffer text = {0};
+
+    env->was_restored = false;
+    if (env->host->warning)
+        env->host->warning(env->instance, &text);
+    buffer_clear(&env->warning);
+    if (text.size)
+        pack_str(&env->warning, buffer_span(&text));
+    buffer_free(&text);
 }

@@ -48,6 +48,8 @@ bool worker_map_shared_data(void **data, size_t *size);
 
 /* For the env whose code is running, or was last. False outside a worker. */
 bool worker_slot(size_t *slot);
+/* Whether that env has its worker to itself. */
+bool worker_is_alone(void);
 #define WORKER_PORT_COUNT 16
 /* The first of WORKER_PORT_COUNT ports that no other env on this host is given until this one is
  * closed. An env gets the same ones each time. */

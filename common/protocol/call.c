@@ -43,3 +43,12 @@ bool call_read_reseed(struct span call, uint64_t *seed)
     *seed = wire_uint(wire_at(wire_at(call, 2), 0), 0);
     return span_is(wire_text(wire_at(call, 0)), RESEED);
 }
+
+void call_pack_with_effects(struct buffer *out, struct span call)
+{
+    pack_array(out, 3);
+    pack_text(out, "with_effects");
+    pack_text(out, "");
+    pack_array(out, 1);
+    pack_raw(out, call);
+}

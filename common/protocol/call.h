@@ -19,4 +19,8 @@ void call_pack_reseed(struct buffer *out, uint64_t seed);
 /* False for any other call. */
 bool call_read_reseed(struct span call, uint64_t *seed);
 
+/* Wraps a call, for a host whose description has reports_effects. The answer is then [its value,
+ * effects]: all that calls have changed since the last start record, or nil if nothing is new. */
+void call_pack_with_effects(struct buffer *out, struct span call);
+
 #endif

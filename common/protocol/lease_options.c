@@ -186,6 +186,7 @@ const struct option_spec lease_options[LEASE_OPTION_COUNT] = {
     [OPTION_TOKEN] = {"token", &kind_text, OPTION_WIRE_ONLY},
     [OPTION_ON_FAULT] = {"on_fault", &kind_on_fault, OPTION_CLIENT_ONLY},
     [OPTION_REPLAY_LIMIT] = {"replay_limit", &option_kind_size, OPTION_CLIENT_ONLY},
+    [OPTION_COMPARE_INFOS] = {"compare_infos", &kind_check, OPTION_CLIENT_ONLY},
     [OPTION_SPARES] = {"spares", &option_kind_count, OPTION_CLIENT_ONLY},
     [OPTION_SNAPSHOTS] = {"snapshots", &option_kind_bool, OPTION_CLIENT_ONLY},
 };

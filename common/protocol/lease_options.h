@@ -31,6 +31,7 @@ enum lease_option {
     OPTION_REPLAY_LIMIT,
     OPTION_SPARES,
     OPTION_SNAPSHOTS,
+    OPTION_COMPARE_INFOS, /* "off", or absent. */
     LEASE_OPTION_COUNT
 };
 

@@ -53,24 +53,31 @@ struct snapshot_items snapshot_read_items(struct span array)
 
 void snapshot_pack_restore(struct buffer *out, const struct snapshot *snapshot)
 {
-    pack_map(out, snapshot->replays ? 5 : 4);
+    pack_map(out, (snapshot->replays ? 6 : 4) + (snapshot->effects.size > 0));
     pack_field_raw(out, "state", snapshot->state);
     pack_field_bool(out, "mid_episode", snapshot->mid_episode);
     pack_field_bool(out, "diverge", snapshot->diverge);
     snapshot_pack_items(out, "calls", snapshot->setters);
-    if (snapshot->replays)
-        snapshot_pack_items(out, "replay", snapshot->operations);
+    if (snapshot->effects.size)
+        pack_field_raw(out, "effects", snapshot->effects);
+    if (!snapshot->replays)
+        return;
+    snapshot_pack_items(out, "replay", snapshot->operations);
+    pack_field_bool(out, "details", snapshot->takes_details);
 }
 
 struct snapshot snapshot_read_restore(struct span packed)
 {
     struct span state = wire_get(packed, "state");
+    struct span effects = wire_get(packed, "effects");
     struct span operations = wire_get(packed, "replay");
 
     return (struct snapshot){.state = wire_is_nil(state) ? (struct span){NULL, 0} : state,
                              .mid_episode = wire_is_true(wire_get(packed, "mid_episode")),
                              .diverge = wire_is_true(wire_get(packed, "diverge")),
                              .setters = snapshot_read_items(wire_get(packed, "calls")),
+                             .effects = wire_is_nil(effects) ? (struct span){NULL, 0} : effects,
+                             .takes_details = wire_is_true(wire_get(packed, "details")),
                              .replays = !wire_is_nil(operations),
                              .operations = snapshot_read_items(operations)};
 }
@@ -94,4 +101,28 @@ struct snapshot snapshot_read_handover(struct span packed)
                              .omitted = wire_uint(wire_at(packed, HANDOVER_OMITTED), OMIT_NOTHING),
                              .last = wire_at(packed, HANDOVER_LAST),
                              .ended = wire_is_true(wire_at(packed, HANDOVER_ENDED))};
+}
+
+void snapshot_pack_answer(struct buffer *out, const struct snapshot *snapshot,
+                          struct digests digests, struct span warning)
+{
+    if (snapshot->takes_details)
+        pack_array(out, 3);
+    pack_uint(out, digests.results);
+    if (!snapshot->takes_details)
+        return;
+    pack_uint(out, digests.infos);
+    pack_raw(out, warning);
+}
+
+struct snapshot_answer snapshot_read_answer(struct span packed)
+{
+    bool has_details = wire_type_of(packed) == WIRE_ARRAY;
+    struct span results = has_details ? wire_at(packed, 0) : packed;
+
+    return (struct snapshot_answer){
+        .is_sound = wire_type_of(results) == WIRE_UINT,
+        .has_infos = has_details,
+        .digests = {wire_uint(results, 0), wire_uint(wire_at(packed, 1), 0)},
+        .warning = wire_text(wire_at(packed, 2))};
 }

@@ -9,6 +9,7 @@
 #define COMMON_PROTOCOL_SNAPSHOT_H
 
 #include "common/protocol/rpc.h"
+#include "common/protocol/transition.h"
 
 /* The optional third element of a reset's argument: which keywords a Python env is not given. */
 enum reset_omitted { OMIT_NOTHING, OMIT_OPTIONS, OMIT_BOTH };
@@ -26,8 +27,10 @@ struct snapshot {
     bool diverge;      /* The generators move to another stream, so another episode follows. */
 
     struct snapshot_items setters;    /* The arguments of calls that must succeed again. */
+    struct span effects;              /* What other calls had changed, as the host reported it. */
     bool replays;                     /* `operations` are run, and their digest is the answer. */
     struct snapshot_items operations; /* Each as snapshot_pack_operation() makes it. */
+    bool takes_details;               /* The holder understands the longer form of that answer. */
 
     /* In a handover, the old env has come to a reset and left it for the new env to make. */
     struct span seed, options;
@@ -59,5 +62,17 @@ void snapshot_pack_restore(struct buffer *out, const struct snapshot *snapshot);
 struct snapshot snapshot_read_restore(struct span packed);
 void snapshot_pack_handover(struct buffer *out, const struct snapshot *snapshot);
 struct snapshot snapshot_read_handover(struct span packed);
+
+/* What a `restore` that replays answers. Release 0.1.0 gives and takes only `digests.results`. */
+struct snapshot_answer {
+    bool is_sound, has_infos;
+    struct digests digests;
+    struct span warning; /* Text, as a transition's warning. Or empty. */
+};
+
+/* `warning` is packed text, or empty. */
+void snapshot_pack_answer(struct buffer *out, const struct snapshot *snapshot,
+                          struct digests digests, struct span warning);
+struct snapshot_answer snapshot_read_answer(struct span packed);
 
 #endif

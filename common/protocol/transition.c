@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "common/msgpack/info_digest.h"
 #include "common/msgpack/typed_value.h"
 #include "common/msgpack/writer.h"
 
@@ -16,6 +17,7 @@ static const struct {
     {"length", offsetof(struct transition, length)},
     {"checkpoint", offsetof(struct transition, checkpoint)},
     {"timing", offsetof(struct transition, timing)},
+    {"warning", offsetof(struct transition, warning)},
     {"fault", offsetof(struct transition, fault)},
     {"rewards", offsetof(struct transition, rewards)},
     {"terminations", offsetof(struct transition, terminations)},
@@ -73,7 +75,7 @@ bool transition_read(struct span payload, struct transition *transition)
            wire_type_of(transition->info) == WIRE_MAP;
 }
 
-uint64_t transition_digest(const struct transition *transition, uint64_t digest)
+static uint64_t digest_of_results(const struct transition *transition, uint64_t digest)
 {
     const double rest[] = {transition->reward_array.size ? 0 : transition->reward,
                            transition->terminated, transition->truncated};
@@ -86,6 +88,14 @@ uint64_t transition_digest(const struct transition *transition, uint64_t digest)
     for (size_t i = 0; i < sizeof shaped / sizeof *shaped; i++)
         digest = shaped[i].size ? span_hash(shaped[i], digest) : digest;
     return span_hash((struct span){(const uint8_t *)rest, sizeof rest}, digest);
+}
+
+void digests_add(struct digests *digests, const struct transition *transition)
+{
+    uint64_t sum = info_digest(transition->info);
+
+    digests->results = digest_of_results(transition, digests->results);
+    digests->infos = span_hash((struct span){(const uint8_t *)&sum, sizeof sum}, digests->infos);
 }
 
 void transition_pack(struct buffer *out, const struct transition *transition)

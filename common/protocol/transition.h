@@ -22,6 +22,7 @@ struct transition {
     struct span length; /* Likewise its length, which differs where frames are skipped. */
     struct span checkpoint; /* The env's saved state from just before this step. */
     struct span timing;     /* Now and then: what the env's earlier steps took. See timing.h. */
+    struct span warning;    /* Text: the env was rebuilt without some of its state. */
     struct span fault;      /* Text: the farmer made this transition up, to end a broken episode. */
     /* From a host whose rewards and flags have a shape. The scalars above are then a summary, which
      * alone says whether the lease's episode has ended. */
@@ -29,9 +30,16 @@ struct transition {
 };
 
 bool transition_read(struct span payload, struct transition *transition);
-/* Carries a digest on over what the trainer was given. At an episode's start that is only the
- * observation: with "same_step" the rest belongs to the episode before. */
-uint64_t transition_digest(const struct transition *transition, uint64_t digest);
 void transition_pack(struct buffer *out, const struct transition *transition);
+
+/* What a replay is verified by. All zeroes is the digests of no transitions. */
+struct digests {
+    uint64_t results; /* Of observations, rewards and flags. Release 0.1.0 has only this one. */
+    uint64_t infos;   /* Of the parts of infos that info_digest() covers. */
+};
+
+/* Carries them on over what the trainer was given. At an episode's start that is only the
+ * observation and the info: with "same_step" the rest belongs to the episode before. */
+void digests_add(struct digests *digests, const struct transition *transition);
 
 #endif

@@ -45,13 +45,15 @@ static enum farm_status make_envs(struct farmer_batch *batch, struct farm_error 
 {
     const struct batch_config *config = &batch->config;
 
-    batch->policy = (struct env_policy){.effects = &batch_effects,
-                                        .autoreset = config->autoreset,
-                                        .on_fault = config->on_fault,
-                                        .replay_limit = config->replay_limit,
-                                        .snapshots = config->snapshots,
-                                        .single = config->single,
-                                        .shard = config->shards};
+    batch->policy =
+        (struct env_policy){.effects = &batch_effects,
+                            .autoreset = config->autoreset,
+                            .on_fault = config->on_fault,
+                            .replay_limit = config->replay_limit,
+                            .snapshots = config->snapshots,
+                            .ignores_infos = config->values[OPTION_COMPARE_INFOS].size > 0,
+                            .single = config->single,
+                            .shard = config->shards};
     batch->standby_policy = batch->policy;
     batch->standby_policy.standby = true;
     batch->envs = calloc(config->count + config->spares, sizeof *batch->envs);

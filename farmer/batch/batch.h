@@ -27,7 +27,7 @@ struct batch_request {
      * autoreset         "next_step" (the default), "same_step" or "disabled"
      * on_fault          "truncate" (the default), "raise" or "replay"
      * snapshots         a truth value
-     * replay_limit, checkpoint_steps
+     * replay_limit, checkpoint_steps, compare_infos
      * fault_on          "module.Class" names, parted by commas
      * step_timeout, reset_timeout, construct_timeout
      * recycle_episodes, recycle_steps, recycle_memory

@@ -1,4 +1,5 @@
 /* Joins each env's state machine to its lease, to the provision and to the batch's counters. */
+#include "common/base/text.h"
 #include "farmer/batch/provision.h"
 #include "farmer/batch/standby.h"
 #include "farmer/net/context.h"
@@ -109,7 +110,10 @@ static struct batch_env *target_slot(const struct batch_env *env)
 static void swap_with_target(struct env *core)
 {
     struct batch_env *env = batch_env_of(core);
+
     lease_swap(&env->lease, &target_slot(env)->lease);
+    /* The other farm may be of another release, whose host takes other verbs. */
+    buffer_swap(&core->description, &target_slot(env)->core.description);
 }
 
 static void release_target(struct env *core)
@@ -155,6 +159,24 @@ static void warn_of_fault(const struct batch_env *env, const char *remedy, const
                batch->config.packing == 1 ? "" : ", as are those that share its worker", cause);
 }
 
+/* Envs of one name are warned of once. A peer that makes names up cannot fill the log. */
+static void warn_of_state_left(struct farmer_batch *batch, const char *warning)
+{
+    uint64_t name = span_hash((struct span){(const uint8_t *)warning, strcspn(warning, ":")}, 0);
+    struct buffer safe = {0};
+
+    for (size_t i = 0; i < batch->warned_count; i++) {
+        if (batch->warned_names[i] == name)
+            return;
+    }
+    if (batch->warned_count == MOST_WARNED_NAMES)
+        return;
+    batch->warned_names[batch->warned_count++] = name;
+    text_append_safe(&safe, span_of_text(warning));
+    farmer_log(batch->farmer, FARMER_LOG_WARNING, "%s", buffer_text(&safe));
+    buffer_free(&safe);
+}
+
 static void log_report(const struct batch_env *env, enum env_report report, const char *cause)
 {
     struct farmer *farmer = env->batch->farmer;
@@ -166,6 +188,8 @@ static void log_report(const struct batch_env *env, enum env_report report, cons
                    recorder_replay_length(&env->core.recorder), env->lease.farm->name);
     else if (report == ENV_REPORT_REPLAY_FAILED)
         farmer_log(farmer, FARMER_LOG_WARNING, "env %zu: %s", env->index, cause);
+    else if (report == ENV_REPORT_STATE_LEFT)
+        warn_of_state_left(env->batch, cause);
     else if (report == ENV_REPORT_MOVED)
         farmer_log(farmer, FARMER_LOG_INFO, "env %zu has moved from %s to %s", env->index,
                    target_slot(env)->lease.farm->name, env->lease.farm->name);

@@ -50,6 +50,8 @@ struct model {
     char code[32]; /* Its fingerprint. Empty once another has been warned of. */
 };
 
+#define MOST_WARNED_NAMES 16
+
 struct farmer_batch {
     struct farmer *farmer;
     struct batch_config config;
@@ -66,6 +68,8 @@ struct farmer_batch {
     struct provision *provision;
     _Atomic uint64_t counters[COUNTER_COUNT];
     uint64_t warned_worker;
+    uint64_t warned_names[MOST_WARNED_NAMES]; /* Hashes of the envs that have left state behind. */
+    size_t warned_count;
     bool warned_of_snapshot;
 
     struct list staged, done;

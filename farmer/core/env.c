@@ -134,6 +134,13 @@ static bool is_first_reset(const struct env *env)
     return env->operation.op == OP_RESET && env->fate != EPISODE_INTACT;
 }
 
+static bool asks_for_effects(const struct env *env)
+{
+    return env->operation.op == OP_CALL &&
+           call_effect_of(buffer_span(&env->operation.argument)) != CALL_READS &&
+           wire_is_true(wire_get(buffer_span(&env->description), "reports_effects"));
+}
+
 /* Most operations are sent as they stand, without a copy. */
 static struct buffer *pack_operation(struct env *env)
 {
@@ -143,6 +150,8 @@ static struct buffer *pack_operation(struct env *env)
         recorder_pack_first_reset(&env->recorder, argument, &env->item);
     else if (env->operation.op == OP_STEP && env->episode.shared.size)
         arena_ref_pack(&env->item, episode_next_place(&env->episode), argument);
+    else if (asks_for_effects(env))
+        call_pack_with_effects(&env->item, argument);
     else
         return &env->operation.argument;
     return &env->item;
@@ -273,7 +282,8 @@ static enum farm_status take_description(struct env *env, struct span descriptio
         env->instance = INSTANCE_CURRENT;
         env->fate = EPISODE_INTACT;
     } else if (env->operation.op != OP_RESTORE && env->fate != EPISODE_INTACT &&
-               !env->recorder.start.size && !env->recorder.has_setters) {
+               !env->recorder.start.size && !env->recorder.has_setters &&
+               !env->recorder.effects.size) {
         recovery_note_restored(env);
     }
     return FARM_OK;
@@ -309,6 +319,20 @@ static bool take_step(struct env *env, struct span payload, mono_ms now)
     return true;
 }
 
+static bool take_call(struct env *env, struct span payload)
+{
+    bool has_effects = asks_for_effects(env);
+    struct span value = has_effects ? wire_at(payload, 0) : payload;
+
+    if (has_effects && !value.size)
+        return false;
+    recorder_note_other(&env->recorder, OP_CALL, buffer_span(&env->operation.argument), FARM_OK);
+    if (has_effects && !wire_is_nil(wire_at(payload, 1)))
+        buffer_assign(&env->recorder.effects, wire_at(payload, 1));
+    buffer_assign(&env->value, value);
+    return true;
+}
+
 /* False if the payload is not what the operation gives. */
 static bool take_result(struct env *env, struct span payload, mono_ms now)
 {
@@ -316,11 +340,8 @@ static bool take_result(struct env *env, struct span payload, mono_ms now)
 
     if (env->operation.op == OP_STEP)
         return take_step(env, payload, now);
-    if (env->operation.op == OP_CALL) {
-        recorder_note_other(&env->recorder, OP_CALL, argument, FARM_OK);
-        buffer_assign(&env->value, payload);
-        return true;
-    }
+    if (env->operation.op == OP_CALL)
+        return take_call(env, payload);
     if (!episode_take_reset(&env->episode, payload, now))
         return false;
     note_reset(env, is_first_reset(env) ? buffer_span(&env->item) : argument);
@@ -368,6 +389,8 @@ static enum farm_status take_success(struct env *env, struct span payload, mono_
     }
     if (!(env->state == ENV_RESTARTING ? take_restart : take_result)(env, payload, now))
         return farm_fail(err, FARM_EPROTOCOL, "its result makes no sense");
+    if (env->episode.transition.warning.size)
+        recovery_warn(env, wire_text(env->episode.transition.warning));
     if (env->state == ENV_MOVING_AT_RESET)
         recovery_complete_move(env);
     finish(env, FARM_OK);

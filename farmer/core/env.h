@@ -58,6 +58,7 @@ enum env_report {
     ENV_REPORT_REPLAY_IMPOSSIBLE,
     ENV_REPORT_REPLAY_FAILED,
     ENV_REPORT_REPLACING,
+    ENV_REPORT_STATE_LEFT, /* The cause begins with the env's name and a colon. */
     ENV_REPORT_MOVED,
     ENV_REPORT_MOVE_POSTPONED, /* It will move at its episode's end. */
     ENV_REPORT_MOVE_FAILED     /* It will try again with another target. */
@@ -99,10 +100,11 @@ struct env_policy {
     enum autoreset autoreset;
     enum on_fault on_fault;
     size_t replay_limit;
-    bool snapshots; /* Every operation is recorded, whatever `on_fault` says. */
-    bool single;    /* A lone lease may be stepped past an episode's end, and ends with a fault. */
-    bool shard;     /* It is a vector env, and `autoreset` is the mode that it has itself. */
-    bool standby;   /* A spare or a move target is only built, and gives up at its first failure. */
+    bool snapshots;     /* Every operation is recorded, whatever `on_fault` says. */
+    bool ignores_infos; /* A replay counts even if its infos differ. */
+    bool single;  /* A lone lease may be stepped past an episode's end, and ends with a fault. */
+    bool shard;   /* It is a vector env, and `autoreset` is the mode that it has itself. */
+    bool standby; /* A spare or a move target is only built, and gives up at its first failure. */
 };
 
 /* What the trainer has asked of an env. */

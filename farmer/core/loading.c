@@ -135,12 +135,15 @@ enum farm_status loading_complete(struct env *env, struct span payload, mono_ms 
                                   struct farm_error *err)
 {
     struct stored_snapshot stored = snapshot_of(env);
+    const char *differs =
+        recorder_difference(&env->operation.loaded, payload, !env->policy->ignores_infos);
 
-    if (!stored.fault.size && !recorder_verifies(&env->operation.loaded, payload))
+    recovery_warn(env, snapshot_read_answer(payload).warning);
+    if (differs && !stored.fault.size)
         return farm_fail(err, FARM_EINVAL,
-                         "its steps gave other results the second time. Either this env differs "
-                         "from the snapshot's, or it is not deterministic; envfarm.check finds "
-                         "out which");
+                         "%s. Either this env differs from the snapshot's, or it is not "
+                         "deterministic; envfarm.check finds out which",
+                         differs);
     if (!episode_take_reset(&env->episode, stored.last, now))
         return farm_out_of_memory(err);
     env->episode.length = stored.length;

@@ -98,10 +98,12 @@ static void add(struct recorder *recorder, const struct snapshot_operation *oper
 static void start_afresh(struct recorder *recorder, struct span start)
 {
     buffer_assign(&recorder->start, start);
+    buffer_clear(&recorder->effects);
     buffer_clear(&recorder->checkpoint);
     buffer_clear(&recorder->log);
     recorder->count = recorder->older_count = recorder->older_size = 0;
-    recorder->digest = 0;
+    recorder->digests = (struct digests){0};
+    recorder->skips_infos = false;
     recorder->has_setters = recorder->incomplete = false;
     recorder->overflowed = recorder->start.failed;
 }
@@ -116,7 +118,7 @@ void recorder_note_reset(struct recorder *recorder, struct span argument,
     if (!recorder->limit)
         return;
     add(recorder, &(struct snapshot_operation){.op = OP_RESET, .argument = argument});
-    recorder->digest = transition_digest(transition, 0);
+    digests_add(&recorder->digests, transition);
 }
 
 /* A checkpoint is from before its step, so that there is always a result to verify it by. */
@@ -126,7 +128,8 @@ static void start_from_checkpoint(struct recorder *recorder, struct span checkpo
     buffer_assign(&recorder->checkpoint, checkpoint);
     recorder->overflowed = recorder->checkpoint.failed;
     recorder->incomplete = false;
-    recorder->digest = 0;
+    recorder->digests = (struct digests){0};
+    recorder->skips_infos = false;
 }
 
 void recorder_note_step(struct recorder *recorder, struct span action,
@@ -141,7 +144,7 @@ void recorder_note_step(struct recorder *recorder, struct span action,
     if (!recorder_can_replay(recorder))
         return;
     add(recorder, &(struct snapshot_operation){.op = OP_STEP, .argument = action});
-    recorder->digest = transition_digest(transition, recorder->digest);
+    digests_add(&recorder->digests, transition);
 }
 
 void recorder_note_other(struct recorder *recorder, enum op op, struct span argument,
@@ -192,13 +195,22 @@ void recorder_pack_replay(const struct recorder *recorder, struct buffer *out)
     snapshot_pack_restore(out, &(struct snapshot){.state = state_of(recorder),
                                                   .mid_episode = recorder->checkpoint.size > 0,
                                                   .replays = true,
+                                                  .takes_details = true,
                                                   .operations = operations_of(recorder)});
     out->failed |= has_failed(recorder);
 }
 
-bool recorder_verifies(const struct recorder *recorder, struct span answer)
+const char *recorder_difference(const struct recorder *recorder, struct span answer,
+                                bool compares_infos)
 {
-    return wire_type_of(answer) == WIRE_UINT && wire_uint(answer, 0) == recorder->digest;
+    struct snapshot_answer given = snapshot_read_answer(answer);
+
+    if (!given.is_sound || given.digests.results != recorder->digests.results)
+        return "its steps gave other results the second time";
+    if (compares_infos && given.has_infos && !recorder->skips_infos &&
+        given.digests.infos != recorder->digests.infos)
+        return "its steps gave other infos the second time (compare_infos=False allows that)";
+    return NULL;
 }
 
 void recorder_pack_restart(const struct recorder *recorder, struct buffer *out)
@@ -208,8 +220,9 @@ void recorder_pack_restart(const struct recorder *recorder, struct buffer *out)
 
     snapshot_pack_restore(out, &(struct snapshot){.state = buffer_span(&recorder->start),
                                                   .diverge = true,
+                                                  .effects = buffer_span(&recorder->effects),
                                                   .setters = {count, buffer_span(&setters)}});
-    out->failed |= setters.failed || recorder->start.failed;
+    out->failed |= setters.failed || recorder->start.failed || recorder->effects.failed;
     buffer_free(&setters);
 }
 
@@ -242,7 +255,12 @@ void recorder_pack(const struct recorder *recorder, struct buffer *out)
     snapshot_pack_items(out, "before_checkpoint", older);
     pack_field_raw(out, "checkpoint", buffer_span(&recorder->checkpoint));
     snapshot_pack_items(out, "operations", operations_of(recorder));
-    pack_field_uint(out, "digest", recorder->digest);
+    pack_field_uint(out, "digest", recorder->digests.results);
+    if (!recorder->skips_infos)
+        pack_field_uint(out, "info_digest", recorder->digests.infos);
+    if (recorder->effects.size)
+        pack_field_raw(out, "effects", buffer_span(&recorder->effects));
+    out->failed |= recorder->effects.failed;
     pack_map_close(out, mark);
     out->failed |= has_failed(recorder);
 }
@@ -300,7 +318,10 @@ void recorder_unpack(struct recorder *recorder, struct span packed)
     recorder->older_size = recorder->log.size;
     unpack_state(&recorder->checkpoint, wire_get(packed, "checkpoint"));
     unpack_operations(recorder, wire_get(packed, "operations"));
-    recorder->digest = wire_uint(wire_get(packed, "digest"), 0);
+    unpack_state(&recorder->effects, wire_get(packed, "effects"));
+    recorder->digests.results = wire_uint(wire_get(packed, "digest"), 0);
+    recorder->digests.infos = wire_uint(wire_get(packed, "info_digest"), 0);
+    recorder->skips_infos = wire_is_nil(wire_get(packed, "info_digest"));
 }
 
 void recorder_set_limit(struct recorder *recorder, size_t limit)
@@ -314,6 +335,7 @@ void recorder_set_limit(struct recorder *recorder, size_t limit)
 void recorder_free(struct recorder *recorder)
 {
     buffer_free(&recorder->start);
+    buffer_free(&recorder->effects);
     buffer_free(&recorder->checkpoint);
     buffer_free(&recorder->log);
     *recorder = (struct recorder){0};

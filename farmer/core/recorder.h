@@ -15,15 +15,17 @@ struct recorder {
     bool overflowed; /* The limit was passed. */
     bool incomplete; /* The env may have run only a part of an operation. */
 
-    struct buffer start;      /* The env's state from just before the episode's reset. */
-    uint64_t seed_hash;       /* 0 unless that reset had a seed, which the state does not show. */
+    struct buffer start;   /* The env's state from just before the episode's reset. */
+    uint64_t seed_hash;    /* 0 unless that reset had a seed, which the state does not show. */
+    struct buffer effects; /* What calls have changed since, as the host reported it. Or empty. */
     struct buffer checkpoint; /* A later state, or empty. */
 
     struct buffer log; /* Operations as snapshot_pack_operation() makes them, end to end. */
     size_t count;
     bool has_setters;
     size_t older_count, older_size; /* The front of the log, which the checkpoint covers. */
-    uint64_t digest;                /* Of the results of the rest. */
+    struct digests digests;         /* Of the results of the rest. */
+    bool skips_infos; /* The digest of infos is not known, as a stored record lacked it. */
 };
 
 static inline bool recorder_can_replay(const struct recorder *recorder)
@@ -55,8 +57,9 @@ void recorder_forget_state(struct recorder *recorder);
 
 /* Appends the argument of the `restore` that rebuilds the env exactly. */
 void recorder_pack_replay(const struct recorder *recorder, struct buffer *out);
-/* Whether that `restore` has answered with the right digest. */
-bool recorder_verifies(const struct recorder *recorder, struct span answer);
+/* NULL if that `restore` has answered with the right digests, or else what was different. */
+const char *recorder_difference(const struct recorder *recorder, struct span answer,
+                                bool compares_infos);
 /* Appends the argument of the `restore` from which a replacement begins another episode. */
 void recorder_pack_restart(const struct recorder *recorder, struct buffer *out);
 /* Appends the argument of a replacement's first reset. `wanted` is the trainer's own, or empty. */

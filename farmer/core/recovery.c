@@ -145,11 +145,22 @@ static void abandon_move(struct env *env, const char *why, bool would_recur)
     env->policy->effects->release_target(env);
 }
 
-void recovery_verify_replay(struct env *env, struct span digest)
+void recovery_warn(struct env *env, struct span warning)
 {
-    const char *differs = "its steps gave other results the second time";
-    bool same = recorder_verifies(&env->recorder, digest);
+    struct buffer text = {0};
 
+    buffer_assign(&text, warning);
+    if (text.size)
+        report(env, ENV_REPORT_STATE_LEFT, buffer_text(&text));
+    buffer_free(&text);
+}
+
+void recovery_verify_replay(struct env *env, struct span answer)
+{
+    const char *differs = recorder_difference(&env->recorder, answer, !env->policy->ignores_infos);
+    bool same = !differs;
+
+    recovery_warn(env, snapshot_read_answer(answer).warning);
     if (env_is_moving(env) && same) {
         recovery_complete_move(env);
     } else if (env_is_moving(env)) {

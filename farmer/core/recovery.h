@@ -15,8 +15,10 @@ struct item_failure {
 /* Updates the env's instance and fate. True if the operation goes on from there; false if it is to
  * fail with `failure->error`, to which this may add. */
 bool recovery_take_failure(struct env *env, struct item_failure *failure);
-/* Takes the payload of a replay, and trusts the instance only if it is the right digest. */
-void recovery_verify_replay(struct env *env, struct span digest);
+/* Takes the payload of a replay, and trusts the instance only if it has the right digests. */
+void recovery_verify_replay(struct env *env, struct span answer);
+/* Reports what a rebuilt instance says that it lacks, unless that text is empty. */
+void recovery_warn(struct env *env, struct span warning);
 
 /* The instance of a moving env has carried on from the old one, which can go. */
 void recovery_complete_move(struct env *env);

@@ -20,7 +20,7 @@ static void pack_last(struct buffer *out, const struct transition *transition)
 {
     struct transition last = *transition;
 
-    last.start = last.checkpoint = last.timing = (struct span){NULL, 0};
+    last.start = last.checkpoint = last.timing = last.warning = (struct span){NULL, 0};
     if (last.final_observation.size)
         last = (struct transition){.observation = last.observation, .info = last.info};
     transition_pack(out, &last);

@@ -31,6 +31,7 @@ class LeaseOptions(TypedDict, total=False):
     on_fault: Literal["truncate", "raise", "replay"]
     snapshots: bool
     replay_limit: int | str | None
+    compare_infos: bool
     checkpoint_steps: int | None
     fault_on: FaultType | Iterable[FaultType] | None
     recycle_episodes: int | None

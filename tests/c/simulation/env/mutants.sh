@@ -13,7 +13,7 @@ mutant $core/recovery.c 'else if (failure->delivered)' \
     'else if (failure->error.status == FARM_EENV)' 'a verified replay leaves the instance equal'
 mutant $core/recovery.c 'return env->state == ENV_DEPARTING && ' 'return false && ' \
     'a verified replay leaves the instance equal'
-mutant $core/recovery.c ' && wire_uint(digest, 0) == env->recorder.digest' '' \
+mutant $core/recovery.c 'bool same = !differs;' 'bool same = true;' \
     'a replay that went otherwise is not trusted'
 mutant $core/recovery.c ' && env->state != ENV_REPLAYING' '' 'unless a documented limit'
 mutant $core/recovery.c 'replays > MOST_REPLAYS' 'replays > MOST_REPLAYS + 1' \
@@ -45,7 +45,7 @@ mutant $core/recovery.c $'INSTANCE_NONE;\n    env->moves_at_reset = false;' 'INS
     'moves at once'
 
 # Users' snapshots
-mutant $core/loading.c '!recorder_verifies(&env->operation.loaded, payload)' 'wire_is_true(payload)' \
+mutant $core/loading.c 'differs && !stored.fault.size' 'differs && wire_is_true(payload)' \
     'a snapshot that went otherwise is not trusted'
 mutant $core/loading.c ' && !env->is_used' '' 'a restored instance equals'
 mutant $core/loading.c 'env->episode.length = stored.length;' '' 'a truncation has the statistics'

@@ -26,10 +26,10 @@ struct worker_context {
 /* All zeroes is a place without an env. */
 struct hosted_env {
     bool occupied;
+    bool alone; /* It has its worker to itself. */
     const struct host *host;
     void *instance;
     size_t slot;
-    bool alone; /* It has its worker to itself. */
     struct port_claim ports;
     struct buffer description;
     struct farmer_space *action_space;
@@ -44,8 +44,8 @@ struct hosted_env {
     bool ended;             /* The last step ended the episode. */
     struct buffer finished; /* With "same_step": that step's result, until a reset succeeds. */
     bool in_episode;        /* There has been a step since the last reset. */
-    uint64_t unsaved_steps; /* Since the last reset or checkpoint. */
     bool was_restored;      /* And it has not been reset since. */
+    uint64_t unsaved_steps; /* Since the last reset or checkpoint. */
     struct buffer warning;  /* Packed text, if it was restored without some of its state. */
     uint64_t episodes, steps;
     struct step_timer timer;

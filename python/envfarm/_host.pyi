@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from typing import Any
 
 from envfarm._worker.source import Source
@@ -41,6 +42,29 @@ def open_inline(source: Source, /) -> object: ...
 def slot() -> int | None: ...
 def ports() -> tuple[int, int]:
     """The first port, and how many."""
+
+def is_alone() -> bool | None:
+    """Whether the running env has a worker to itself. None in a process that is no worker."""
+
+# The cost, as digest() counts it, below which changed_attributes() can compare a value.
+SMALL: int
+
+def digest(value: object, stand_in: Callable[[Any], Any], limit: int, /) -> tuple[int, int, bool]:
+    """A hash of the contents that is the same in every process, its cost, and whether it is flat.
+
+    `stand_in` gives built-in values in the place of any other. The cost is about the size in bytes,
+    and the hash stops where that passes `limit`. A flat value holds only scalars, lists, tuples,
+    dicts and numeric arrays, and nothing else refers to a mutable part of it.
+    """
+
+def changed_attributes(
+    watches: tuple[Any, ...], stand_in: Callable[[Any], Any], /
+) -> list[tuple[Any, str]]:
+    """The key and the name of each attribute that has been added, deleted, assigned or mutated.
+
+    A watch is (key, object, first values by name, digests by name, names to skip). The object and
+    the values may be weak references.
+    """
 
 def pack(value: object, pickles: bool = False, packed_space: bytes = b"", /) -> bytes: ...
 def unpack(data: bytes, pickles: bool = False, packed_space: bytes = b"", /) -> Any: ...

@@ -9,8 +9,17 @@ from typing import Any
 
 from envfarm.errors import FarmError
 
+# Whether any env of this process has asked where it is.
+was_asked = False
+
+
+def _note_question() -> None:
+    global was_asked
+    was_asked = True
+
 
 def _ask(question: str) -> Any:
+    _note_question()
     # Only a worker has any reason to load the extension.
     host = sys.modules.get("envfarm._host")
     if host is None or host.slot() is None:
@@ -34,4 +43,5 @@ def ports() -> range:
 
 def gpu() -> str | None:
     """The GPU that the farm assigned to this worker, or None."""
+    _note_question()
     return os.environ.get("ENVFARM_GPU") or None

@@ -62,3 +62,15 @@ def rebuild_object_array(shape: list[int], items: list[Any]) -> NDArray[Any]:
 
 def rebuild_string_array(shape: list[int], items: list[str]) -> NDArray[Any]:
     return np.array(items, "T").reshape(shape)
+
+
+def is_in_shared_memory(array: np.ndarray[Any, Any]) -> bool:
+    owner = array
+    while isinstance(owner.base, np.ndarray):
+        owner = owner.base
+    if owner.base is None or isinstance(owner.base, bytes) or not array.size:
+        return False
+    address = array.ctypes.data
+    with open("/proc/self/maps", "rb") as maps:
+        ranges = (line.split()[0].split(b"-") for line in maps if b"-s " in line[:40])
+        return any(int(start, 16) <= address < int(end, 16) for start, end in ranges)

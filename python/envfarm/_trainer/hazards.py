@@ -11,6 +11,7 @@ import gymnasium
 import numpy as np
 from gymnasium.utils import EzPickle
 
+from envfarm._codec.arrays import is_in_shared_memory
 from envfarm._codec.objects import type_name
 
 _PICKLE_HOOKS = "__reduce__", "__reduce_ex__", "__getstate__"
@@ -20,18 +21,6 @@ def _is_a(value: object, module: str, name: str) -> bool:
     """Like isinstance(), for a class whose module is not worth importing."""
     kind = getattr(sys.modules.get(module), name, None)
     return isinstance(kind, type) and issubclass(type(value), kind)
-
-
-def _is_in_shared_memory(array: np.ndarray[Any, Any]) -> bool:
-    owner = array
-    while isinstance(owner.base, np.ndarray):
-        owner = owner.base
-    if owner.base is None or isinstance(owner.base, bytes) or not array.size:
-        return False
-    address = array.ctypes.data
-    with open("/proc/self/maps", "rb") as maps:
-        ranges = (line.split()[0].split(b"-") for line in maps if b"-s " in line[:40])
-        return any(int(start, 16) <= address < int(end, 16) for start, end in ranges)
 
 
 def _pickles_its_own_way(kind: type) -> bool:
@@ -44,7 +33,7 @@ def _loss(value: Any, same_host: bool) -> str | None:
         return "which a pickle builds anew from its arguments, without any later change"
     if issubclass(kind, gymnasium.Env) and _pickles_its_own_way(kind):
         return "whose class chooses which parts of it a pickle keeps"
-    if (issubclass(kind, np.ndarray) and _is_in_shared_memory(value)) or (
+    if (issubclass(kind, np.ndarray) and is_in_shared_memory(value)) or (
         _is_a(value, "torch", "Tensor")
         and value.is_cpu
         and not value.is_sparse

@@ -8,7 +8,17 @@ from envfarm._codec.objects import type_name
 from envfarm._worker.wrapper_state import layers_of
 
 SETTERS = ("set", "set_outer")
-_VERBS = ("call", "get", "method", "has", "is_wrapped", "render", "reseed", *SETTERS)
+_VERBS = (
+    "call",
+    "get",
+    "method",
+    "has",
+    "is_wrapped",
+    "render",
+    "reseed",
+    "with_effects",
+    *SETTERS,
+)
 
 
 class InvalidRequest(Exception):
@@ -30,7 +40,7 @@ def read_request(request: Any, pickles: bool) -> tuple[str, str, list[Any], dict
         and isinstance(kwargs, dict | None)
     ):
         raise InvalidRequest("a call's name is text, its args an array and its kwargs a map")
-    if verb in (*SETTERS, "reseed") and len(args or ()) != 1:
+    if verb in (*SETTERS, "reseed", "with_effects") and len(args or ()) != 1:
         raise InvalidRequest(f"{verb} takes one argument, the value")
     if verb == "call" and name in ("reset", "step", "close"):
         raise InvalidRequest(f"{name} cannot be reached through call: use {name} itself")

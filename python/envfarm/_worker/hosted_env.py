@@ -13,7 +13,8 @@ from gymnasium.envs.registration import EnvSpec
 from envfarm._codec.exceptions import is_plain
 from envfarm._codec.objects import type_name
 from envfarm._codec.spaces import describe_space, generators_of, walk
-from envfarm._worker import calls, identity, project, sb3_monitor, shutdown, wrapper_state
+from envfarm._worker import identity, project, sb3_monitor, shutdown, wrapper_state
+from envfarm._worker.carry.comparison import Loss
 from envfarm._worker.snapshot import StartRecord
 
 
@@ -117,29 +118,30 @@ class HostedEnv:
             "episode_key": self._episode_key,
             "needs_reset_keywords": _needs_reset_keywords(env),
             "uncarried": self._record.uncarried,
-            "saves_mid_episode": self._saves_mid_episode(),
+            "saves_mid_episode": self._record.takes_checkpoints(),
+            "reports_effects": True,
             "observation_generators": generators_of(walk(env.observation_space)),
             "action_generators": generators_of(walk(env.action_space)),
         }
         return description | {key: value for key, value in optional.items() if value}
 
-    def _saves_mid_episode(self) -> bool:
-        core = type(self._layers[-1])
-        offered = getattr(core, "envfarm_saves_mid_episode", False)
-        return bool(offered) and hasattr(core, "envfarm_save") and not self._record.uncarried
-
     def call(self, request: object) -> Any:
-        verb, name, args, kwargs = calls.read_request(request, self._pickles)
-        if verb in calls.SETTERS:
-            return self._record.set(verb, name, args[0])
-        if verb == "reseed":
-            return self._record.reseed(args[0])
-        return calls.run(self.env, verb, name, args, kwargs)
+        return self._record.call(request)
 
-    def save(self) -> bytes:
+    def save(self, is_last: bool = False) -> bytes:
         while self._logs:
             self._logs.pop().begin()
-        return self._record.save()
+        return self._record.save(is_last=is_last)
+
+    def hand_over(self) -> bytes:
+        return self.save(is_last=True)
+
+    def left_behind(self) -> list[Loss]:
+        """As StartRecord.left_behind(), for a record that came from hand_over()."""
+        return self._record.left_behind()
+
+    def warning(self) -> str:
+        return self._record.warning()
 
     def checkpoint(self) -> bytes:
         return self._record.save(mid_episode=True)

@@ -168,6 +168,12 @@ class HostedShard:
     def save(self) -> bytes:
         return _host.pack([self._spare_seed, self._settings])
 
+    hand_over = save
+
+    def warning(self) -> str:
+        """A new shard is known to begin afresh, so there is nothing to add."""
+        return ""
+
     def restore(self, state: object, diverge: bool) -> None:
         match state:
             case [int() | None as seed, dict() as settings] if diverge:

@@ -1,7 +1,7 @@
 """The start record: what brings a new env to where another stood just before a reset.
 
-A record may come from any peer, so it supplies values only. This module decides which attributes
-they go to, except for those that the peer could set by a call anyway.
+A record may come from any peer, so it supplies values only, and runs no code but the env's own
+setters and hooks. This module has what is known of Gymnasium's classes, and `carry` the rest.
 """
 
 import contextlib
@@ -10,8 +10,10 @@ import os
 import re
 import time
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
+import gymnasium
 import numpy as np
 
 from envfarm import _host
@@ -19,10 +21,13 @@ from envfarm._codec import generators, objects
 from envfarm._codec.spaces import adopt_generators, generators_of, walk
 from envfarm._worker import atari, calls, wrapper_state
 from envfarm._worker.calls import InvalidRequest
+from envfarm._worker.carry import carrier, values
+from envfarm._worker.carry.baseline import Layer
+from envfarm._worker.carry.carrier import HOOK, Carrier
+from envfarm._worker.carry.comparison import Loss
 
 _HISTORY_LENGTH = 100
-# The key of the hook's state. No attribute has this name, so both can share one map.
-_HOOK = "envfarm_save()"
+_MOST_NAMED = 5
 
 
 class _Field:
@@ -34,7 +39,7 @@ class _Field:
     def save(self, layer: object, state: dict[str, Any]) -> None:
         try:
             value = self._get(layer)
-        except AttributeError:  # Only other versions of the wrapper have this attribute.
+        except AttributeError:  # It is not assigned yet, or the trainer is warned of it.
             return
         state[self.path] = value[-_HISTORY_LENGTH:] if self._is_history else value
 
@@ -70,12 +75,24 @@ class _LayerPlan:
         self.has_persistent_state = self.hooked or bool(self._persistent)
         self.intercepts_resets = wrapper_state.is_a(layer, wrapper_state.EPISODIC_LIFE)
 
+    def as_layer(self, key: str) -> Layer:
+        ignored = wrapper_state.ignored_attributes(self.layer)
+        return Layer(key, self.layer, ignored, wrapper_state.is_known(self.layer), self.hooked)
+
+    def uncarried(self) -> list[str]:
+        if self.hooked:
+            return []
+        name = objects.type_name(type(self.layer))
+        if missing := wrapper_state.missing_fields(self.layer):
+            return [f"{name} (this version of it has no {' and no '.join(missing)})"]
+        return [name] if wrapper_state.keeps_frames(self.layer) else []
+
     def save(self, mid_game: bool) -> dict[str, Any]:
         state: dict[str, Any] = {}
         for field in self._all if mid_game else self._persistent:
             field.save(self.layer, state)
         if self.hooked:
-            state[_HOOK] = self.layer.envfarm_save()
+            state[HOOK] = self.layer.envfarm_save()
         return state
 
     def restore(self, state: dict[str, Any], diverge: bool) -> None:
@@ -83,8 +100,8 @@ class _LayerPlan:
             field.restore(self.layer, state)
         if diverge and wrapper_state.is_a(self.layer, wrapper_state.RECORD_VIDEO):
             _skip_lost_videos(self.layer)
-        if self.hooked and _HOOK in state:
-            self.layer.envfarm_restore(state[_HOOK])
+        if self.hooked and HOOK in state:
+            self.layer.envfarm_restore(state[HOOK])
 
 
 def _skip_lost_videos(recorder: Any) -> None:
@@ -101,7 +118,7 @@ def _plain_fields(layer: str, state: dict[str, Any]) -> dict[str, Any]:
     plain = {}
     for path, value in state.items():
         try:
-            if path != _HOOK:
+            if path != HOOK:
                 is_series = isinstance(value, deque | list)
                 value = (
                     list(map(objects.as_native, value)) if is_series else objects.as_native(value)
@@ -110,9 +127,9 @@ def _plain_fields(layer: str, state: dict[str, Any]) -> dict[str, Any]:
             plain[path] = value
         except Exception as error:
             # Only what an env asked to have saved is worth failing its reset for.
-            if path == _HOOK:
+            if path == HOOK:
                 reason = str(error).replace("value[0][0][0]", "state", 1)
-                raise InvalidRequest(f"{layer.partition(' ')[2]}.{_HOOK}: {reason}") from None
+                raise InvalidRequest(f"{layer.partition(' ')[2]}.{HOOK}: {reason}") from None
     return plain
 
 
@@ -131,6 +148,7 @@ class StartRecord:
     def __init__(self, layers: list[Any], pickles: bool) -> None:
         self._env, self._core = layers[0], layers[-1]
         self._pickles = pickles
+        self._is_gymnasium = isinstance(self._core, gymnasium.Env)
         self._plans = {
             f"{depth} {type(layer).__qualname__}": _LayerPlan(layer)
             for depth, layer in enumerate(layers)
@@ -144,13 +162,36 @@ class StartRecord:
         self._spaces = _space_parts(layers)
         self._emulator = atari.emulator_of(self._core)
         self._settings: dict[tuple[str, str], bytes] = {}
-        self.uncarried = [
-            objects.type_name(type(plan.layer))
-            for plan in self._plans.values()
-            if plan.layer is not self._core
-            and not plan.hooked
-            and wrapper_state.has_unknown_state(plan.layer)
-        ]
+        self._carrier = Carrier([plan.as_layer(key) for key, plan in self._plans.items()], pickles)
+        self.uncarried = [name for plan in self._plans.values() for name in plan.uncarried()]
+        """What is known, from the env's classes alone, to be missing from every record."""
+
+    def takes_checkpoints(self) -> bool:
+        wrappers = [plan for plan in self._plans.values() if plan.layer is not self._core]
+        return (
+            bool(getattr(type(self._core), "envfarm_saves_mid_episode", False))
+            and hasattr(type(self._core), "envfarm_save")
+            and not self.uncarried
+            and all(
+                plan.hooked or not wrapper_state.has_unknown_state(plan.layer) for plan in wrappers
+            )
+        )
+
+    def call(self, request: object, run: Callable[..., Any] = calls.run) -> Any:
+        """Runs a trainer's call, and notes what it changes. `run` is as calls.run()."""
+        verb, name, args, kwargs = calls.read_request(request, self._pickles)
+        if verb == "with_effects":
+            if calls.read_request(args[0], self._pickles)[0] == verb:
+                raise InvalidRequest("with_effects takes a call of another verb")
+            return [self.call(args[0], run), self._carrier.take_effects()]
+        if verb in calls.SETTERS:
+            return self.set(verb, name, args[0])
+        if verb == "reseed":
+            return self.reseed(args[0])
+        if verb not in ("call", "method"):
+            return run(self._env, verb, name, args, kwargs)
+        with self._carrier.watching_call(name, bool(args or kwargs)):
+            return run(self._env, verb, name, args, kwargs)
 
     def set(self, verb: str, name: str, value: object) -> Any:
         """Runs a setter, and notes it for the record."""
@@ -158,20 +199,24 @@ class StartRecord:
         result = calls.run(self._env, verb, name, [value], {})
         self._settings.pop((verb, name), None)
         self._settings[verb, name] = packed
+        if (owner := self._owner_of(verb, name)) is not None:
+            self._carrier.note_set(owner, name)
         return result
+
+    def _owner_of(self, verb: str, name: str) -> Any:
+        layers = [plan.layer for plan in self._plans.values()] if verb == "set" else [self._env]
+        owners = (x for x in layers if name in values.attributes_of(x) or hasattr(type(x), name))
+        return next(owners, None)
 
     def _setting_now(self, verb: str, name: str, as_set: bytes) -> bytes:
         """The attribute's present value, packed. For a property, the value that it was set to."""
-        layers = wrapper_state.layers_of(self._env) if verb == "set" else [self._env]
-        owner = next(
-            (each for each in layers if name in vars(each) or hasattr(type(each), name)), None
-        )
         with contextlib.suppress(TypeError, ValueError, KeyError):
-            return _host.pack(vars(owner)[name])
+            return _host.pack(values.attributes_of(self._owner_of(verb, name))[name])
         return as_set
 
-    def save(self, mid_episode: bool = False) -> bytes:
-        record = self._gather(mid_episode)
+    def save(self, mid_episode: bool = False, is_last: bool = False) -> bytes:
+        """With `is_last` the env is handed over, and the record is made as full as it can be."""
+        record = self._gather(mid_episode, is_last)
         try:
             return _host.pack(record)
         except (TypeError, ValueError):
@@ -180,7 +225,7 @@ class StartRecord:
             }
             return _host.pack(record)
 
-    def _gather(self, mid_episode: bool) -> dict[str, Any]:
+    def _gather(self, mid_episode: bool, is_last: bool) -> dict[str, Any]:
         # After a lost life the reset stops at EpisodicLifeEnv, and the game goes on below it.
         game_continues = not all(
             getattr(each, "was_real_done", True) for each in self._episodic_life_wrappers
@@ -188,7 +233,7 @@ class StartRecord:
         mid_game = mid_episode or game_continues
         plans = self._plans if mid_game else self._persistent
         # Asking creates the generator, so even an unseeded first episode can be played again.
-        generator = getattr(self._core, "np_random", None)
+        generator = self._generator()
         record: dict[str, Any] = {"layers": {name: plans[name].save(mid_game) for name in plans}}
         if generators.is_plain(generator):
             record["generator"] = generator
@@ -202,16 +247,20 @@ class StartRecord:
             ]
         if self._emulator is not None:
             record["emulator"] = self._emulator.save()
+        self._carrier.save(record, mid_game, is_last)
         return record
+
+    def _generator(self) -> Any:
+        return getattr(self._core, "np_random", None) if self._is_gymnasium else None
 
     def reseed(self, seed: int) -> None:
         """Moves the generators to the streams that `seed` decides, and leaves the episode alone."""
-        own = getattr(self._core, "np_random", None)
-        found = [own, *generators_of(self._spaces).values()]
+        found = [self._generator(), *generators_of(self._spaces).values()]
         for place, generator in enumerate(filter(generators.is_plain, found)):
             generators.reseed(generator, [seed, place])
         if self._emulator is not None:
             self._emulator.reseed_in_place()
+        self._carrier.reseed(seed, found)
 
     def _check(self, record: Any) -> None:
         def is_map_of(kind: type, value: object) -> bool:
@@ -219,14 +268,15 @@ class StartRecord:
 
         if not (
             isinstance(record, dict)
-            and is_map_of(dict, record.get("layers"))
+            and carrier.is_sound(record)
+            and is_map_of(dict, record.get("layers", {} if "is_effects" in record else None))
             and is_map_of(object, record.get("spaces", {}))
             and isinstance(record.get("settings", []), list)
             and isinstance(record.get("seed"), int | np.integer | None)
             and ("generator" not in record or generators.is_plain(record["generator"]))
         ):
             raise InvalidRequest("that is not a start record of a Python env")
-        if unknown := record["layers"].keys() - self._plans.keys():
+        if unknown := record.get("layers", {}).keys() - self._plans.keys():
             listed = ", ".join(sorted(map(str, unknown)))
             raise InvalidRequest(f"the start record is of an env with other wrappers: {listed}")
 
@@ -243,6 +293,9 @@ class StartRecord:
 
     def restore(self, record: Any, diverge: bool) -> None:
         self._check(record)
+        if "is_effects" in record:
+            self._carrier.restore_effects(record)
+            return
         for setting in record.get("settings", ()):
             self._repeat_setting(setting)
 
@@ -250,7 +303,7 @@ class StartRecord:
             usable = diverge and generators.is_plain(generator)
             return generators.diverged(generator) if usable else generator
 
-        if "generator" in record:
+        if "generator" in record and self._is_gymnasium:
             with contextlib.suppress(AttributeError):  # An env's own property may be read-only.
                 self._core.np_random = moved(record["generator"])
             self._core._np_random_seed = record.get("seed")
@@ -261,5 +314,28 @@ class StartRecord:
                 self._emulator.reseed()
             else:
                 self._emulator.restore(record["emulator"])
+        left = self._carrier.restore_attributes(record, diverge)
         for name, state in reversed(record["layers"].items()):
             self._plans[name].restore(state, diverge)
+        self._carrier.finish_restore(record, left, diverge)
+
+    def left_behind(self) -> list[Loss]:
+        """The old env's state that this one lacks. Ask after restore() and the next reset.
+
+        It is complete only for a record that was saved with `is_last`.
+        """
+        return self._carrier.left_behind()
+
+    def warning(self) -> str:
+        """The same for the trainer's log, or empty. It begins with the env's name and a colon."""
+        losses = self.left_behind()
+        if not losses:
+            return ""
+        named = [f"{loss.name} ({loss.reason})" for loss in losses[:_MOST_NAMED]]
+        more = f" and {len(losses) - _MOST_NAMED} more" if losses[_MOST_NAMED:] else ""
+        name = getattr(getattr(self._core, "spec", None), "id", type(self._core).__name__)
+        return (
+            f"{name}: a rebuilt env may not go on as the old one would have, as it has not been "
+            f"given {', '.join(named)}{more}. To carry such state, give the env or a wrapper the "
+            "methods envfarm_save() and envfarm_restore()"
+        )

@@ -5,8 +5,6 @@ import functools
 import importlib
 import pickle
 import platform
-import random
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +16,7 @@ from envfarm import _host
 from envfarm._codec import exceptions
 from envfarm._worker import debugger, project, sb3_monitor, shutdown
 from envfarm._worker.calls import InvalidRequest
+from envfarm._worker.carry.streams import global_generators
 from envfarm._worker.hosted_env import HostedEnv
 from envfarm._worker.hosted_shard import HostedShard
 from envfarm._worker.objects.event_loop import EventLoop
@@ -33,10 +32,7 @@ class NotFound(Exception):
 
 def seed_global_generators() -> None:
     """Workers fork from one template, and would all draw the same numbers."""
-    random.seed()
-    np.random.seed()
-    if torch := sys.modules.get("torch"):
-        torch.seed()
+    global_generators.seed_afresh()
 
 
 def _versions() -> dict[str, str]:
@@ -84,6 +80,7 @@ class Source:
         self._building = True
         if shard:
             return self._make_shard(kwargs, code, rows)
+        global_generators.used()  # Other envs' draws count, but this constructor's will not.
         loop = EventLoop()
         with sb3_monitor.deferring_logs() as logs:
             env = loop.resolve((self._factory or self.factory_for(code or b""))(**kwargs))

@@ -2,12 +2,15 @@
 
 import dis
 import functools
+import operator
 import types
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
+
+from envfarm._worker.carry import bytecode
 
 
 class Fields(NamedTuple):
@@ -73,6 +76,17 @@ _KNOWN = {f"gymnasium:{name}": Fields() for name in _STATELESS.split()} | {
     "StickyActionEnv": Fields((), ("_sticky_action",)),
 }
 
+# Gymnasium 1.1 does without this one.
+_OPTIONAL = frozenset({"checked_data_reuse"})
+_NO_STATE = """env spec metadata _metadata _cached_spec _saved_kwargs _ezpickle_args
+_ezpickle_kwargs _np_random _np_random_seed"""
+# Each new wrapper has its own of these, though only a method's contents ever change them.
+_OWN = {
+    MONITOR: ("results_writer",),
+    RECORD_VIDEO: ("recorded_frames", "render_history"),
+    "gymnasium:RenderCollection": ("frame_list",),
+}
+
 
 def layers_of(env: gymnasium.Env[Any, Any]) -> list[Any]:
     """The layers of an env, from the outermost wrapper to the env itself."""
@@ -98,6 +112,49 @@ def is_a(layer: object, key: str) -> bool:
 def fields_of(layer: object) -> Fields:
     known = [_KNOWN[key] for key in map(_key, type(layer).__mro__) if key in _KNOWN]
     return Fields(*(sum(paths, ()) for paths in zip(*known, strict=True)))
+
+
+def _known_bases(layer: object) -> list[type]:
+    return [kind for kind in type(layer).__mro__ if _key(kind) in _KNOWN]
+
+
+def is_known(layer: object) -> bool:
+    """Whether it is a wrapper that has no code but a known wrapper's."""
+    bases = (kind for kind in type(layer).__mro__ if kind.__module__ not in ("builtins", "typing"))
+    return isinstance(layer, gymnasium.Wrapper) and all(_key(kind) in _KNOWN for kind in bases)
+
+
+def _assigned_later(layer: object) -> set[str]:
+    bases = (kind for kind in _known_bases(layer) if kind not in gymnasium.Wrapper.__mro__)
+    return set().union(*map(bytecode.assigned_later, bases))
+
+
+def missing_fields(layer: object) -> list[str]:
+    """The listed attributes that this version of a known wrapper does not have."""
+
+    def has(path: str) -> bool:
+        try:
+            operator.attrgetter(path)(layer)
+        except AttributeError:
+            return False
+        return True
+
+    fields = fields_of(layer)
+    lasting = [path for path in fields.persistent + fields.histories if not has(path)]
+    episodic = [path for path in fields.episodic if not has(path) and path not in _OPTIONAL]
+    return lasting + [path for path in episodic if path not in _assigned_later(layer)]
+
+
+def ignored_attributes(layer: object) -> set[str]:
+    """The attributes that are listed above, or are known to be no state."""
+    if not isinstance(layer, gymnasium.Env):
+        return set()
+    ignored = {*_NO_STATE.split(), *(path.partition(".")[0] for path in sum(fields_of(layer), ()))}
+    if not isinstance(layer, gymnasium.Wrapper):
+        ignored.remove("env")  # An adapter keeps its simulator there.
+    ignored.update(name for kind in _known_bases(layer) for name in _OWN.get(_key(kind), ()))
+    # Where upstream has renamed an attribute, its new name is carried like any other.
+    return ignored if missing_fields(layer) else ignored | _assigned_later(layer)
 
 
 def _assigned(code: types.CodeType) -> Iterator[str]:
@@ -132,9 +189,13 @@ def _is_constant(value: object) -> bool:
     )
 
 
+def keeps_frames(wrapper: Any) -> bool:
+    return is_a(wrapper, "gymnasium:RenderCollection") and not wrapper.reset_clean
+
+
 def has_unknown_state(wrapper: Any) -> bool:
     """False only if each of its classes is known, or just keeps constants from its constructor."""
-    if is_a(wrapper, "gymnasium:RenderCollection") and not wrapper.reset_clean:
+    if keeps_frames(wrapper):
         return True
     for kind in type(wrapper).__mro__:
         if _key(kind) in _KNOWN or kind.__module__ in ("builtins", "typing"):

@@ -324,6 +324,27 @@ static enum farm_status host_save(void *env, struct buffer *out, struct host_fai
     return save_by("save", env, out, failure);
 }
 
+static enum farm_status host_hand_over(void *env, struct buffer *out, struct host_failure *failure)
+{
+    return save_by("hand_over", env, out, failure);
+}
+
+static void host_warning(void *env, struct buffer *text)
+{
+    struct instance *instance = env;
+
+    enter(instance->host);
+    PyObject *warning = PyObject_CallMethod(instance->hosted, "warning", NULL);
+    PyObject *encoded = warning ? PyUnicode_AsEncodedString(warning, "utf-8", "replace") : NULL;
+    if (encoded)
+        buffer_append(text, PyBytes_AsString(encoded), (size_t)PyBytes_Size(encoded));
+    else
+        PyErr_WriteUnraisable(instance->hosted);
+    Py_XDECREF(encoded);
+    Py_XDECREF(warning);
+    leave(instance->host);
+}
+
 static enum farm_status host_checkpoint(void *env, struct buffer *out, struct host_failure *failure)
 {
     return save_by("checkpoint", env, out, failure);
@@ -375,7 +396,9 @@ static struct host host_of(struct gymnasium *context)
                          .length = host_length,
                          .call = host_call,
                          .save = host_save,
+                         .hand_over = host_hand_over,
                          .restore = host_restore,
+                         .warning = host_warning,
                          .checkpoint = host_checkpoint,
                          .return_to = host_return_to,
                          .close = host_close};

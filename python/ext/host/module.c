@@ -3,6 +3,7 @@
 #include "python/ext/host/gymnasium.h"
 
 #include "python/ext/host/heap.h"
+#include "python/ext/host/state_digest.h"
 #include "worker/inherited.h"
 #include "worker/worker.h"
 
@@ -88,12 +89,16 @@ static PyObject *module_become(PyObject *module, PyObject *words)
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
+/* An inline env runs in the trainer, whose global generators are not the env's to restore. */
+static bool is_worker;
+
 static PyObject *module_serve(PyObject *module, PyObject *args)
 {
     PyObject *source;
     int pickles;
 
     (void)module;
+    is_worker = true;
     return PyArg_ParseTuple(args, "Op", &source, &pickles) ? gymnasium_serve(source, pickles)
                                                            : NULL;
 }
@@ -111,6 +116,13 @@ static PyObject *module_slot(PyObject *module, PyObject *unused)
     (void)module;
     (void)unused;
     return worker_slot(&slot) ? PyLong_FromSize_t(slot) : Py_NewRef(Py_None);
+}
+
+static PyObject *module_is_alone(PyObject *module, PyObject *unused)
+{
+    (void)module;
+    (void)unused;
+    return is_worker ? PyBool_FromLong(worker_is_alone()) : Py_NewRef(Py_None);
 }
 
 static PyObject *module_ports(PyObject *module, PyObject *unused)
@@ -161,6 +173,7 @@ static PyMethodDef functions[] = {
     {"serve", module_serve, METH_VARARGS, NULL},
     {"open_inline", module_open_inline, METH_O, NULL},
     {"slot", module_slot, METH_NOARGS, NULL},
+    {"is_alone", module_is_alone, METH_NOARGS, NULL},
     {"ports", module_ports, METH_NOARGS, NULL},
     {"confine_wants_paths", module_confine_wants_paths, METH_NOARGS, NULL},
     {"confine_allow", module_confine_allow, METH_VARARGS, NULL},
@@ -180,7 +193,7 @@ PyMODINIT_FUNC PyInit__host(void)
 {
     PyObject *module = codec_init() == 0 ? PyModule_Create(&definition) : NULL;
 
-    if (module && (codec_add_functions(module) < 0 ||
+    if (module && (codec_add_functions(module) < 0 || state_digest_add_functions(module) < 0 ||
                    PyModule_AddIntConstant(module, "REFUSED", FARM_EINVAL) < 0 ||
                    PyModule_AddIntConstant(module, "RAISED", FARM_EENV) < 0 ||
                    PyModule_AddIntConstant(module, "INTERRUPTED", FARM_EINTERRUPTED) < 0 ||

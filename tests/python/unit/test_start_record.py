@@ -166,6 +166,10 @@ class Remembering(gym.ObservationWrapper):
         super().__init__(env)
         self.seen = []
 
+    def observation(self, observation):
+        self.seen.append(observation)
+        return observation
+
 
 class Scaling(gym.RewardWrapper):
     def __init__(self, env):
@@ -209,9 +213,20 @@ def test_half_a_hook_is_refused():
         build(lambda: half(pendulum()))
 
 
-def test_wrappers_with_state_that_nothing_carries_are_named():
-    hosted = build(lambda: Counting(Scaling(Hooked(Remembering(pendulum())))))
-    assert hosted.describe()["uncarried"] == [f"{__name__}.Counting", f"{__name__}.Remembering"]
+def test_wrappers_without_a_hook_are_carried_too():
+    steady, rebuilt = assert_carried(lambda: Counting(Scaling(Hooked(Remembering(pendulum())))))
+    assert pack(rebuilt.env.get_wrapper_attr("seen")) == pack(steady.get_wrapper_attr("seen"))
+    assert "uncarried" not in rebuilt.describe()
+
+
+def test_a_wrapper_attribute_that_upstream_has_renamed_is_named():
+    def factory():
+        env = wrappers.NormalizeObservation(pendulum())
+        env.moments = vars(env).pop("obs_rms")
+        return env
+
+    (named,) = build(factory).describe()["uncarried"]
+    assert "NormalizeObservation (this version of it has no obs_rms." in named
 
 
 @pytest.mark.parametrize(

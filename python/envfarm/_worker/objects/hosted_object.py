@@ -9,6 +9,7 @@ from envfarm import _host
 from envfarm._codec.objects import type_name
 from envfarm._worker import calls, identity, project, shutdown, wrapper_state
 from envfarm._worker.calls import InvalidRequest
+from envfarm._worker.carry.comparison import Loss
 from envfarm._worker.objects import results
 from envfarm._worker.objects.event_loop import EventLoop
 from envfarm._worker.snapshot import StartRecord
@@ -48,8 +49,6 @@ class HostedObject:
         self._record = StartRecord(self._layers, pickles)
 
     def describe(self) -> dict[str, Any]:
-        core = type(self._layers[-1])
-        offered = getattr(core, "envfarm_saves_mid_episode", False)
         return {
             "observation_space": _NO_SPACE,
             "action_space": _NO_SPACE,
@@ -58,9 +57,8 @@ class HostedObject:
             "project_warnings": project.warnings(),
             "needs_reset_keywords": True,
             "uncarried": self._record.uncarried,
-            "saves_mid_episode": bool(offered)
-            and hasattr(core, "envfarm_save")
-            and not self._record.uncarried,
+            "saves_mid_episode": self._record.takes_checkpoints(),
+            "reports_effects": True,
         }
 
     def reset(self, seed: object, options: Any) -> tuple[bytes, dict[str, Any]]:
@@ -83,7 +81,8 @@ class HostedObject:
                 terminated, truncated = end or (False, False)
                 return digest, 0.0, terminated, truncated, info
             case [str(name), list(args), dict(kwargs)]:
-                result = self.call(["call", name, args, kwargs])
+                request = calls.read_request(["call", name, args, kwargs], self._pickles)
+                result = self._run(self._object, *request)
                 digest, info = self._observation_and_info(result, name)
                 return digest, 0.0, False, False, info
         raise InvalidRequest(_WRONG_FORM)
@@ -97,17 +96,24 @@ class HostedObject:
         digest = results.digest_of(result, packed, is_all_info=method not in ("reset", "step"))
         return digest, {"result": packed, "done": self._done}
 
-    def call(self, request: object) -> Any:
-        verb, name, args, kwargs = calls.read_request(request, self._pickles)
-        if verb in calls.SETTERS:
-            return self._record.set(verb, name, args[0])
-        if verb == "reseed":
-            return self._record.reseed(args[0])
-        result = calls.run(self._object, verb, name, args, kwargs)
+    def _run(self, target: Any, verb: str, *details: Any) -> Any:
+        result = calls.run(target, verb, *details)
         return result if verb == "get" else self._loop.resolve(result)
+
+    def call(self, request: object) -> Any:
+        return self._record.call(request, self._run)
 
     def save(self) -> bytes:
         return self._record.save()
+
+    def hand_over(self) -> bytes:
+        return self._record.save(is_last=True)
+
+    def left_behind(self) -> list[Loss]:
+        return self._record.left_behind()
+
+    def warning(self) -> str:
+        return self._record.warning()
 
     def checkpoint(self) -> bytes:
         return self._record.save(mid_episode=True)

@@ -1,0 +1,1 @@
+"""Carries the plain state of an env to a newly built one, and names what stays behind."""

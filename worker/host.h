@@ -85,6 +85,10 @@ struct host {
     enum farm_status (*checkpoint)(void *env, struct buffer *out, struct host_failure *failure);
     enum farm_status (*return_to)(void *env, struct span checkpoint, struct host_failure *failure);
 
+    /* Called round the fork that makes a clone, the second in both processes. May be NULL. */
+    void (*before_fork)(void);
+    void (*after_fork)(bool in_clone);
+
     /* Closes and frees the env, and flushes what it has printed. */
     void (*close)(void *env);
 };

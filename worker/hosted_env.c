@@ -109,6 +109,11 @@ static enum farm_status make(struct worker_context *worker, struct hosted_env *e
     struct span options = wire_at(argument, MAKE_OPTIONS);
     struct span shard = wire_get(options, "vector_env");
 
+    if (env->occupied) { /* This worker is a clone, which has all but its slot from its parent. */
+        env->slot = wire_uint(wire_at(argument, MAKE_SLOT), 0);
+        pack_nil(out);
+        return FARM_OK;
+    }
     read_options(worker, env, argument);
     struct host_request order = {.slot = env->slot,
                                  .kwargs = wire_get(options, "env_kwargs"),
@@ -470,6 +475,9 @@ int hosted_env_run(struct worker_context *worker, struct hosted_env *env, enum o
         return (int)make(worker, env, argument, out);
     case OP_RESUME:
         return resume(worker, env, argument, out, ended);
+    case OP_FORK: /* The loop does the rest. */
+        pack_nil(out);
+        break;
     case OP_CLOSE:
         hosted_env_close(worker, env);
         pack_nil(out);

@@ -1,5 +1,6 @@
 /* The worker loop: reads items from the farm and from its mailbox, runs each on its env, and
  * answers. */
+#include <fcntl.h>
 #include <malloc.h>
 #include <poll.h>
 #include <pthread.h>
@@ -30,6 +31,8 @@ struct loop {
     struct hosted_env *envs;
     size_t env_count;
     pid_t pid;
+    struct passed_descriptors spawn; /* For a clone. They come with an OP_FORK. */
+    bool is_new_clone; /* The links to the farm are its parent's, and it must leave them. */
 };
 
 /* It is global because a fork's handler takes no argument. */
@@ -115,6 +118,12 @@ static struct answer run_on_env(struct loop *loop, size_t index, enum op op, str
     return answer;
 }
 
+static void fork_clone(struct loop *loop, const struct hosted_env *env)
+{
+    int own_socket = loop->direct.mailbox ? loop->direct.socket : -1;
+    loop->is_new_clone = worker_fork_clone(env, &loop->spawn, own_socket);
+}
+
 static void run_item(struct loop *loop, struct reader *items)
 {
     struct buffer *out = &loop->channel.out;
@@ -131,6 +140,8 @@ static void run_item(struct loop *loop, struct reader *items)
     pack_result_header(out, index, FARM_OK, false);
     if (op != OP_STEP || !direct_take_held(&loop->direct, index, out, &answer))
         answer = run_on_env(loop, index, (enum op)op, argument, out);
+    if (op == OP_FORK)
+        fork_clone(loop, &loop->envs[index]);
 
     /* The header has one length whatever it says, so it is written again in place. */
     size_t end = out->size;
@@ -148,8 +159,10 @@ static void end_if_forked(const struct loop *loop)
 
 static bool send_results(struct loop *loop)
 {
-    end_if_forked(loop);
     outbox_close(&loop->outbox, &loop->channel.out);
+    if (loop->is_new_clone)
+        return false;
+    end_if_forked(loop);
     do {
         if (stream_flush(&loop->channel, NULL) != FARM_OK)
             return false;
@@ -232,7 +245,7 @@ static bool read_farm_mail(struct loop *loop)
 
 static void run_posted_steps(struct loop *loop)
 {
-    if (!direct_run(&loop->direct, step_directly, loop))
+    if (loop->is_new_clone || !direct_run(&loop->direct, step_directly, loop))
         return;
     worker_mark(&loop->worker, PROGRESS_IDLE);
     end_if_forked(loop);
@@ -282,25 +295,63 @@ static void detach_fork(void)
         make_private(running_loop->direct.mailbox, mailbox_size(running_loop->direct.slot_count));
 }
 
+/* Takes up the descriptors that the worker was spawned with. */
+static bool open_links(struct loop *loop)
+{
+    loop->pid = getpid();
+    loop->worker.progress =
+        mmap(NULL, PROGRESS_FILE_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, PROGRESS_FD, 0);
+    if (loop->worker.progress == MAP_FAILED)
+        return false;
+    direct_open(&loop->direct, PROGRESS_FD);
+    if (loop->direct.mailbox)
+        direct_pack_offer(&loop->direct, &loop->worker.mailbox_offer);
+    /* This closes the file, but keeps the env from taking the number, which a clone needs. */
+    dup3(STDIN_FILENO, PROGRESS_FD, O_CLOEXEC);
+    loop->outbox = (struct outbox){.progress = loop->worker.progress};
+    stream_init(&loop->channel, CHANNEL_FD, SIZE_MAX / 8);
+    loop->channel.passed = &loop->spawn;
+    return true;
+}
+
+/* The fork has made the shared pages private already, and a clone now gives them up. */
+static void leave_parents_links(struct loop *loop)
+{
+    munmap(loop->worker.progress, PROGRESS_FILE_SIZE);
+    if (loop->arena.data)
+        munmap(loop->arena.data, loop->arena.size);
+    loop->arena = (struct arena){0};
+    direct_close(&loop->direct);
+    buffer_clear(&loop->worker.mailbox_offer);
+    stream_free(&loop->channel);
+    loop->is_new_clone = false;
+}
+
+/* A clone comes out of its parent's loop, and goes in again with links of its own. */
+static bool serve(struct loop *loop)
+{
+    while (open_links(loop)) {
+        running_loop = loop;
+        if (loop->direct.mailbox)
+            serve_farm_and_trainer(loop);
+        else
+            serve_farm(loop);
+        if (!loop->is_new_clone)
+            return true;
+        running_loop = NULL;
+        leave_parents_links(loop);
+    }
+    return false;
+}
+
 int worker_serve(const struct host *host)
 {
-    struct loop loop = {.worker = {.host = host, .max_message = DEFAULT_MAX_MESSAGE},
-                        .pid = getpid()};
+    struct loop loop = {.worker = {.host = host, .max_message = DEFAULT_MAX_MESSAGE}};
 
-    loop.worker.progress =
-        mmap(NULL, PROGRESS_FILE_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, PROGRESS_FD, 0);
     /* This reserves only address space, so entries that are never used cost nothing, and none ever
      * moves. */
     loop.envs = mmap(NULL, MAX_ENVS_PER_WORKER * sizeof *loop.envs, PROT_READ | PROT_WRITE,
                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (loop.worker.progress == MAP_FAILED || loop.envs == MAP_FAILED)
-        return 1;
-    direct_open(&loop.direct, PROGRESS_FD);
-    if (loop.direct.mailbox)
-        direct_pack_offer(&loop.direct, &loop.worker.mailbox_offer);
-    close(PROGRESS_FD);
-    loop.outbox.progress = loop.worker.progress;
-    running_loop = &loop;
     pthread_atfork(NULL, NULL, detach_fork);
     if (!inheritance.keeps_generators)
         seed_c_library();
@@ -308,12 +359,8 @@ int worker_serve(const struct host *host)
      * farm has woken the rest. */
     if (sched_getscheduler(0) == SCHED_OTHER)
         sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
-    stream_init(&loop.channel, CHANNEL_FD, SIZE_MAX / 8);
-
-    if (loop.direct.mailbox)
-        serve_farm_and_trainer(&loop);
-    else
-        serve_farm(&loop);
+    if (loop.envs == MAP_FAILED || !serve(&loop))
+        return 1;
     for (size_t i = 0; i < loop.env_count; i++)
         hosted_env_close(&loop.worker, select_env(&loop, i));
 

@@ -12,8 +12,11 @@
 #ifndef WORKER_WORKER_H
 #define WORKER_WORKER_H
 
+#include "common/net/descriptor_passing.h"
 #include "worker/confine/confine.h"
 #include "worker/host.h"
+
+struct hosted_env;
 
 /* Keeps the farm's descriptors from programs that the env runs. False if no farm started us. */
 bool worker_begin(void);
@@ -40,6 +43,10 @@ void worker_become(const struct fork_hooks *hooks, char *const *argv);
 
 /* Runs the farm's requests until it closes the channel. Returns the exit status. */
 int worker_serve(const struct host *host);
+/* Carries out an OP_FORK for worker_serve(), and takes over its descriptors. True in the clone,
+ * which has them in place of its parent's. `own_socket` is one that the loop has open, or -1. */
+bool worker_fork_clone(const struct hosted_env *env, struct passed_descriptors *spawn,
+                       int own_socket);
 
 /* Maps the data that this worker's factories share. Each call gives a mapping of its own, which is
  * copied where it is written and lasts as long as the process. `*size` is 0 if there is no data.

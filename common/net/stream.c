@@ -35,7 +35,8 @@ static enum farm_status read_some(struct stream *stream, void *data, size_t size
 {
     if (stream->tls)
         return tls_read(stream->tls, data, size, done, err);
-    ssize_t got = recv(stream->fd, data, size, 0);
+    ssize_t got = stream->passed ? descriptors_receive(stream->fd, data, size, stream->passed)
+                                 : recv(stream->fd, data, size, 0);
     enum farm_status status = settle(got, done, err);
     return got == 0 ? farm_fail(err, FARM_ELOST, "the connection was closed") : status;
 }

@@ -4,11 +4,13 @@
 #define COMMON_NET_STREAM_H
 
 #include "common/msgpack/scanner.h"
+#include "common/net/descriptor_passing.h"
 #include "common/net/tls.h"
 
 struct stream {
     int fd;
-    struct tls *tls; /* Owned, or NULL. */
+    struct tls *tls;                   /* Owned, or NULL. */
+    struct passed_descriptors *passed; /* Takes descriptors that come with the bytes. Or NULL. */
     size_t max_message;
     uint64_t moved; /* Bytes in both directions: it tells a slow peer from a silent one. */
     uint64_t moved_at_trim;

@@ -184,6 +184,7 @@ const struct option_spec lease_options[LEASE_OPTION_COUNT] = {
     [OPTION_CHECK_ACTIONS] = {"check_actions", &kind_check, OPTION_REUSE_KEY},
     [OPTION_WAIT] = {"wait", &kind_seconds, OPTION_WIRE_ONLY},
     [OPTION_TOKEN] = {"token", &kind_text, OPTION_WIRE_ONLY},
+    [OPTION_PARENT] = {"parent", &kind_text, OPTION_WIRE_ONLY},
     [OPTION_ON_FAULT] = {"on_fault", &kind_on_fault, OPTION_CLIENT_ONLY},
     [OPTION_REPLAY_LIMIT] = {"replay_limit", &option_kind_size, OPTION_CLIENT_ONLY},
     [OPTION_COMPARE_INFOS] = {"compare_infos", &kind_check, OPTION_CLIENT_ONLY},

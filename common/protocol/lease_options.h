@@ -27,6 +27,7 @@ enum lease_option {
     OPTION_CHECK_ACTIONS, /* Nil, or "off": false would mean the default. */
     OPTION_WAIT,
     OPTION_TOKEN,
+    OPTION_PARENT, /* The id of the lease that the new ones are clones of. */
     OPTION_ON_FAULT,
     OPTION_REPLAY_LIMIT,
     OPTION_SPARES,

@@ -9,6 +9,7 @@ static const char *const op_names[OP_COUNT] = {
     [OP_STEP] = "step",       [OP_RESET] = "reset",     [OP_CALL] = "call",
     [OP_INSPECT] = "inspect", [OP_RESTORE] = "restore", [OP_MAKE] = "construct",
     [OP_RESUME] = "resume",   [OP_DEPART] = "depart",   [OP_CLOSE] = "close",
+    [OP_FORK] = "fork",
 };
 
 static const char *const autoreset_names[] = {
@@ -34,7 +35,7 @@ const char *op_name(enum op op)
 bool op_from_name(struct span name, enum op *op)
 {
     *op = (enum op)index_of(name, op_names, OP_COUNT);
-    return *op < OP_COUNT && *op != OP_MAKE && *op != OP_CLOSE;
+    return *op < OP_COUNT && *op != OP_MAKE && *op != OP_CLOSE && *op != OP_FORK;
 }
 
 const char *autoreset_name(enum autoreset mode)

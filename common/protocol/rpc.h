@@ -23,7 +23,7 @@
 #define REQUEST_OVERHEAD 32
 #define ITEM_OVERHEAD 64
 
-/* What can be asked of an env. Only the farm asks for OP_MAKE and OP_CLOSE. */
+/* What can be asked of an env. Only the farm asks for OP_MAKE, OP_CLOSE and OP_FORK. */
 enum op {
     OP_STEP,
     OP_RESET,
@@ -33,6 +33,7 @@ enum op {
     OP_MAKE,
     OP_RESUME,
     OP_CLOSE,
+    OP_FORK,
     OP_DEPART
 };
 #define OP_COUNT (OP_DEPART + 1)

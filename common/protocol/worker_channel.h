@@ -17,6 +17,11 @@
  * would pass CHANNEL_SPLIT_SIZE. `env` is the env's index in its worker. A failure's payload is as
  * rpc_pack_error() makes it.
  *
+ * An idle worker with one env is asked for a clone by an OP_FORK item, which comes with the
+ * descriptors of `enum spawn_fd` but the last. It answers that item with nil in any case. The clone
+ * answers its own OP_MAKE with the env that it has. If the fork is unsafe, the parent sends a
+ * failure on the clone's channel in its place.
+ *
  * A worker may write an array of answers in its outbox instead, and send [size] alone, which spares
  * two copies through the kernel. The outbox is shared memory, in the same file as the progress.
  */

@@ -80,17 +80,28 @@ static struct worker *find_warm(struct pool *pool, const struct holder *holder,
     return NULL;
 }
 
+static bool is_granted(struct pool *pool, const struct claim *claim, size_t count)
+{
+    if (pool->claims_stale) {
+        claims_share_out(pool);
+        pool->claims_stale = true; /* The server has yet to be told that grants changed. */
+    }
+    return count <= claim->granted;
+}
+
+static void finish_commit(struct pool *pool, struct claim *claim, size_t count)
+{
+    claim->holder->kept -= size_min(claim->holder->kept, count);
+    claim_drop(pool, claim);
+}
+
 bool claim_commit(struct pool *pool, struct claim *claim, size_t count,
                   const struct lease_spec *spec, const struct span *codes, struct lease **leases,
                   mono_ms now)
 {
     const struct worker_group *sibling = NULL;
 
-    if (pool->claims_stale) {
-        claims_share_out(pool);
-        pool->claims_stale = true; /* The server has yet to be told that grants changed. */
-    }
-    if (count > claim->granted)
+    if (!is_granted(pool, claim, count))
         return false;
     struct holder *holder = claim->holder;
     INVARIANT(spec->workers >= 1 && spec->workers <= count);
@@ -113,7 +124,20 @@ bool claim_commit(struct pool *pool, struct claim *claim, size_t count,
             worker_attach_lease(worker, env_index, leases[made]);
         }
     }
-    holder->kept -= size_min(holder->kept, count);
-    claim_drop(pool, claim);
+    finish_commit(pool, claim, count);
+    return true;
+}
+
+bool claim_commit_clones(struct pool *pool, struct claim *claim, size_t count,
+                         const struct lease *parent, struct lease **leases, mono_ms now)
+{
+    INVARIANT(parent->holder == claim->holder);
+    if (!is_granted(pool, claim, count))
+        return false;
+    for (size_t i = 0; i < count; i++) {
+        leases[i] = lease_new(pool, claim->holder, &claim->token);
+        worker_attach_lease(clone_new(pool, parent, now), 0, leases[i]);
+    }
+    finish_commit(pool, claim, count);
     return true;
 }

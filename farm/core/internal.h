@@ -34,8 +34,8 @@ struct worker *worker_new(struct pool *pool, struct worker_group *group, struct 
 void worker_enter(struct pool *pool, struct worker *worker, enum worker_state state, mono_ms now);
 void worker_attach_lease(struct worker *worker, size_t env_index, struct lease *lease);
 struct lease *worker_detach_lease(struct worker *worker, size_t env_index);
-/* Gives a QUEUED worker its slots, and starts it. */
-void worker_start(struct pool *pool, struct worker *worker, mono_ms now);
+/* Gives a QUEUED worker its slots, and starts it. `parent` is NULL unless it is a clone. */
+void worker_start(struct pool *pool, struct worker *worker, struct worker *parent, mono_ms now);
 /* Passes on the lease's running item, or keeps it until the worker starts. */
 void worker_dispatch(struct pool *pool, struct lease *lease, enum op op, struct span argument,
                      mono_ms now);
@@ -44,6 +44,13 @@ void worker_release_lease(struct pool *pool, struct lease *lease, mono_ms now);
 void worker_fail_leases(struct pool *pool, struct worker *worker, const char *exit_reason,
                         struct span output, mono_ms now);
 void worker_free(struct pool *pool, struct worker *worker);
+
+/* Makes a QUEUED worker that is to be forked from the parent's. */
+struct worker *clone_new(struct pool *pool, const struct lease *parent, mono_ms now);
+/* Fails each QUEUED clone whose parent is no longer as it was when the clone was asked for. */
+void clones_drop_orphans(struct pool *pool, mono_ms now);
+/* The worker that a QUEUED clone can be forked from now, or NULL. */
+struct worker *clone_idle_parent(const struct pool *pool, const struct worker *clone);
 
 void schedule_starts(struct pool *pool, mono_ms now);
 void schedule_deadlines(struct pool *pool, mono_ms now);

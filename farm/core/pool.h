@@ -142,7 +142,7 @@ struct env_entry {
     struct lease *lease;
     size_t slot;
     /* Which answers the worker has yet to send for this env, in the order that they come. */
-    bool making, running, closing;
+    bool making, forking, running, closing;
 };
 
 /* A worker goes QUEUED -> ACTIVE <-> WARM. It enters CLOSING when its last lease ends, and DYING at
@@ -164,13 +164,20 @@ struct worker {
     mono_ms busy_since;
     enum op first_op; /* The first operation that it was sent since it was last idle. */
     bool retiring;
-    mono_ms starved_since;  /* Since when it has been QUEUED for lack of slots, or NEVER. */
-    char kill_reason[1024]; /* Why the farm is killing it. Empty if it went by itself. */
-    bool overdue;           /* It was killed for overrunning a deadline. */
-    struct blob *details;   /* The packed details of a fault that an env reported. */
-    size_t blamed_env;      /* The index of the env that was running then, or SIZE_MAX. */
+    struct id parent;         /* The lease that it is a clone of, or empty. */
+    uint64_t parent_sequence; /* That lease's, when the clone was asked for. */
+    mono_ms starved_since;    /* Since when it has been QUEUED for lack of slots, or NEVER. */
+    char kill_reason[1024];   /* Why the farm is killing it. Empty if it went by itself. */
+    bool overdue;             /* It was killed for overrunning a deadline. */
+    struct blob *details;     /* The packed details of a fault that an env reported. */
+    size_t blamed_env;        /* The index of the env that was running then, or SIZE_MAX. */
     struct env_entry envs[];
 };
+
+static inline bool worker_is_clone(const struct worker *worker)
+{
+    return worker->parent.text[0] != '\0';
+}
 
 /* The item that a worker last began, as its progress page shows. */
 struct activity {
@@ -187,7 +194,9 @@ struct activity {
  * call worker_gone() for every worker that it was asked to start. */
 struct pool_effects {
     void *context;
-    void (*start)(void *context, struct worker *worker);
+    /* `parent` is NULL, or the idle worker to fork it from. That owes the answer to an OP_FORK,
+     * unless this returns false because it could not be asked. */
+    bool (*start)(void *context, struct worker *worker, struct worker *parent);
     void (*send)(void *context, struct worker *worker, size_t env_index, enum op op,
                  struct span argument);
     void (*finish)(void *context, struct worker *worker); /* Let it close its envs and exit. */
@@ -287,9 +296,16 @@ void claim_drop(struct pool *pool, struct claim *claim);
 bool claim_commit(struct pool *pool, struct claim *claim, size_t count,
                   const struct lease_spec *spec, const struct span *codes, struct lease **leases,
                   mono_ms now);
+/* The same for clones of a lease that has passed lease_check_parent(). Each has the parent's spec
+ * and code, and a worker of its own. */
+bool claim_commit_clones(struct pool *pool, struct claim *claim, size_t count,
+                         const struct lease *parent, struct lease **leases, mono_ms now);
 
 /* ---- Leases ---- */
 
+/* Whether the lease, which may be NULL, can be cloned now. */
+FARM_MUST_CHECK enum farm_status lease_check_parent(const struct lease *parent,
+                                                    struct farm_error *err);
 /* NULL unless this very holder has a lease of that id, live or failed. */
 struct lease *lease_find(const struct pool *pool, const struct holder *holder, struct span id);
 /* Runs an item, joins the running one, or repeats the stored outcome, by its sequence number; 0

@@ -57,6 +57,7 @@ void schedule_starts(struct pool *pool, mono_ms now)
     size_t most = pool->settings.max_starts;
     size_t promised = 0; /* Slots for which workers further up the queue are waiting. */
 
+    clones_drop_orphans(pool, now);
     list_each (node, &pool->workers[WORKER_QUEUED]) {
         struct worker *worker = list_item(node, struct worker, link);
         if (!has_room(pool, worker, promised)) {
@@ -65,8 +66,10 @@ void schedule_starts(struct pool *pool, mono_ms now)
             continue;
         }
         worker->starved_since = NEVER;
-        if ((!most || pool->building < most) && now >= holder_next_start(worker->holder))
-            worker_start(pool, worker, now);
+        struct worker *parent = worker_is_clone(worker) ? clone_idle_parent(pool, worker) : NULL;
+        if ((parent || !worker_is_clone(worker)) && (!most || pool->building < most) &&
+            now >= holder_next_start(worker->holder))
+            worker_start(pool, worker, parent, now);
     }
     make_room(pool, promised, now);
     pool->queue_stale = false;

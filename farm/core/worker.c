@@ -119,13 +119,18 @@ struct lease *worker_detach_lease(struct worker *worker, size_t env_index)
     return lease;
 }
 
-static void send_item(struct pool *pool, struct worker *worker, size_t env_index, enum op op,
-                      struct span argument, mono_ms now)
+static void expect_answer(struct worker *worker, enum op op, mono_ms now)
 {
     if (worker->pending_answers++ == 0) {
         worker->busy_since = now;
         worker->first_op = op;
     }
+}
+
+static void send_item(struct pool *pool, struct worker *worker, size_t env_index, enum op op,
+                      struct span argument, mono_ms now)
+{
+    expect_answer(worker, op, now);
     pool->effects.send(pool->effects.context, worker, env_index, op, argument);
 }
 
@@ -153,7 +158,7 @@ static void build_env(struct pool *pool, struct worker *worker, size_t env_index
     pack_array(&request, MAKE_FIELD_COUNT);
     pack_uint(&request, worker->envs[env_index].slot);
     pack_raw(&request, spec->options);
-    if (code)
+    if (code && !worker_is_clone(worker))
         pack_bin(&request, code->data, code->size);
     else
         pack_nil(&request);
@@ -169,11 +174,14 @@ static void build_env(struct pool *pool, struct worker *worker, size_t env_index
     buffer_free(&request);
 }
 
-void worker_start(struct pool *pool, struct worker *worker, mono_ms now)
+void worker_start(struct pool *pool, struct worker *worker, struct worker *parent, mono_ms now)
 {
     worker_enter(pool, worker, WORKER_ACTIVE, now);
     worker->started_at = now;
-    pool->effects.start(pool->effects.context, worker);
+    if (pool->effects.start(pool->effects.context, worker, parent) && parent) {
+        parent->envs[0].forking = true;
+        expect_answer(parent, OP_FORK, now);
+    }
     for (size_t i = 0; i < worker->group->size; i++) {
         struct env_entry *env = &worker->envs[i];
         if (env->lease && env->slot == NO_SLOT)
@@ -270,7 +278,8 @@ static void finish_building(struct pool *pool, struct worker *worker, size_t ind
     if (built) {
         worker->holder->start_failures = 0;
     } else if (env->lease) {
-        holder_note_start_failure(worker->holder, worker, now);
+        if (!worker_is_clone(worker)) /* A fork that is refused has cost nothing. */
+            holder_note_start_failure(worker->holder, worker, now);
         lease_fail(pool, worker_detach_lease(worker, index), FARM_EBUILD, error, now);
         env_is_gone(pool, worker, index, now);
     }
@@ -282,6 +291,8 @@ static bool is_expected_answer(const struct worker *worker, size_t index, uint64
     if (index >= worker->group->size)
         return false;
     const struct env_entry *env = &worker->envs[index];
+    if (env->forking)
+        return status == FARM_OK;
     if (status == STATUS_HANDOVER)
         return !env->making && env->running;
     return (env->making || env->running || env->closing) && status < STATUS_COUNT &&
@@ -304,6 +315,9 @@ void worker_answered(struct pool *pool, struct worker *worker, size_t index, uin
         report_fault(pool, worker, index, payload, now);
     } else if (env->making) {
         finish_building(pool, worker, index, status == FARM_OK, payload, now);
+    } else if (env->forking) {
+        env->forking = false;
+        pool->queue_stale = true; /* Another clone may be waiting for it. */
     } else if (env->running) {
         env->running = false;
         if (env->lease && status == STATUS_HANDOVER)

@@ -23,8 +23,8 @@ void orphans_expect(struct orphans *orphans, mono_ms started_at, mono_ms now)
     orphans->expected_until = now + WATCH_MS;
 }
 
-/* The farm's other children are templates, guardians that have outlived theirs, daemons that an
- * import started, and whatever it had before it was executed. */
+/* The farm's other children are templates, the guardians of clones and those that have outlived
+ * their template, daemons that an import started, and whatever it had before it was executed. */
 static void kill_if_orphan(pid_t pid, void *context)
 {
     const struct search *search = context;

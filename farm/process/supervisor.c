@@ -151,11 +151,17 @@ static void on_guard(evutil_socket_t fd, short what, void *context)
         read_channel(process); /* What it answered before it died still counts. */
         count_as_gone(process);
     }
-    if (first) {
+    if (first && !worker_is_clone(process->worker)) {
         template_request_done(process->tmpl);
         supervisor_template_changed(process->tmpl, NULL);
     }
     server_settle(process->server);
+}
+
+static void fail_to_start(struct worker_process *process, const char *cause)
+{
+    buffer_printf(&process->exit_reason, "could not be started: %s", cause);
+    count_as_gone(process);
 }
 
 void supervisor_template_changed(struct env_template *tmpl, const struct farm_error *failure)
@@ -169,15 +175,14 @@ void supervisor_template_changed(struct env_template *tmpl, const struct farm_er
         struct worker_process *process =
             list_item(list_shift(&tmpl->waiting), struct worker_process, waiting_link);
         mark_dirty(process);
-        if (!failure && worker_process_spawn(process, on_channel, on_guard))
-            continue;
-        buffer_printf(&process->exit_reason, "could not be started: %s",
-                      failure ? failure->message : error_text(errno));
-        count_as_gone(process);
+        if (failure || !worker_process_spawn(process, NULL, on_channel, on_guard))
+            fail_to_start(process, failure ? failure->message : error_text(errno));
     }
 }
 
-static size_t take_gpu(struct supervisor *supervisor, size_t envs)
+/* A clone has been given its parent's GPU by the fork. */
+static size_t take_gpu(struct supervisor *supervisor, size_t envs,
+                       const struct worker_process *parent)
 {
     size_t count = supervisor->server->config->gpus.count;
     size_t best = 0;
@@ -186,13 +191,26 @@ static size_t take_gpu(struct supervisor *supervisor, size_t envs)
         return NO_GPU;
     for (size_t i = 1; i < count; i++)
         best = supervisor->gpu_loads[i] < supervisor->gpu_loads[best] ? i : best;
+    best = parent ? parent->gpu : best;
     supervisor->gpu_loads[best] += envs;
     return best;
 }
 
-static void start_worker(void *context, struct worker *worker)
+static bool fork_from(struct worker_process *parent, struct worker_process *clone)
+{
+    bool asked = worker_process_spawn(clone, parent, on_channel, on_guard);
+
+    if (!asked)
+        fail_to_start(clone, error_text(errno));
+    mark_dirty(clone);
+    mark_dirty(parent); /* If it waits at its mailbox, that is where it must be woken. */
+    return asked;
+}
+
+static bool start_worker(void *context, struct worker *worker, struct worker *parent_worker)
 {
     struct server *server = context;
+    struct worker_process *parent = parent_worker ? parent_worker->process : NULL;
     struct worker_process *process = must_allocate(1, sizeof *process);
 
     worker->process = process;
@@ -203,13 +221,17 @@ static void start_worker(void *context, struct worker *worker)
                       process->tmpl->source->config->name);
     /* A warm env passes from lease to lease, and a step must not outlive its own. */
     process->wants_mailbox = server->supervisor->bell.page && !worker->group->spec.reuse;
-    process->gpu = take_gpu(server->supervisor, worker->group->size);
+    process->gpu = take_gpu(server->supervisor, worker->group->size, parent);
     stream_init(&process->channel, -1, server->config->max_message + 2 * CHANNEL_SPLIT_SIZE);
     list_init(&process->dirty_link);
+    list_init(&process->waiting_link);
     list_append(&server->supervisor->processes, &process->link);
     server->supervisor->process_count++;
+    if (parent)
+        return fork_from(parent, process);
     list_append(&process->tmpl->waiting, &process->waiting_link);
     supervisor_template_changed(process->tmpl, NULL);
+    return true;
 }
 
 static void send_item(void *context, struct worker *worker, size_t env_index, enum op op,

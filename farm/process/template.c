@@ -10,6 +10,7 @@
 
 #include "common/base/log.h"
 #include "common/base/text.h"
+#include "common/net/descriptor_passing.h"
 #include "common/protocol/private_farm.h"
 #include "farm/process/env_source.h"
 #include "farm/process/supervisor.h"
@@ -244,19 +245,10 @@ bool template_takes_request(const struct env_template *tmpl)
 bool template_request(struct env_template *tmpl, const struct spawn_request *request,
                       const int fds[SPAWN_FD_COUNT])
 {
-    size_t size = (fds[SPAWN_SHARED_DATA] < 0 ? SPAWN_SHARED_DATA : SPAWN_FD_COUNT) * sizeof(int);
-    union {
-        struct cmsghdr header;
-        char room[CMSG_SPACE(SPAWN_FD_COUNT * sizeof(int))];
-    } control = {
-        .header = {.cmsg_len = CMSG_LEN(size), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS}};
-    struct msghdr message = {.msg_iov = &(struct iovec){(void *)request, sizeof *request},
-                             .msg_iovlen = 1,
-                             .msg_control = &control,
-                             .msg_controllen = CMSG_SPACE(size)};
+    size_t count = fds[SPAWN_SHARED_DATA] < 0 ? SPAWN_SHARED_DATA : SPAWN_FD_COUNT;
+    struct span packet = {(const uint8_t *)request, sizeof *request};
 
-    memcpy(control.room + CMSG_LEN(0), fds, size);
-    if (sendmsg(tmpl->channel, &message, MSG_DONTWAIT | MSG_NOSIGNAL) < 0)
+    if (!descriptors_send(tmpl->channel, packet, fds, count))
         return false;
     tmpl->requests++;
     tmpl->deadline = clock_min(tmpl->deadline, clock_now() + FORK_TIMEOUT_MS);

@@ -7,6 +7,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "common/msgpack/writer.h"
 #include "farm/process/confinement.h"
 #include "farm/process/shared_data.h"
 
@@ -47,8 +48,24 @@ static int open_progress(struct worker_process *process)
     return fd;
 }
 
-bool worker_process_spawn(struct worker_process *process, event_callback_fn on_channel,
-                          event_callback_fn on_guard)
+/* The parent is idle, so nothing else is on its way through the channel. */
+static bool request_fork(const struct worker_process *parent, const int fds[SPAWN_FD_COUNT])
+{
+    struct buffer items = {0};
+
+    pack_array(&items, 1);
+    pack_array(&items, 3);
+    pack_uint(&items, 0);
+    pack_uint(&items, OP_FORK);
+    pack_nil(&items);
+    bool sent = !items.failed &&
+                descriptors_send(parent->channel.fd, buffer_span(&items), fds, SPAWN_SHARED_DATA);
+    buffer_free(&items);
+    return sent;
+}
+
+bool worker_process_spawn(struct worker_process *process, const struct worker_process *parent,
+                          event_callback_fn on_channel, event_callback_fn on_guard)
 {
     const struct config *config = process->server->config;
     struct spawn_request request = {.execute = config->exec_workers};
@@ -68,7 +85,8 @@ bool worker_process_spawn(struct worker_process *process, event_callback_fn on_c
         (void)snprintf(request.gpu, sizeof request.gpu, "%s", config->gpus.items[process->gpu]);
     made = made && confinement_plan(process->server->confinement, process->progress,
                                     &request.confinement, &process->scratch);
-    made = made && template_request(process->tmpl, &request, fds);
+    made = made &&
+           (parent ? request_fork(parent, fds) : template_request(process->tmpl, &request, fds));
 
     int cause = errno;
     for (int i = 0; i < SPAWN_SHARED_DATA; i++) {

@@ -38,10 +38,10 @@ struct worker_process {
     struct buffer exit_reason; /* Completes "its worker ...". Empty if the wait status says it. */
 };
 
-/* Makes the descriptors and asks the template for the worker. The callbacks get `process` as their
- * context. Returns false with errno on failure. */
-bool worker_process_spawn(struct worker_process *process, event_callback_fn on_channel,
-                          event_callback_fn on_guard);
+/* Makes the descriptors and asks for the worker: `parent` for a clone, or else the template. The
+ * callbacks get `process` as their context. Returns false with errno on failure. */
+bool worker_process_spawn(struct worker_process *process, const struct worker_process *parent,
+                          event_callback_fn on_channel, event_callback_fn on_guard);
 void worker_process_close(struct worker_process *process);
 
 #endif

@@ -41,6 +41,20 @@ static enum farm_status check_confined(const struct span *values, struct farm_er
     return FARM_OK;
 }
 
+static enum farm_status check_clone_options(const struct config *config, const struct span *values,
+                                            struct farm_error *err)
+{
+    if (config->confine)
+        return farm_fail(err, FARM_EINVAL,
+                         "the farm confines its leases, and a fork would share its parent's files");
+    for (size_t i = 0; i < LEASE_OPTION_COUNT; i++) {
+        if (i != OPTION_PARENT && i != OPTION_WAIT && i != OPTION_TOKEN && !wire_is_nil(values[i]))
+            return farm_fail(err, FARM_EINVAL, "a clone has its parent's options: leave out %s",
+                             lease_options[i].name);
+    }
+    return FARM_OK;
+}
+
 enum farm_status lease_spec_read(const struct config *config, size_t source, size_t count,
                                  struct span options, struct lease_spec *spec,
                                  struct buffer *reuse_key, struct farm_error *err)
@@ -50,6 +64,8 @@ enum farm_status lease_spec_read(const struct config *config, size_t source, siz
         option_map_read(options, lease_options, LEASE_OPTION_COUNT, values, err);
     if (status == FARM_OK && config->confine)
         status = check_confined(values, err);
+    if (status == FARM_OK && !wire_is_nil(values[OPTION_PARENT]))
+        status = check_clone_options(config, values, err);
     if (status != FARM_OK)
         return status;
 

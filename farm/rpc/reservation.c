@@ -174,6 +174,48 @@ static enum farm_status read_shared_data(struct server *server, struct span pack
     return FARM_OK;
 }
 
+static enum farm_status commit_new(struct reservation *reservation, size_t count,
+                                   struct lease_spec *spec, struct span packed_codes,
+                                   struct span shared_data, struct lease **leases,
+                                   struct farm_error *err)
+{
+    struct server *server = reservation->connection->server;
+    struct env_source *source = &server->sources[reservation->source];
+    struct span *codes = NULL;
+
+    env_source_refresh(source);
+    spec->version = source->newest->version;
+    spec->release_grace = reservation->release_grace;
+    enum farm_status status = read_codes(source->config, packed_codes, count, &codes, err);
+    if (status == FARM_OK)
+        status = ship_choose_template(reservation->connection, &reservation->project, spec, err);
+    if (status == FARM_OK)
+        status = read_shared_data(server, shared_data, spec, err);
+    if (status == FARM_OK &&
+        !claim_commit(server->pool, &reservation->claim, count, spec, codes, leases, clock_now()))
+        status = farm_is_full(reservation->connection, err);
+    free(codes);
+    return status;
+}
+
+static enum farm_status commit_clones(struct reservation *reservation, size_t count,
+                                      struct span parent_id, struct lease **leases,
+                                      struct farm_error *err)
+{
+    const struct connection *connection = reservation->connection;
+    struct pool *pool = connection->server->pool;
+    const struct lease *parent = lease_find(pool, connection->holder, parent_id);
+    enum farm_status status = lease_check_parent(parent, err);
+
+    if (status != FARM_OK)
+        return status;
+    if (parent->worker->group->spec.source != reservation->source)
+        return farm_fail(err, FARM_EINVAL, "the lease to be cloned is of another env");
+    if (!claim_commit_clones(pool, &reservation->claim, count, parent, leases, clock_now()))
+        return farm_is_full(connection, err);
+    return FARM_OK;
+}
+
 /* Returns the leases, for the caller to free, or NULL. */
 static struct lease **commit(struct reservation *reservation, size_t count, struct span options,
                              struct span packed_codes, struct span shared_data,
@@ -181,34 +223,25 @@ static struct lease **commit(struct reservation *reservation, size_t count, stru
 {
     struct connection *connection = reservation->connection;
     const struct config *config = connection->server->config;
-    struct env_source *source = &connection->server->sources[reservation->source];
+    struct span parent = wire_text(lease_option_get(options, OPTION_PARENT));
     struct lease **leases = must_allocate(count, sizeof(struct lease *));
     struct buffer reuse_key = {0};
-    struct span *codes = NULL;
     struct lease_spec spec;
 
     enum farm_status status =
         lease_spec_read(config, reservation->source, count, options, &spec, &reuse_key, err);
-    env_source_refresh(source);
-    spec.version = source->newest->version;
-    spec.release_grace = reservation->release_grace;
-    if (status == FARM_OK)
-        status = read_codes(source->config, packed_codes, count, &codes, err);
-    if (status == FARM_OK)
-        status = ship_choose_template(connection, &reservation->project, &spec, err);
-    if (status == FARM_OK)
-        status = read_shared_data(connection->server, shared_data, &spec, err);
-    if (status == FARM_OK && !claim_commit(connection->server->pool, &reservation->claim, count,
-                                           &spec, codes, leases, clock_now()))
-        status = farm_is_full(connection, err);
+    if (status == FARM_OK && parent.size)
+        status = commit_clones(reservation, count, parent, leases, err);
+    else if (status == FARM_OK)
+        status = commit_new(reservation, count, &spec, packed_codes, shared_data, leases, err);
     buffer_free(&reuse_key);
-    free(codes);
     if (status != FARM_OK) {
         free((void *)leases);
         return NULL;
     }
     telemetry_note_leases(&connection->server->telemetry, leases, count, clock_now());
-    log_debug("leased %zu of %s to %s", count, source->config->name, connection->holder->label);
+    log_debug("leased %zu of %s to %s", count, config->sources[reservation->source].name,
+              connection->holder->label);
     return leases;
 }
 

@@ -105,8 +105,8 @@ void worker_stats_answer(struct worker_stats *stats, size_t env_index, uint64_t 
     if (env_index >= stats->origin->env_count)
         return;
     const struct env_entry *entry = &stats->worker->envs[env_index];
-    struct lease *lease = entry->running && !entry->making ? entry->lease : NULL;
-    enum op op = lease ? lease->op : OP_CLOSE;
+    struct lease *lease = entry->running && !entry->making && !entry->forking ? entry->lease : NULL;
+    enum op op = lease ? lease->op : entry->forking ? OP_FORK : OP_CLOSE;
 
     if (stats->telemetry->trace.recording)
         trace_answer(stats, entry->making ? OP_MAKE : op);

@@ -7,6 +7,7 @@
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -15,6 +16,10 @@
 
 /* The guardian's own descriptors. */
 enum { GUARD_FD = 3, HELD_LIFELINE_FD };
+
+/* A worker sends this to its guardian with 0 or 1, to stop or start it adopting orphans. The
+ * guardian sends it back once that is so. */
+#define ADOPTION_SIGNAL (SIGRTMAX - 1)
 
 struct guarded_worker {
     pid_t pid;
@@ -54,8 +59,12 @@ static void watch(struct guarded_worker *guarded, const sigset_t *signals)
     while (events[1].fd >= 0 && reap(guarded, WNOHANG) && !guarded->ended) {
         if (poll(events, 2, -1) > 0 && events[0].revents)
             return;
-        if (read(events[1].fd, &caught, sizeof caught) > 0 && caught.ssi_signo != SIGCHLD)
+        if (read(events[1].fd, &caught, sizeof caught) <= 0 || caught.ssi_signo == SIGCHLD)
+            continue;
+        if ((int)caught.ssi_signo != ADOPTION_SIGNAL || (pid_t)caught.ssi_pid != guarded->pid)
             return;
+        prctl(PR_SET_CHILD_SUBREAPER, caught.ssi_int != 0);
+        syscall(SYS_tgkill, guarded->pid, guarded->pid, ADOPTION_SIGNAL);
     }
 }
 
@@ -69,6 +78,7 @@ static void kill_child(pid_t pid, void *context)
  * death of each makes its own children ours. */
 static void sweep(struct guarded_worker *guarded)
 {
+    prctl(PR_SET_CHILD_SUBREAPER, 1); /* The worker may have been forking a clone. */
     if (!guarded->ended)
         kill(-guarded->pid, SIGKILL);
     while (reap(guarded, WNOHANG)) {
@@ -123,6 +133,7 @@ void guardian_split(const int fds[SPAWN_FD_COUNT])
     sigaddset(&signals, SIGTERM);
     sigaddset(&signals, SIGINT);
     sigaddset(&signals, SIGHUP);
+    sigaddset(&signals, ADOPTION_SIGNAL);
     sigprocmask(SIG_BLOCK, &signals, &before);
     (void)signal(SIGCHLD, SIG_DFL);
     if (setsid() < 0 || prctl(PR_SET_CHILD_SUBREAPER, 1) != 0 || pipe(lifeline) != 0)
@@ -136,4 +147,70 @@ void guardian_split(const int fds[SPAWN_FD_COUNT])
     close(lifeline[1]);
     enter_worker(fds, lifeline[0]);
     sigprocmask(SIG_SETMASK, &before, NULL);
+}
+
+/* A worker that was executed does not know the number, but no other descriptor kills. */
+int guardian_lifeline(void)
+{
+    long limit = sysconf(_SC_OPEN_MAX);
+
+    for (int fd = 0; fd < limit; fd++) {
+        if (fcntl(fd, F_GETSIG) == SIGKILL)
+            return fd;
+    }
+    return -1;
+}
+
+/* False, with errno, if the guardian could not be asked. */
+static bool set_adoption(bool adopts)
+{
+    sigset_t answer;
+    sigset_t before;
+
+    sigemptyset(&answer);
+    sigaddset(&answer, ADOPTION_SIGNAL);
+    sigprocmask(SIG_BLOCK, &answer, &before);
+    bool asked = sigqueue(getppid(), ADOPTION_SIGNAL, (union sigval){.sival_int = adopts}) == 0;
+    while (asked && sigwaitinfo(&answer, NULL) < 0)
+        continue;
+    sigprocmask(SIG_SETMASK, &before, NULL);
+    return asked;
+}
+
+/* The process in between ends at once, which orphans the new guardian. That has a guardian's name
+ * and has left the worker's group by then, so neither the farm's sweep nor the worker's end kills
+ * it. */
+static void become_sibling(const int fds[SPAWN_FD_COUNT])
+{
+    struct sigaction on_child;
+    char name[16];
+
+    prctl(PR_GET_NAME, name);
+    prctl(PR_SET_NAME, GUARDIAN_NAME);
+    sigaction(SIGCHLD, NULL, &on_child);
+    close(guardian_lifeline());
+    if (setsid() < 0 || fork() != 0)
+        _exit(0);
+    guardian_split(fds);
+    sigaction(SIGCHLD, &on_child, NULL);
+    prctl(PR_SET_NAME, name);
+    fcntl(CHANNEL_FD, F_SETFD, FD_CLOEXEC);
+}
+
+pid_t guardian_fork_sibling(const int fds[SPAWN_FD_COUNT])
+{
+    if (!set_adoption(false))
+        return -1;
+    pid_t between = fork();
+    if (between == 0) {
+        become_sibling(fds);
+        return 0;
+    }
+    int cause = errno;
+    while (between > 0 && waitpid(between, NULL, 0) < 0 && errno == EINTR)
+        continue;
+    if (!set_adoption(true)) /* What the env starts from now on could outlive it. */
+        _exit(1);
+    errno = cause;
+    return between;
 }

@@ -5,6 +5,8 @@
 #ifndef WORKER_PROCESS_GUARDIAN_H
 #define WORKER_PROCESS_GUARDIAN_H
 
+#include <sys/types.h>
+
 #include "common/protocol/worker_channel.h"
 
 /* Makes this freshly forked process a guardian, and returns in its child, the worker. That has a
@@ -12,5 +14,12 @@
  * common/protocol/worker_channel.h.
  */
 void guardian_split(const int fds[SPAWN_FD_COUNT]);
+
+/* Forks this worker into another, under a new guardian that outlives this one. It returns as fork()
+ * does. This worker's guardian adopts no orphans meanwhile, so the new one passes to the farm. The
+ * worker must therefore have no descendants. */
+pid_t guardian_fork_sibling(const int fds[SPAWN_FD_COUNT]);
+/* The descriptor by which this worker dies with its guardian. */
+int guardian_lifeline(void);
 
 #endif

@@ -4,13 +4,13 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/prctl.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 #include "common/base/process.h"
 #include "worker/descriptors.h"
 #include "worker/fingerprint.h"
 #include "worker/inherited.h"
+#include "worker/process/fork_hazards.h"
 #include "worker/process/guardian.h"
 #include "worker/worker.h"
 
@@ -41,32 +41,19 @@ bool worker_begin(void)
  * farm sees as a worker that never started. */
 static bool receive_request(struct spawn_request *request, int fds[SPAWN_FD_COUNT])
 {
-    union {
-        struct cmsghdr header;
-        char room[CMSG_SPACE(SPAWN_FD_COUNT * sizeof(int))];
-    } control;
-
     for (;;) {
-        struct msghdr message = {.msg_iov = &(struct iovec){request, sizeof *request},
-                                 .msg_iovlen = 1,
-                                 .msg_control = &control,
-                                 .msg_controllen = sizeof control};
-        ssize_t got = recvmsg(CHANNEL_FD, &message, MSG_CMSG_CLOEXEC);
+        struct passed_descriptors passed = {0};
+        ssize_t got = descriptors_receive(CHANNEL_FD, request, sizeof *request, &passed);
         if (got < 0 && errno == EINTR)
             continue;
         if (got != sizeof *request)
             return false;
-
-        const struct cmsghdr *rights = CMSG_FIRSTHDR(&message);
-        size_t count = rights ? (rights->cmsg_len - CMSG_LEN(0)) / sizeof(int) : 0;
-        if (count)
-            memcpy(fds, CMSG_DATA(rights), count * sizeof(int));
-        if (count == SPAWN_SHARED_DATA)
+        if (passed.count >= SPAWN_SHARED_DATA) {
             fds[SPAWN_SHARED_DATA] = -1;
-        if (count >= SPAWN_SHARED_DATA && !(message.msg_flags & MSG_CTRUNC))
+            memcpy(fds, passed.fds, size_min(passed.count, SPAWN_FD_COUNT) * sizeof *fds);
             return true;
-        while (count)
-            close(fds[--count]);
+        }
+        descriptors_close(&passed);
     }
 }
 
@@ -143,6 +130,7 @@ void worker_become(const struct fork_hooks *hooks, char *const *argv)
     fcntl(LIFELINE_FD, F_SETSIG, SIGCONT);
     prctl(PR_SET_CHILD_SUBREAPER, 0); /* The farm adopts what a killed guardian leaves. */
     fingerprint_report();
+    fork_hazards_note_template();
     while (receive_request(&request, fds)) {
         if (fork_worker(hooks ? hooks : &no_hooks, argv, &request, fds))
             return;

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "common/protocol/shard.h"
+#include "python/ext/host/fork.h"
 #include "python/ext/host/result.h"
 #include "worker/inline.h"
 #include "worker/worker.h"
@@ -401,6 +402,8 @@ static struct host host_of(struct gymnasium *context)
                          .warning = host_warning,
                          .checkpoint = host_checkpoint,
                          .return_to = host_return_to,
+                         .before_fork = interpreter_before_fork,
+                         .after_fork = interpreter_after_fork,
                          .close = host_close};
 }
 

@@ -184,6 +184,7 @@ void audit(void)
     }
     world.ticking = false;
     pool_settle(world.pool, world.now);
+    accept_orphaned_clones();
     audit_leases();
     audit_callers();
     audit_wishes(audit_counts());

@@ -125,6 +125,7 @@ static void take_over_warm_env(struct tenure *tenure, struct process *process, b
 
     PROMISE(reuse && env->tenant == tenure->tenant->serial && process->kind == tenure->kind,
             "an env is used again only by its own holder, on the same terms, and on request");
+    PROMISE(!process->is_clone, "a clone is not kept warm");
     PROMISE(env->live && !process->queued && !tenure_by_serial(env->tenure),
             "an env that is used again is idle and has no other lease");
     env->tenure = tenure->serial;
@@ -132,8 +133,8 @@ static void take_over_warm_env(struct tenure *tenure, struct process *process, b
     event_counts[SAW_reuse]++;
 }
 
-static void begin_tenure(const struct wish *wish, const struct lease *lease, unsigned kind,
-                         bool reuse)
+struct tenure *tenure_begin(const struct wish *wish, const struct lease *lease, unsigned kind,
+                            bool reuse)
 {
     struct tenure *tenure = world.tenures;
 
@@ -147,6 +148,7 @@ static void begin_tenure(const struct wish *wish, const struct lease *lease, uns
     remember_id(&lease->id);
     if (lease->worker->process)
         take_over_warm_env(tenure, lease->worker->process, reuse);
+    return tenure;
 }
 
 void wish_commit(struct wish *wish, size_t count)
@@ -165,7 +167,7 @@ void wish_commit(struct wish *wish, size_t count)
     if (!granted)
         return;
     for (size_t i = 0; i < count; i++)
-        begin_tenure(wish, leases[i], kind, spec.reuse);
+        tenure_begin(wish, leases[i], kind, spec.reuse);
     wish->tenant->kept -= size_min(wish->tenant->kept, count);
     wish->tenant = NULL;
 }

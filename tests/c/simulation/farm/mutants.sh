@@ -38,5 +38,10 @@ mutant farm/core/fault.c 'dispatched || is_direct' 'dispatched' 'ends its worker
 mutant farm/core/fault.c 'else if (is_direct)' 'else if (is_direct && false)' 'may have run'
 mutant farm/core/restart.c 'worker).has_direct_steps' 'worker).has_direct_steps * 0' \
     'a restart kills'
+mutant farm/core/clone.c 'parent->sequence != worker->parent_sequence' 'false' \
+    'where its parent was'
+mutant farm/core/clone.c ' && !worker->pending_answers' '' 'an idle worker'
+mutant farm/core/clone.c 'group->spec.reuse = false;' '' 'not kept warm'
+mutant farm/core/clone.c 'group->size > 1' 'group->size > 99' 'can be cloned'
 
 finish

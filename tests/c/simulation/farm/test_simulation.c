@@ -116,6 +116,8 @@ static void compete_for_slots(struct tenant *tenant)
         wish_place(wish, tenant, 1 + roll(roll(2) ? world.settings.capacity : 1));
     else if (choice == 1)
         wish_drop(wish);
+    else if (choice >= 8 && wish->claim.granted)
+        wish_commit_clones(wish);
     else if (choice == 2 || !wish->claim.granted)
         wish_commit(wish, wish->claim.want);
     else

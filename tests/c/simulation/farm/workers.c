@@ -39,7 +39,7 @@ static void check_pace(const struct tenant *tenant)
     event_counts[SAW_paced]++;
 }
 
-static void start(void *context, struct worker *worker)
+static bool start(void *context, struct worker *worker, struct worker *parent)
 {
     struct process *fresh = NULL;
     size_t building = 0;
@@ -60,6 +60,7 @@ static void start(void *context, struct worker *worker)
     check_pace(tenant_of(worker->holder));
     *fresh = (struct process){.worker = worker, .started_at = world.now};
     worker->process = fresh;
+    return process_fork(fresh, parent ? parent->process : NULL);
 }
 
 static void place_env(struct process *process, size_t env_index, size_t slot)
@@ -100,7 +101,8 @@ static void begin_task(struct process *process)
 
     process->begun = true;
     mark(process, task->op, task->env_index, false);
-    if (!tenure || task->is_direct || task->op == OP_MAKE || task->op == OP_CLOSE)
+    if (!tenure || task->is_direct || task->op == OP_MAKE || task->op == OP_CLOSE ||
+        task->op == OP_FORK)
         return;
     PROMISE(!tenure->begun || tenure->handed_over, "an item runs at most once");
     PROMISE(tenure->running && task->tag == tenure->tag, "an item runs on its own lease's env");
@@ -296,9 +298,10 @@ static uint64_t construct(struct process *process, size_t env_index)
     }
     process->envs[env_index].live = false;
     if (tenure) {
-        tenant_note_start_failure(tenure->tenant, process);
+        if (!process->is_clone)
+            tenant_note_start_failure(tenure->tenant, process);
         tenure_fail(tenure, FARM_EBUILD);
-        event_counts[SAW_build_failure]++;
+        event_counts[process->is_clone ? SAW_clone_refused : SAW_build_failure]++;
     }
     return FARM_EBUILD;
 }
@@ -345,7 +348,7 @@ static void finish_task(struct process *process)
         status = construct(process, task.env_index);
     else if (task.op == OP_CLOSE)
         process->envs[task.env_index].live = false;
-    else
+    else if (task.op != OP_FORK)
         status = run_item(process, &task);
     memmove(process->queue, process->queue + 1, --process->queued * sizeof task);
     process->begun = false;

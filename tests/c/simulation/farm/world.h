@@ -30,7 +30,8 @@ _Noreturn void promise_broken(const char *text, const char *file, int line);
     X(result) X(joined) X(repeated) X(refused) X(old_id) X(expiry) X(deadline) X(crash) \
     X(nonsense) X(fault) X(build_failure) X(handover) X(packed_handover) X(reuse) X(outbid) \
     X(quota) X(kept) X(paced) X(stuck) X(starved) X(forgotten) X(restart) X(direct) X(mixed) \
-    X(fetched) X(direct_deadline) X(never_begun) X(direct_blame) X(direct_bystander)
+    X(fetched) X(direct_deadline) X(never_begun) X(direct_blame) X(direct_bystander) \
+    X(clone) X(clone_refused) X(clone_orphaned) X(fork_unasked)
 // clang-format on
 #define AS_SIGHT(name) SAW_##name,
 enum sight { SIGHTS(AS_SIGHT) SIGHT_COUNT };
@@ -64,6 +65,8 @@ struct tenure {
     enum farm_status failure;
     struct process *home; /* NULL while its env is still to be asked for. */
     mono_ms queued_at;
+    unsigned parent; /* Until its first worker starts: the serial of the lease that it clones. */
+    uint64_t parent_sequence;
 
     uint64_t sequence;
     enum op op;
@@ -113,7 +116,7 @@ struct process {
     struct activity activity;
     mono_ms direct_since;
     size_t culprit; /* The env that was running when it was killed, or SIZE_MAX. */
-    bool hung, retiring, guilty, finished, killed;
+    bool is_clone, hung, retiring, guilty, finished, killed;
     mono_ms started_at, finished_at, killed_at, marked_at;
 };
 
@@ -161,6 +164,8 @@ void tenants_expire(void);
 void wish_place(struct wish *wish, struct tenant *tenant, size_t want);
 void wish_drop(struct wish *wish);
 void wish_commit(struct wish *wish, size_t count);
+struct tenure *tenure_begin(const struct wish *wish, const struct lease *lease, unsigned kind,
+                            bool reuse);
 void tenure_submit(struct tenure *tenure, uint64_t sequence, enum op op);
 void tenure_release(struct tenure *tenure);
 void tenure_release_acquired(const struct tenure *tenure);
@@ -183,6 +188,14 @@ bool tenure_step_directly(struct tenure *tenure);
 void env_finish_direct_step(struct env *env);
 void tenure_expect_fault(struct tenure *tenure, const struct process *process, size_t env_index);
 void audit_fault(const struct tenure *tenure);
+
+/* ---- clones.c ---- */
+/* Commits what the wish was granted as clones of one of its tenant's leases, if that may be. */
+void wish_commit_clones(struct wish *wish);
+/* False if the parent, which may be NULL, cannot be asked for the fork. */
+bool process_fork(struct process *process, struct process *parent);
+/* Fails the clones that the core has given up, if their parents have changed. */
+void accept_orphaned_clones(void);
 
 /* ---- audit.c ---- */
 /* Settles the core, and checks every promise. */

@@ -3,6 +3,7 @@
 #include "common/msgpack/writer.h"
 #include "farmer/batch/batch.h"
 #include "farmer/batch/c_results.h"
+#include "farmer/batch/clone.h"
 
 static enum farm_status acquire(struct farmer *farmer, const struct batch_request *request,
                                 struct farmer_batch **out, struct farm_error *err)
@@ -254,6 +255,32 @@ enum farm_status farmer_restore(struct farmer_lease *lease, const void *data, si
         data ? farmer_batch_restore((struct farmer_batch *)lease, &data, &size, seed, err)
              : farm_fail(err, FARM_EINVAL, "the snapshot is NULL");
     return give_result(lease, status, out);
+}
+
+enum farm_status farmer_clone(struct farmer_lease *lease, size_t count, double timeout,
+                              struct farmer_lease **out, struct farm_error *err)
+{
+    struct farmer_batch *parent = (struct farmer_batch *)lease;
+    enum farm_status status = batch_begin_clone(parent, count, timeout, err);
+
+    if (status != FARM_OK)
+        return status;
+    struct farmer_batch **clones = (struct farmer_batch **)calloc(count, sizeof(void *));
+    if (!clones) {
+        batch_cancel_clone(parent);
+        return farm_out_of_memory(err);
+    }
+    status = batch_collect_clone(parent, clones, err);
+    for (size_t i = 0; i < count && status == FARM_OK; i++)
+        status = c_results_attach(clones[i], err);
+    for (size_t i = 0; i < count; i++) {
+        if (status == FARM_OK)
+            out[i] = (struct farmer_lease *)clones[i];
+        else
+            farmer_batch_release(clones[i]);
+    }
+    free((void *)clones);
+    return status;
 }
 
 void farmer_release(struct farmer_lease *lease)

@@ -2,6 +2,7 @@
 #include "farmer/batch/batch.h"
 
 #include "farmer/batch/c_results.h"
+#include "farmer/batch/clone.h"
 #include "farmer/batch/operations.h"
 #include "farmer/batch/provision.h"
 #include "farmer/batch/stats.h"
@@ -62,11 +63,16 @@ static enum farm_status make_envs(struct farmer_batch *batch, struct farm_error 
     batch->env_count = config->count + config->spares;
     for (size_t i = 0; i < batch->env_count; i++)
         batch_env_init(&batch->envs[i], batch, i, i >= config->count);
-    for (size_t i = 0; i < config->count; i++) {
-        if (!batch_stage(batch, i, OP_INSPECT, err))
-            return FARM_ESTALE;
-    }
     return FARM_OK;
+}
+
+/* Needs the loop's lock. */
+static bool join_loop(struct farmer_batch *batch)
+{
+    batch->ticket = clock_wall_us();
+    batch->group = ++batch->farmer->last_group;
+    batch->provision = provision_new(batch);
+    return batch->provision != NULL;
 }
 
 static enum farm_status start_building(struct farmer_batch *batch, struct task *observer,
@@ -74,15 +80,30 @@ static enum farm_status start_building(struct farmer_batch *batch, struct task *
 {
     struct farmer *farmer = batch->farmer;
 
+    for (size_t i = 0; i < batch->config.count; i++) {
+        if (!batch_stage(batch, i, OP_INSPECT, err))
+            return FARM_ESTALE;
+    }
     loop_lock(&farmer->loop);
-    batch->ticket = clock_wall_us();
-    batch->group = ++farmer->last_group;
     batch->observer = observer;
-    batch->provision = provision_new(batch);
-    if (batch->provision)
+    if (join_loop(batch))
         batch_start_staged(batch, BATCH_LOCK_STEP);
     loop_unlock(&farmer->loop);
     return batch->provision ? FARM_OK : farm_out_of_memory(err);
+}
+
+static struct farmer_batch *batch_new(struct farmer *farmer)
+{
+    struct farmer_batch *batch = calloc(1, sizeof *batch);
+
+    if (!batch)
+        return NULL;
+    farmer_retain(farmer);
+    batch->farmer = farmer;
+    list_init(&batch->staged);
+    list_init(&batch->done);
+    list_init(&batch->collected);
+    return batch;
 }
 
 enum farm_status batch_begin(struct farmer *farmer, const struct batch_request *request,
@@ -90,17 +111,11 @@ enum farm_status batch_begin(struct farmer *farmer, const struct batch_request *
                              struct farm_error *err)
 {
     enum farm_status status = farmer_check_usable(farmer, err);
-    struct farmer_batch *batch = status == FARM_OK ? calloc(1, sizeof *batch) : NULL;
+    struct farmer_batch *batch = status == FARM_OK ? batch_new(farmer) : NULL;
 
     *out = NULL;
     if (!batch)
         return status == FARM_OK ? farm_out_of_memory(err) : status;
-    farmer_retain(farmer);
-    batch->farmer = farmer;
-    list_init(&batch->staged);
-    list_init(&batch->done);
-    list_init(&batch->collected);
-
     status = batch_config_read(request, &batch->config, err);
     if (status == FARM_OK && farmer->default_deadline)
         batch_config_default_deadlines(&batch->config, farmer->default_deadline);
@@ -148,6 +163,25 @@ enum farm_status batch_open(struct farmer *farmer, const struct batch_request *r
     return status;
 }
 
+bool batch_make_like(struct farmer_batch *model, struct farmer_batch **out)
+{
+    struct span description = batch_description(model, 0);
+    struct farmer_batch *batch = *out = batch_new(model->farmer);
+
+    if (!batch || !batch_config_share(&model->config, &batch->config) ||
+        make_envs(batch, NULL) != FARM_OK || !join_loop(batch) ||
+        space_parse(wire_get(description, "observation_space"), &batch->observation_space, NULL) !=
+            FARM_OK ||
+        space_parse(wire_get(description, "action_space"), &batch->action_space, NULL) != FARM_OK)
+        return false;
+    batch->model = model->model;
+    batch->envs->spaces_hash = model->envs->spaces_hash;
+    buffer_assign(&batch->envs->core.description, description);
+    share_memory(batch);
+    batch->open = true;
+    return !batch->envs->core.description.failed;
+}
+
 static void give_back_leases(struct farmer_batch *batch)
 {
     struct farmer *farmer = batch->farmer;
@@ -169,6 +203,7 @@ void farmer_batch_release(struct farmer_batch *batch)
     /* In a forked child the locks may be held, and the descriptors' numbers used again. */
     if (!batch || farmer_is_inherited(batch->farmer))
         return;
+    batch_cancel_clone(batch);
     give_back_leases(batch);
     c_results_free(batch->c_results);
     private_farm_unshare(batch->farmer->private_farm, batch->shared, batch->shared_offset);

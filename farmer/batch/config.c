@@ -165,8 +165,24 @@ void batch_config_default_deadlines(struct batch_config *config, mono_ms deadlin
     decode_values(config);
 }
 
+bool batch_config_share(struct batch_config *config, struct batch_config *copy)
+{
+    if (!config->sharers) {
+        config->sharers = malloc(sizeof *config->sharers);
+        if (!config->sharers)
+            return false;
+        atomic_init(config->sharers, 1);
+    }
+    atomic_fetch_add(config->sharers, 1);
+    *copy = *config;
+    return true;
+}
+
 void batch_config_free(struct batch_config *config)
 {
+    if (config->sharers && atomic_fetch_sub(config->sharers, 1) > 1)
+        return;
+    free(config->sharers);
     free(config->env);
     free(config->codes);
     project_drop(config->project);

@@ -2,6 +2,8 @@
 #ifndef FARMER_BATCH_CONFIG_H
 #define FARMER_BATCH_CONFIG_H
 
+#include <stdatomic.h>
+
 #include "common/base/clock.h"
 #include "common/protocol/lease_options.h"
 #include "farmer/batch/batch.h"
@@ -12,6 +14,7 @@
 #define PACKING_AUTO 0
 
 struct batch_config {
+    atomic_size_t *sharers; /* How many configs share what this one points to. NULL is one. */
     char *env;
     size_t count;
     bool single;
@@ -49,6 +52,8 @@ FARM_MUST_CHECK enum farm_status batch_config_read(const struct batch_request *r
                                                    struct farm_error *err);
 /* Gives `deadline` to each of the construct, reset and step deadlines that was left to the farm. */
 void batch_config_default_deadlines(struct batch_config *config, mono_ms deadline);
+/* Makes an equal config, which does not copy the codes or other bytes. False when out of memory. */
+bool batch_config_share(struct batch_config *config, struct batch_config *copy);
 void batch_config_free(struct batch_config *config);
 /* Appends the options of a commit. */
 void batch_config_pack_options(const struct batch_config *config, uint64_t packing,

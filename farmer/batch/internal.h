@@ -66,6 +66,7 @@ struct farmer_batch {
     size_t env_count;
     struct batch_env *move_targets; /* One for each env, once any has had to move. */
     struct provision *provision;
+    struct cloning *cloning; /* While it is being cloned. */
     _Atomic uint64_t counters[COUNTER_COUNT];
     uint64_t warned_worker;
     uint64_t warned_names[MOST_WARNED_NAMES]; /* Hashes of the envs that have left state behind. */
@@ -85,6 +86,12 @@ struct farmer_batch {
     uint64_t shared_offset;
     struct c_results *c_results; /* For C callers. */
 };
+
+/* ---- batch.c ---- */
+
+/* Makes an open lone lease with the model's options and spaces, whose env has no instance yet. It
+ * needs the loop's lock. False when out of memory; `*out` is to be released either way. */
+bool batch_make_like(struct farmer_batch *model, struct farmer_batch **out);
 
 /* ---- effects.c ---- */
 

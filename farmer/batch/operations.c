@@ -1,6 +1,7 @@
 /* The way of an operation through a batch: it is staged, submitted and collected. */
 #include "farmer/batch/operations.h"
 
+#include "farmer/batch/clone.h"
 #include "farmer/batch/provision.h"
 #include "farmer/batch/snapshots.h"
 #include "farmer/batch/stats.h"
@@ -185,7 +186,7 @@ static bool is_reached(void *context)
 bool batch_can_collect(struct farmer_batch *batch)
 {
     struct batch_goal goal = {.batch = batch, .kind = batch->open ? GOAL_ALL : GOAL_BUILT};
-    return is_reached(&goal);
+    return batch->cloning ? batch_clone_is_done(batch) : is_reached(&goal);
 }
 
 bool batch_is_ready(struct farmer_batch *batch)

@@ -206,6 +206,17 @@ static void set_time_limit(struct provision *provision, struct acquisition_reque
         clock_min(provision->deadline, now + request->timeout);
 }
 
+struct acquisition_request provision_terms(const struct farmer_batch *batch)
+{
+    const struct batch_config *config = &batch->config;
+
+    return (struct acquisition_request){
+        .env = config->env,
+        .release_grace = config->single ? LONE_RELEASE_GRACE_MS : 0,
+        .shared_data = config->shared_data.content.size ? &config->shared_data : NULL,
+        .project = config->project};
+}
+
 static bool start_acquisition(struct provision *provision, mono_ms now)
 {
     struct farmer_batch *batch = provision->batch;
@@ -220,17 +231,13 @@ static bool start_acquisition(struct provision *provision, mono_ms now)
     for (size_t i = 0; config->codes && i < attempt->count; i++)
         attempt->codes[i] = config->codes[size_min(attempt->envs[i]->index, config->count - 1)];
 
-    struct acquisition_request request = {
-        .env = config->env,
-        .count = attempt->count,
-        .ticket = may_wait(attempt) ? batch->ticket : clock_wall_us(),
-        .is_new = !provision->has_begun,
-        .release_grace = config->single ? LONE_RELEASE_GRACE_MS : 0,
-        .options = buffer_span(&attempt->options),
-        .codes = config->codes ? attempt->codes : NULL,
-        .shared_data = config->shared_data.content.size ? &config->shared_data : NULL,
-        .project = config->project,
-        .exclusions = &provision->exclusions};
+    struct acquisition_request request = provision_terms(batch);
+    request.count = attempt->count;
+    request.ticket = may_wait(attempt) ? batch->ticket : clock_wall_us();
+    request.is_new = !provision->has_begun;
+    request.options = buffer_span(&attempt->options);
+    request.codes = config->codes ? attempt->codes : NULL;
+    request.exclusions = &provision->exclusions;
     set_time_limit(provision, &request, now);
     attempt->is_first = request.is_new;
     provision->has_begun = true;

@@ -4,11 +4,14 @@
 #define FARMER_BATCH_PROVISION_H
 
 #include "farmer/batch/internal.h"
+#include "farmer/lease/acquisition.h"
 
 /* NULL when out of memory. */
 struct provision *provision_new(struct farmer_batch *batch);
 void provision_free(struct provision *provision);
 
+/* What every request for this batch's leases has in common. */
+struct acquisition_request provision_terms(const struct farmer_batch *batch);
 /* The env is given a lease, or is refused one. */
 void provision_request(struct batch_env *env);
 /* Leaves the farm of the env's lease out for a while. If no other farm will do while the batch is

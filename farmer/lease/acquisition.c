@@ -69,6 +69,7 @@ static bool is_among(struct reservation *const *reservations, size_t count,
 static bool add_reservations(struct acquisition *acquisition)
 {
     struct farmer *farmer = acquisition->farmer;
+    const struct remote_farm *only = acquisition->request.only_farm;
     size_t first = acquisition->count;
     struct reservation **all = (struct reservation **)reallocarray(
         (void *)acquisition->reservations, first + farmer->farm_count + 1, sizeof(void *));
@@ -77,7 +78,7 @@ static bool add_reservations(struct acquisition *acquisition)
         return false;
     acquisition->reservations = all;
     for (size_t i = 0; i < farmer->farm_count; i++) {
-        if (is_among(all, first, farmer->farms[i]))
+        if ((only && farmer->farms[i] != only) || is_among(all, first, farmer->farms[i]))
             continue;
         struct reservation *added = reservation_make(farmer->farms[i], &acquisition->terms);
         if (!added)
@@ -96,9 +97,11 @@ static bool read_list(struct acquisition *acquisition)
 
     farmer_lock(farmer);
     acquisition->list_version = farmer->list_version;
-    acquisition->more_may_come = farmer->search.goes_on;
-    acquisition->finds_unnamed = farmer->search.finds_unnamed;
-    acquisition->pending_until = farmer->search.pending_until - farmer->loop.paused;
+    if (!acquisition->request.only_farm) {
+        acquisition->more_may_come = farmer->search.goes_on;
+        acquisition->finds_unnamed = farmer->search.finds_unnamed;
+        acquisition->pending_until = farmer->search.pending_until - farmer->loop.paused;
+    }
     bool whole = add_reservations(acquisition);
     for (size_t i = 0; i < acquisition->count; i++) {
         struct reservation *reservation = acquisition->reservations[i];

@@ -24,6 +24,7 @@ struct acquisition_request {
     const struct span *codes;              /* One for each slot, or NULL. */
     const struct shared_data *shared_data; /* What the codes refer to, or NULL. */
     struct project *project;               /* What the codes run in, or NULL. */
+    const struct remote_farm *only_farm;   /* NULL if any listed farm will do. */
     const struct list *exclusions;         /* See exclusion.h. */
 };
 

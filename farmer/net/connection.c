@@ -238,6 +238,8 @@ static enum farm_status read_greeting(struct connection *connection, struct span
     facts->max_message = wire_uint(wire_get(greeting, "max_message"), 0);
     facts->takes_shared_data = wire_is_true(wire_get(greeting, "shared_data"));
     facts->takes_projects = wire_is_true(wire_get(greeting, "projects"));
+    facts->knows_clones = wire_get(greeting, "clones").size > 0;
+    facts->makes_clones = wire_is_true(wire_get(greeting, "clones"));
     facts->deadlines = (struct deadlines){read_length_of_time(greeting, "construct_timeout"),
                                           read_length_of_time(greeting, "reset_timeout"),
                                           read_length_of_time(greeting, "step_timeout")};

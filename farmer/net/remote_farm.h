@@ -27,6 +27,8 @@ struct farm_facts {
     struct deadlines deadlines;
     size_t max_message;
     bool takes_shared_data, takes_projects;
+    bool knows_clones;
+    bool makes_clones; /* A farm that confines its leases knows them, and makes none. */
 };
 
 struct remote_farm {

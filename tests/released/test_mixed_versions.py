@@ -153,3 +153,16 @@ def test_an_env_without_spaces_is_refused_with_the_remedy(start_other_farm):
             farmer.acquire("echo")
         with pytest.raises((TypeError, ValueError), match=remedy):
             envfarm.make_vec("echo", 2, farms=farmer)
+
+
+def test_an_env_on_a_released_farm_is_cloned_by_a_snapshot_or_refused(start_other_farm):
+    with envfarm.Farmer([start_other_farm(*WALKS).address]) as farmer:
+        with farmer.acquire("walk") as env:
+            if not hasattr(env, "clone"):
+                pytest.skip("the released trainer has no clone")
+            with pytest.raises(envfarm.UsageError, match=r"(?s)cannot fork.*snapshots=True"):
+                env.clone(1)
+        with farmer.acquire("walk", snapshots=True) as env:
+            env.reset(seed=0)
+            env.step(1)
+            assert_same(env.clone(1)[0].step(0), env.step(0))

@@ -3,13 +3,14 @@
 import copy
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, SupportsFloat
+from typing import Any, Self, SupportsFloat
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from envfarm import _client
 from envfarm._codec.spaces import adopt_generators, rebuild_space, walk
+from envfarm._trainer.handles import clones
 from envfarm._trainer.options import FOREVER
 from envfarm._trainer.project.fetch import Fetching
 from envfarm._trainer.state import snapshots
@@ -111,6 +112,13 @@ class FarmEnv(Fetching, gymnasium.Env[Any, Any]):
         self._batch.drain()
         return self._begin_restore(snapshot, seed=seed)()
 
+    def clone(self, count: int, *, timeout: float | None = 0) -> list[Self]:
+        """Lease `count` new envs, each exactly where this one is. You get all of them or none.
+
+        `timeout` is the seconds to wait for slots. 0 is a single try, and None has no limit.
+        """
+        return self._begin_clone(count, timeout=timeout)()
+
     def close(self) -> None:
         """Give the slot back. Closing again does nothing."""
         self._batch.close()
@@ -130,6 +138,9 @@ class FarmEnv(Fetching, gymnasium.Env[Any, Any]):
     ) -> Callable[[], tuple[Any, dict[str, Any]]]:
         snapshots.start_restore(self._batch, [0], [snapshot], seed)
         return functools.partial(self._wait, self._batch.wait_reset)
+
+    def _begin_clone(self, count: int, *, timeout: float | None) -> Callable[[], list[Self]]:
+        return clones.begin(self, self._batch, count, timeout, self.spec)
 
     def _begin_step(self, action: Any) -> Callable[[], Any]:
         self._batch.start_step((action,))

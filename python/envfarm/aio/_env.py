@@ -106,9 +106,21 @@ class Env:
         """Bring home the files that envs have written. If cancelled, it still finishes."""
         return await asyncio.to_thread(self._handle.fetch, path, to)
 
+    async def clone(self, count: int, *, timeout: float | None = 0) -> list["Env"]:
+        """Lease `count` envs that are where this one is. If it is cancelled, none is leased."""
+        self._check_idle("clone")
+        lease = self._lease
+        finish: Callable[[], list[Any]] = self._handle._begin_clone(count, timeout=timeout)
+        try:
+            handles = await self._complete(finish)
+        finally:
+            if self._finish is finish:  # Another task may have begun a call since the cancel.
+                self._drop_clone()
+        return [Env(each, Lease(each._batch, lease.farmer, lease.leases)) for each in handles]
+
     async def result(self) -> Any:
         """Wait again for the call that was cancelled, and return or raise what it would have."""
-        self._lease.check_free()
+        self._check_free()
         if not self.pending or not self._finish:
             raise UsageError("no call is pending: none was cancelled after it had been sent")
         return await self._complete(self._finish)
@@ -123,8 +135,17 @@ class Env:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    def _check_idle(self, attempt: str) -> None:
+    def _drop_clone(self) -> None:
+        if self._lease.batch.pending == "clone":
+            self._lease.batch.drain()
+
+    def _check_free(self) -> None:
+        """A task that was cancelled in a clone may not have run since, to give the clones up."""
         self._lease.check_free()
+        self._drop_clone()
+
+    def _check_idle(self, attempt: str) -> None:
+        self._check_free()
         if pending := self._lease.batch.pending:
             raise exceptions.AlreadyPending(
                 f"cannot {attempt} while a cancelled {pending} is pending: "
@@ -133,7 +154,7 @@ class Env:
             )
 
     async def _drop_pending(self) -> None:
-        self._lease.check_free()
+        self._check_free()
         if self.pending:
             await self._lease.ready()
             self._lease.batch.drain()

@@ -1,13 +1,15 @@
 /* The Batch type: the order of calls, and one thread at a time. */
 #include "python/ext/client/client.h"
 
+#include "farmer/batch/clone.h"
 #include "farmer/net/blocking.h"
 
 static PyTypeObject *batch_type;
 
 static const char *const pending_names[] = {
-    [PENDING_NONE] = "",     [PENDING_STEP] = "step", [PENDING_RESET] = "reset",
-    [PENDING_CALL] = "call", [PENDING_SEND] = "send", [PENDING_OPEN] = "open",
+    [PENDING_NONE] = "",       [PENDING_STEP] = "step", [PENDING_RESET] = "reset",
+    [PENDING_CALL] = "call",   [PENDING_SEND] = "send", [PENDING_OPEN] = "open",
+    [PENDING_CLONE] = "clone",
 };
 
 static const char *const count_names[FAULT_COUNTS] = {"faults", "replays", "fallbacks", "moves"};
@@ -91,8 +93,18 @@ static int choose(struct batch_object *self, PyObject *envs)
     return 0;
 }
 
-static int check_can_start(const struct batch_object *self, enum pending next)
+/* Cloning does not change the env, so a clone that nobody has waited for can be given up. */
+static void drop_clone(struct batch_object *self)
 {
+    if (self->pending != PENDING_CLONE)
+        return;
+    batch_cancel_clone(self->batch);
+    self->pending = PENDING_NONE;
+}
+
+static int check_can_start(struct batch_object *self, enum pending next)
+{
+    drop_clone(self);
     if (self->pending == PENDING_NONE || (self->pending == PENDING_SEND && next == PENDING_SEND))
         return 0;
     raise_made_by("already_pending", "(ssi)", pending_names[next], pending_names[self->pending],
@@ -295,9 +307,27 @@ static PyObject *receive_chosen(struct batch_object *self, PyObject *arguments)
     return collect_deliver(self, &wait, &collected);
 }
 
+static PyObject *start_clone(struct batch_object *self, PyObject *arguments)
+{
+    if (check_can_start(self, PENDING_CLONE) < 0 || clones_start(self, arguments) < 0)
+        return NULL;
+    self->pending = PENDING_CLONE;
+    return Py_NewRef(Py_None);
+}
+
+static PyObject *wait_clone(struct batch_object *self, PyObject *unused)
+{
+    (void)unused;
+    if (check_started(self, PENDING_CLONE) < 0)
+        return NULL;
+    self->pending = PENDING_NONE;
+    return clones_collect(self);
+}
+
 static PyObject *drain(struct batch_object *self, PyObject *unused)
 {
     (void)unused;
+    drop_clone(self);
     if (self->pending == PENDING_NONE)
         return Py_NewRef(Py_None);
     struct collected collected;
@@ -310,6 +340,7 @@ static PyObject *drain(struct batch_object *self, PyObject *unused)
 
 static PyObject *settle(struct batch_object *self, PyObject *timeout)
 {
+    drop_clone(self);
     if (self->pending == PENDING_NONE)
         return Py_NewRef(Py_None);
     return collect_started(self, self->pending, timeout, no_results);
@@ -413,6 +444,8 @@ static PyGetSetDef attributes[] = {
     X(wait_step, METH_VARARGS)                                                                     \
     X(start_reset, METH_VARARGS)                                                                   \
     X(start_restore, METH_VARARGS)                                                                 \
+    X(start_clone, METH_VARARGS)                                                                   \
+    X(wait_clone, METH_NOARGS)                                                                     \
     X(snapshot, METH_O)                                                                            \
     X(wait_reset, METH_VARARGS)                                                                    \
     X(start_call, METH_VARARGS)                                                                    \

@@ -30,7 +30,8 @@ enum pending {
     PENDING_STEP,
     PENDING_RESET,
     PENDING_CALL,
-    PENDING_SEND
+    PENDING_SEND,
+    PENDING_CLONE
 };
 
 #define FAULT_COUNTS 4
@@ -59,6 +60,7 @@ struct batch_object {
     size_t *all_envs; /* 0 to count - 1. */
     size_t *chosen;   /* The envs of the latest reset, call, send or recv. */
     size_t chosen_count;
+    size_t clone_count;              /* Of the latest clone. */
     bool *warned_of_cast;            /* A pointer, since converters get the batch as const. */
     struct reward_form *reward_form; /* A pointer for the same reason. */
     uint64_t counts[FAULT_COUNTS];   /* A copy, for when `batch` is in use or gone. */
@@ -221,6 +223,13 @@ PyObject *shards_results(const struct batch_object *self, struct rows observed, 
  * without an exception if one has a fault, or unless all have the same keys, and under them numeric
  * arrays of one dtype and row shape. */
 PyObject *shard_columns_join(const struct batch_object *self, struct rows shards);
+
+/* ---- clones.c ---- */
+
+/* `arguments` is (count, timeout). */
+int clones_start(struct batch_object *self, PyObject *arguments);
+/* A list of Batches. If the wait is interrupted, nothing stays leased. */
+PyObject *clones_collect(struct batch_object *self);
 
 /* ---- snapshots.c ---- */
 

@@ -1,10 +1,12 @@
 """One leased env that is a plain object. `_worker/objects/hosted_object.py` is the other end."""
 
+import copy
 import functools
 from collections.abc import Callable
 from typing import Any, Self, TypeAlias
 
 from envfarm import _client
+from envfarm._trainer.handles import clones
 from envfarm._trainer.options import FOREVER
 from envfarm._trainer.project.fetch import Fetching
 from envfarm._trainer.state import snapshots
@@ -81,6 +83,13 @@ class FarmObject(Fetching):
         self._batch.drain()
         return self._begin_restore(snapshot, seed=seed)()
 
+    def clone(self, count: int, *, timeout: float | None = 0) -> list[Self]:
+        """Lease `count` new envs, each exactly where this one is. You get all of them or none.
+
+        `timeout` is the seconds to wait for slots. 0 is a single try, and None has no limit.
+        """
+        return self._begin_clone(count, timeout=timeout)()
+
     def close(self) -> None:
         """Give the slot back. Closing again does nothing."""
         self._batch.close()
@@ -118,6 +127,11 @@ class FarmObject(Fetching):
     def _begin_restore(self, snapshot: snapshots.Snapshot, *, seed: int | None = None) -> Finish:
         snapshots.start_restore(self._batch, [0], [snapshot], seed)
         return self._finish_reset
+
+    def _begin_clone(self, count: int, *, timeout: float | None) -> Callable[[], list[Self]]:
+        model = copy.copy(self)
+        model._fallbacks -= self.fault_counts["fallbacks"]  # A clone's counts start from 0.
+        return clones.begin(model, self._batch, count, timeout)
 
     def _wait(self, wait: Callable[[float], Any]) -> Any:
         try:

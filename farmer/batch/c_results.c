@@ -31,6 +31,12 @@ enum farm_status c_results_attach(struct farmer_batch *batch, struct farm_error 
                          "%s is a Python object without spaces, so C cannot use it; lease it with "
                          "Python's Farmer.acquire",
                          batch->config.env);
+    struct span game = wire_get(batch_description(batch, 0), "game");
+    if (game.size && wire_is_nil(wire_get(game, "possible_agents")))
+        return farm_fail(err, FARM_EINVAL,
+                         "%s is a game without possible_agents, so it has no layout for C; lease "
+                         "it with Python's Farmer.acquire",
+                         batch->config.env);
     struct c_results *c_results = calloc(1, sizeof *c_results + count * sizeof(struct row));
     batch->c_results = c_results;
     if (!c_results || !(c_results->observations = calloc(count, space->size + !space->size)))

@@ -20,6 +20,7 @@ from envfarm.errors import (
 
 if TYPE_CHECKING:
     from envfarm import aio as aio
+    from envfarm import pettingzoo as pettingzoo
     from envfarm import ray as ray
     from envfarm import sb3 as sb3
     from envfarm._trainer.env import FarmEnv
@@ -67,7 +68,7 @@ _LOADED_ON_USE = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name in ("aio", "ray", "sb3"):
+        if name in ("aio", "pettingzoo", "ray", "sb3"):
             return importlib.import_module(f"envfarm.{name}")
         if name == "__version__":
             return importlib.import_module("envfarm._client").VERSION

@@ -16,6 +16,7 @@ FRONT_SINGLE: int
 FRONT_GYMNASIUM: int
 FRONT_SB3: int
 FRONT_SHARDS: int
+FRONT_GAMES: int
 
 _Options: TypeAlias = tuple[tuple[str, bytes], ...]
 # Observations, rewards, terminated, truncated and infos. For SB3: observations, rewards, dones,

@@ -16,6 +16,8 @@ from typing import Any, NamedTuple
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
+from envfarm import _game_ids
+
 
 class Parcel(NamedTuple):
     """A pickle, or the reason why there is none."""
@@ -83,7 +85,10 @@ def build(table: bytes, factory: Parcel) -> Any:
 
 def make_wrapped(env: str | EnvSpec, kwargs: dict[str, Any], wrappers: list[Any]) -> Any:
     """The factory of `make_vec`."""
-    made = gymnasium.make(env, **kwargs)
+    if isinstance(env, str) and _game_ids.is_game_id(env):
+        made = _game_ids.factory_of(env)(**kwargs)
+    else:
+        made = gymnasium.make(env, **kwargs)
     for wrapper in wrappers:
         made = wrapper(made)
     return made

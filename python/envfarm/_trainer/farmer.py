@@ -140,7 +140,8 @@ class Farmer:
         farms need `--allow-code` for that. A local farm's names are Gymnasium's ids and C envs.
 
         Returns:
-            A `FarmEnv` for an env with spaces, and a `FarmObject` for any other object.
+            A `FarmEnv` for an env with spaces, a `ParallelEnv` or an `AECEnv` for a PettingZoo
+            game, and a `FarmObject` for any other object.
         """
         with contextlib.closing(plan_lease(env, timeout, options, self._shipper)) as plan:
             return plan.handle(self._farmer.lease(plan.request))

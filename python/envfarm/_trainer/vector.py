@@ -102,6 +102,8 @@ class FarmVectorEnv(Fetching, VectorEnv[Any, Any, Any]):
         **options: Where the envs run and how faults are handled: see `VectorOptions`.
     """
 
+    _FRONT = _client.FRONT_GYMNASIUM
+
     def __init__(
         self,
         env_fns: vector_base.Source,
@@ -125,9 +127,7 @@ class FarmVectorEnv(Fetching, VectorEnv[Any, Any, Any]):
         self.observation_mode = observation_mode
         self.autoreset_mode = _autoreset_mode(autoreset_mode)
         autoreset = self.autoreset_mode.name.lower()
-        self._base = vector_base.VectorBase(
-            env_fns, _client.FRONT_GYMNASIUM, autoreset, options, context
-        )
+        self._base = vector_base.VectorBase(env_fns, self._FRONT, autoreset, options, context)
         self._batch, self._fetch = self._base.batch, self._base.fetch
         self.closed = False
         try:
@@ -414,6 +414,27 @@ def _wants_shards(mode: object, num_shards: int | None, has_wrappers: bool) -> b
     return True
 
 
+def _goes_by_name(env: str | EnvSpec, options: Mapping[str, Any]) -> bool:
+    if not isinstance(env, str):
+        return False
+    listed = options.get("farms") is not None and not is_local(options["farms"])
+    return (listed and not options.get("ship")) or _client.is_native(os.fsencode(env))
+
+
+def source_of(
+    env: str | EnvSpec,
+    count: int,
+    env_kwargs: Mapping[str, Any] | None,
+    wrappers: Sequence[Callable[[Any], Any]],
+    options: Mapping[str, Any],
+) -> vector_base.Source:
+    """A name for the farms to make the envs from, or else factories."""
+    if isinstance(env, str) and not wrappers and _goes_by_name(env, options):
+        return vector_base.NamedEnvs(env, count, env_kwargs)
+    arguments = env, dict(env_kwargs or {}), list(wrappers)
+    return [functools.partial(_shipped.make_wrapped, *arguments)] * count
+
+
 def make_vec(
     id: str | os.PathLike[str] | EnvSpec,
     num_envs: int = 1,
@@ -447,25 +468,16 @@ def make_vec(
     if native and wrappers:
         raise UsageError(f"{env} is a C env, which takes vector wrappers only")
 
-    listed = options.get("farms") is not None and not is_local(options["farms"])
-    by_name = (
-        isinstance(env, str) and not wrappers and (native or (listed and not options.get("ship")))
-    )
     mode = None if autoreset_mode is None else _autoreset_mode(autoreset_mode)
     if _wants_shards(vectorization_mode, num_shards, bool(wrappers)):
         from envfarm._trainer import shards  # It imports this module.
 
-        source = shards.split(env, num_envs, num_shards, env_kwargs, by_name)
+        source = shards.split(env, num_envs, num_shards, env_kwargs, _goes_by_name(env, options))
         sharded = shards.ShardedVectorEnv(source, context, options, mode)
         sharded.spec = env if isinstance(env, EnvSpec) else local_spec(env, env_kwargs)
         return sharded
 
-    if isinstance(env, str) and by_name:
-        source = vector_base.NamedEnvs(env, num_envs, env_kwargs)
-    else:
-        arguments = env, dict(env_kwargs or {}), list(wrappers or ())
-        source = [functools.partial(_shipped.make_wrapped, *arguments)] * num_envs
-
+    source = source_of(env, num_envs, env_kwargs, wrappers or (), options)
     envs = FarmVectorEnv(
         source, context=context, autoreset_mode=mode or AutoresetMode.NEXT_STEP, **options
     )

@@ -116,12 +116,16 @@ class VectorBase:
                 self._close_farmer(abort=True)
                 raise
 
+    def descriptions(self) -> list[dict[str, Any]]:
+        """Each env's, or only the first one's if all are made from one name."""
+        count = 1 if self._same_spaces else self.count
+        return [self.batch.description(index) for index in range(count)]
+
     def spaces(self, role: str) -> list[gymnasium.Space[Any]]:
         """Each env's "observation" or "action" space."""
-        first = self.batch.description(0)
+        first, *others = map(_unless_game, self.descriptions())
         spaces = [space_of(first, role)] * self.count
-        for index in range(1, 1 if self._same_spaces else self.count):
-            description = self.batch.description(index)
+        for index, description in enumerate(others, 1):
             if _form_of(description, role) != _form_of(first, role):
                 spaces[index] = space_of(description, role)
         return spaces
@@ -163,6 +167,16 @@ class VectorBase:
 def _form_of(description: Mapping[str, Any], role: str) -> bytes:
     """Comparing these costs far less than rebuilding two spaces and comparing those."""
     return _client.pack([description[f"{role}_space"], description.get(f"{role}_generators")], True)
+
+
+def _unless_game(description: dict[str, Any]) -> dict[str, Any]:
+    if game := description.get("game"):
+        kind = "AEC" if game["kind"] == "aec" else "Parallel"
+        raise UsageError(
+            f"{description['identity']} is a PettingZoo game, with several agents: "
+            f"use envfarm.pettingzoo.Farm{kind}VectorEnv"
+        )
+    return description
 
 
 def common_space(spaces: Sequence[gymnasium.Space[Any]], role: str) -> gymnasium.Space[Any]:

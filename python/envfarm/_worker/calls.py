@@ -5,7 +5,7 @@ from typing import Any
 from gymnasium import Env
 
 from envfarm._codec.objects import type_name
-from envfarm._worker.wrapper_state import layers_of
+from envfarm._worker.wrapper_state import is_game, layers_of
 
 SETTERS = ("set", "set_outer")
 _VERBS = (
@@ -52,8 +52,14 @@ def read_request(request: Any, pickles: bool) -> tuple[str, str, list[Any], dict
     return verb, name, list(args or ()), kwargs or {}
 
 
+def _owner(env: Any, name: str) -> Any:
+    """A game's wrappers may not pass on the reading of an attribute, and never its setting."""
+    layers = layers_of(env) if is_game(env) else ()
+    return next((x for x in layers if name in vars(x) or hasattr(type(x), name)), env)
+
+
 def _find(env: Any, name: str) -> Any:
-    return env.get_wrapper_attr(name) if isinstance(env, Env) else getattr(env, name)
+    return env.get_wrapper_attr(name) if isinstance(env, Env) else getattr(_owner(env, name), name)
 
 
 def _has(env: Any, name: str) -> bool:
@@ -68,7 +74,9 @@ def run(env: Any, verb: str, name: str, args: list[Any], kwargs: dict[str, Any])
     match verb:
         case "set" if isinstance(env, Env):
             return env.set_wrapper_attr(name, args[0])
-        case "set" | "set_outer":
+        case "set":
+            return setattr(_owner(env, name), name, args[0])
+        case "set_outer":
             return setattr(env, name, args[0])
         case "has":
             return _has(env, name)

@@ -12,15 +12,17 @@ import gymnasium
 import numpy as np
 from gymnasium.envs import registration
 
-from envfarm import _host
+from envfarm import _game_ids, _host
 from envfarm._codec import exceptions
 from envfarm._worker import debugger, project, sb3_monitor, shutdown
 from envfarm._worker.calls import InvalidRequest
 from envfarm._worker.carry.streams import global_generators
+from envfarm._worker.games.hosted_game import HostedGame
 from envfarm._worker.hosted_env import HostedEnv
 from envfarm._worker.hosted_shard import HostedShard
 from envfarm._worker.objects.event_loop import EventLoop
 from envfarm._worker.objects.hosted_object import HostedObject, has_spaces
+from envfarm._worker.wrapper_state import is_game
 from envfarm.errors import EnvFault
 
 KINDS = ("gymnasium", "factory", "code")
@@ -84,11 +86,13 @@ class Source:
         loop = EventLoop()
         with sb3_monitor.deferring_logs() as logs:
             env = loop.resolve((self._factory or self.factory_for(code or b""))(**kwargs))
-        hosted = (
-            HostedEnv(env, logs, self.pickles)
-            if has_spaces(env)
-            else HostedObject(env, loop, self.pickles)
-        )
+        hosted: HostedEnv | HostedObject
+        if has_spaces(env):
+            hosted = HostedEnv(env, logs, self.pickles)
+        elif is_game(env):
+            hosted = HostedGame(env, self.pickles)
+        else:
+            hosted = HostedObject(env, loop, self.pickles)
         self._building = False
         return hosted
 
@@ -159,6 +163,8 @@ def _load_id(name: str) -> Source:
     module, _, env_id = name.rpartition(":")
     if module:
         _import(module)
+    if _game_ids.is_game_id(name):
+        return Source(_game_ids.factory_of(name))
     try:
         # Unlike gymnasium.spec(), this finds the newest version of an id that names none.
         spec = registration._find_spec(env_id)

@@ -27,6 +27,8 @@ class Fields(NamedTuple):
 MONITOR = "stable_baselines3:Monitor"
 RECORD_VIDEO = "gymnasium:RecordVideo"
 EPISODIC_LIFE = "EpisodicLifeEnv"
+AEC_ENV = "pettingzoo:AECEnv"
+PARALLEL_ENV = "pettingzoo:ParallelEnv"
 
 
 def _moments(name: str) -> tuple[str, ...]:
@@ -93,7 +95,19 @@ def layers_of(env: gymnasium.Env[Any, Any]) -> list[Any]:
     layers: list[Any] = [env]
     while isinstance(layers[-1], gymnasium.Wrapper):
         layers.append(layers[-1].env)
+    while is_game(layers[-1]) and (inner := _wrapped_game(layers)) is not None:
+        layers.append(inner)
     return layers
+
+
+def is_game(layer: object) -> bool:
+    return is_a(layer, AEC_ENV) or is_a(layer, PARALLEL_ENV)
+
+
+def _wrapped_game(layers: list[Any]) -> Any:
+    """PettingZoo's wrappers and conversions have no base in common, only these two names."""
+    held = map(vars(layers[-1]).get, ("env", "aec_env"))
+    return next((x for x in held if is_game(x) and all(x is not y for y in layers)), None)
 
 
 def as_real(number: Any) -> float:

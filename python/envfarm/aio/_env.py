@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from envfarm._trainer import exceptions
-from envfarm._trainer.env import FarmEnv
+from envfarm._trainer.handles.lease_plan import Handle
 from envfarm._trainer.handles.object_env import FarmObject
 from envfarm._trainer.project.fetch import Location
 from envfarm._trainer.state.snapshots import Snapshot
@@ -19,6 +19,9 @@ _T = TypeVar("_T")
 _ATTRIBUTES = (
     *("observation_space", "action_space", "reward_space"),
     *("metadata", "render_mode", "spec", "done"),
+    *("agents", "possible_agents", "num_agents", "max_num_agents"),
+    *("observation_spaces", "action_spaces", "state_space"),
+    *("agent_selection", "agent_iter", "rewards", "terminations", "truncations", "infos"),
 )
 
 
@@ -32,7 +35,7 @@ class Env:
     Its slot is given back by `close`, on leaving `async with`, and when it is collected.
     """
 
-    def __init__(self, handle: FarmEnv | FarmObject, lease: Lease) -> None:
+    def __init__(self, handle: Handle, lease: Lease) -> None:
         self._handle = handle
         self._lease = lease
         self._finish: Callable[[], Any] | None = None
@@ -81,6 +84,25 @@ class Env:
         """Call a method of the env or one of its wrappers, or read it if it is not callable."""
         self._check_idle("call")
         return await self._complete(self._handle._begin_call(name, *args, **kwargs))
+
+    async def state(self) -> Any:
+        """A game's global state."""
+        return await self._ask_game("state")
+
+    async def observe(self, agent: Any) -> Any:
+        """What an agent of an AEC game sees."""
+        return await self._ask_game("observe", agent)
+
+    async def last(self) -> Any:
+        """The observation, reward, flags and info of the acting agent of an AEC game."""
+        return await self._ask_game("last")
+
+    async def _ask_game(self, name: str, *args: Any) -> Any:
+        begin = getattr(self._handle, f"_begin_{name}", None)
+        if begin is None:
+            raise UsageError(f"this kind of env has no {name}(): reach the env's own with `call`")
+        self._check_idle(f"call {name}")
+        return await self._complete(begin(*args))
 
     async def get_attr(self, name: str) -> Any:
         """Return a copy of an attribute of the env or one of its wrappers."""

@@ -21,7 +21,7 @@ struct farmer_object {
 };
 
 /* The interface whose conventions results follow. */
-enum front { FRONT_SINGLE, FRONT_GYMNASIUM, FRONT_SB3, FRONT_SHARDS };
+enum front { FRONT_SINGLE, FRONT_GYMNASIUM, FRONT_SB3, FRONT_SHARDS, FRONT_GAMES };
 
 /* What has been started and not yet waited for. */
 enum pending {
@@ -184,6 +184,11 @@ PyObject *observations_stack(const struct batch_object *self, struct rows rows);
 /* Has the running method put its observations in `out`, unless that is None. Fails if it cannot
  * hold that many rows. */
 int observations_direct(struct batch_object *self, PyObject *out, struct rows rows);
+
+/* ---- results/games.c ---- */
+
+/* (frames, [(info, fault, final frame, final info) for each game]) */
+PyObject *games_results(const struct batch_object *self, struct rows rows);
 
 /* ---- results/infos.c ---- */
 

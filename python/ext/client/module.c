@@ -13,6 +13,7 @@ static int add_constants(PyObject *module)
         PyModule_AddIntMacro(module, FRONT_GYMNASIUM) < 0 ||
         PyModule_AddIntMacro(module, FRONT_SB3) < 0 ||
         PyModule_AddIntMacro(module, FRONT_SHARDS) < 0 ||
+        PyModule_AddIntMacro(module, FRONT_GAMES) < 0 ||
         PyModule_AddStringMacro(module, CODE_ENV_NAME) < 0)
         return -1;
     return PyModule_AddStringConstant(module, "VERSION", farmer_version());

@@ -3,7 +3,7 @@
 import functools
 import os
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from gymnasium.envs.registration import EnvSpec
 
@@ -24,6 +24,10 @@ from envfarm._trainer.project.shipper import Shipper, attach
 from envfarm._trainer.ship_code import ShippedCode
 from envfarm.errors import UsageError
 
+if TYPE_CHECKING:
+    from envfarm._trainer.handles.game_env import FarmAECEnv, FarmParallelEnv
+
+Handle: TypeAlias = "FarmEnv | FarmObject | FarmParallelEnv | FarmAECEnv"
 EnvSource: TypeAlias = str | os.PathLike[str] | EnvSpec | Callable[..., Any]
 
 
@@ -37,7 +41,7 @@ class LeasePlan(NamedTuple):
     checks_actions: bool = False
     """The caller has asked for that in so many words."""
 
-    def handle(self, batch: _client.Batch) -> FarmEnv | FarmObject:
+    def handle(self, batch: _client.Batch) -> Handle:
         """The blocking handle of the batch that the request gave. It takes the batch over."""
         handle = self._wrap(batch)
         handle._fetch = self.fetch
@@ -45,7 +49,10 @@ class LeasePlan(NamedTuple):
 
     def _wrap(self, batch: _client.Batch) -> FarmEnv | FarmObject:
         try:
-            kind = batch.description(0).get("object")
+            description = batch.description(0)
+            if "game" in description:
+                return _game_handle(batch, description, self.request.codes is not None)
+            kind = description.get("object")
             if kind is None:
                 return FarmEnv(batch, self.spec)
             if self.checks_actions:
@@ -57,6 +64,15 @@ class LeasePlan(NamedTuple):
 
     def close(self) -> None:
         self.code.close()
+
+
+def _game_handle(batch: _client.Batch, description: dict[str, Any], pickles: bool) -> Handle:
+    try:
+        from envfarm._trainer.handles.game_env import FarmAECEnv, FarmParallelEnv
+    except ModuleNotFoundError as error:
+        error.add_note(f"{description['identity']} is a game: pip install 'envfarm[pettingzoo]'")
+        raise
+    return (FarmAECEnv if description["game"]["kind"] == "aec" else FarmParallelEnv)(batch, pickles)
 
 
 def _factory(env: EnvSource, kwargs: dict[str, Any]) -> Callable[[], Any]:

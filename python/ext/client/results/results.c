@@ -169,6 +169,8 @@ static PyObject *step_of(const struct batch_object *self, struct rows rows)
         return single_step(self);
     if (self->front == FRONT_SHARDS)
         return shards_results(self, rows, rows, false);
+    if (self->front == FRONT_GAMES)
+        return games_results(self, rows);
     return self->front == FRONT_SB3 ? sb3_step(self, rows) : gymnasium_step(self, rows);
 }
 
@@ -195,6 +197,8 @@ PyObject *results_of_reset(const struct batch_object *self)
         return NULL;
     if (self->front == FRONT_SHARDS)
         return shards_results(self, all, rows, true);
+    if (self->front == FRONT_GAMES)
+        return games_results(self, all);
 
     PyObject *items[2];
     if (self->front == FRONT_SINGLE) {

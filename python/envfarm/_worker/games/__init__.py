@@ -1,0 +1,1 @@
+"""The host of PettingZoo games. It does not import PettingZoo."""

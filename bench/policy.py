@@ -11,6 +11,15 @@ from torch.distributions import Categorical, Normal
 from bench.paired import SEED
 from bench.workload import Workload
 
+# Of observations and of actions.
+Spaces = tuple[gym.Space[Any], gym.Space[Any]]
+
+
+def spaces_of(workload: Workload) -> Spaces:
+    with gym.make(workload.env) as env:
+        spaces = env.observation_space, env.action_space
+    return spaces
+
 
 def network(inputs: int, width: int, outputs: int) -> torch.nn.Sequential:
     layers: list[torch.nn.Module] = []
@@ -22,12 +31,11 @@ def network(inputs: int, width: int, outputs: int) -> torch.nn.Sequential:
 class Policy:
     """An actor and a critic of two tanh layers. Making one sets PyTorch's number of threads."""
 
-    def __init__(self, workload: Workload, width: int = 64, threads: int = 1) -> None:
+    def __init__(self, env: Workload | Spaces, width: int = 64, threads: int = 1) -> None:
         torch.set_num_threads(threads)
         torch.manual_seed(SEED)
-        with gym.make(workload.env) as env:
-            inputs, self._space = gym.spaces.flatdim(env.observation_space), env.action_space
-        outputs = gym.spaces.flatdim(self._space)
+        observation_space, self._space = spaces_of(env) if isinstance(env, Workload) else env
+        inputs, outputs = gym.spaces.flatdim(observation_space), gym.spaces.flatdim(self._space)
         self._actor, self._critic = network(inputs, width, outputs), network(inputs, width, 1)
         self._log_deviation = torch.zeros(outputs)
 

@@ -24,6 +24,8 @@ PACKAGES = (
     "ray",
     "envpool",
     "torchrl",
+    "pettingzoo",
+    "supersuit",
     "pufferlib-core",
 )
 

@@ -53,3 +53,9 @@ def test_a_trainer_that_is_killed_and_resumed_ends_with_the_weights_of_an_unbrok
     resumed, unbroken = finish("broken.pt", updates), finish("unbroken.pt", updates)
     assert 10 <= int(resumed[0].removeprefix("Resuming after update ")) < updates
     assert "SHA-256" in resumed[-1] and resumed[-1] == unbroken[-1]
+
+
+def test_the_trainer_of_simple_spread_runs_and_saves_its_curve(tmp_path):
+    output, _ = run_example("simple_spread", tmp_path, "--steps", "4800")
+    first, last = map(float, re.findall(r"average (-[\d.]+)", output))
+    assert -40 < first < -15 and -40 < last < -15  # Random actions get about -26.

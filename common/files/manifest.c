@@ -111,7 +111,7 @@ enum farm_status manifest_check_size(const struct manifest *manifest, uint64_t m
                       (const char *)file->path.data);
     error_set(err, FARM_EINVAL,
               "the project has %.1f MiB, and %s is %.1f MiB. Have git ignore what the envs do not "
-              "need, or move it out of the project. The largest files are:%s",
+              "need, move it out of the project, or pass ship=False. The largest files are:%s",
               mebibytes(manifest->total), limit, mebibytes(most), buffer_text(&largest));
     buffer_free(&largest);
     return FARM_EINVAL;

@@ -1,7 +1,7 @@
 """Unpickles the trainer's factories in a worker. `_trainer.ship_code` pickles them.
 
-This module's name, `Parcel` and its fields, `build` and `make_wrapped` are inside pickles that
-other releases read and write, so none of them may change.
+This module's name, `Parcel` and its fields, `loads`, `build` and `make_wrapped` are inside pickles
+that other releases read and write, so none of them may change.
 """
 
 import contextlib
@@ -11,12 +11,16 @@ import re
 import sys
 import warnings
 import zlib
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from envfarm import _game_ids
+
+# In a copy of the trainer's project, this is one that changes the trainer's paths to the copy's.
+loads: Callable[..., Any] = pickle.loads
 
 
 class Parcel(NamedTuple):
@@ -37,7 +41,7 @@ class Parcel(NamedTuple):
                     *self.python or (), *sys.version_info[:2]
                 )
             )
-        return pickle.loads(self.data)
+        return loads(self.data)
 
 
 class _UnopenedSpec(EnvSpec):

@@ -149,8 +149,13 @@ def snapshot():
     return [path.read_bytes() for path in sorted(stored.glob("*.snapshot"))]
 
 
+def manifest():
+    files = [["a/b.py", 3, False, "0" * 32], [b"\xff/.c", 2**29, True, "f" * 32, None]]
+    return [pack(files), pack(files * 2), pack([["a/../b", 0, False, "1" * 32]])]
+
+
 if __name__ == "__main__":
-    for target in (wire, space, codec, settings, farm, snapshot):
+    for target in (wire, space, codec, settings, farm, snapshot, manifest):
         directory = Path(sys.argv[1], target.__name__)
         directory.mkdir(parents=True, exist_ok=True)
         for number, seed in enumerate(target()):

@@ -1,12 +1,11 @@
 """A user's project in a folder that no farm can import from, and trainers that run in it."""
 
 import json
+import os
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
-
-from support import built_program
 
 ROVER = """
 import os
@@ -19,6 +18,10 @@ class Rover(gym.Env):
     observation_space = gym.spaces.Discrete(1000)
     action_space = gym.spaces.Discrete(2)
     imported_by = os.getpid()
+
+    def __init__(self, map_file=None):
+        self.map_file = map_file
+        self.map = map_file and Path(map_file).read_text()
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -33,15 +36,25 @@ class Rover(gym.Env):
         return eval(expression)
 """
 
+REGISTER = """
+import os
+
+import gymnasium
+
+MAP = os.path.join(os.path.dirname(__file__), "data", "map.txt")
+gymnasium.register("Rover-v0", "rover.env:Rover", kwargs={"map_file": MAP})
+"""
+
 FILES = {
-    "rover/__init__.py": "import gymnasium\ngymnasium.register('Rover-v0', 'rover.env:Rover')\n",
+    "rover/__init__.py": REGISTER,
     "rover/env.py": ROVER,
     "rover/data/start.txt": "7",
+    "rover/data/map.txt": "mars",
     "terrain.py": "HEIGHT = 3\n",
 }
 
 PROLOGUE = """
-import json, logging, os, sys
+import json, logging, os, signal, sys
 from pathlib import Path
 import gymnasium as gym
 import envfarm
@@ -53,17 +66,18 @@ FARMS = dict(farms=json.loads(sys.argv[1]), key_file=sys.argv[2])
 def make():
     return gym.make("Rover-v0")
 
+def refusal(function, *args, **options):
+    try:
+        function(*args, **options)
+    except Exception as error:
+        return "\\n".join([str(error), *getattr(error, "__notes__", [])])
+
 def plain(value):
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
 def show(*values):
     print(json.dumps(values, default=plain))
 """
-
-
-def make_key(path):
-    subprocess.run([built_program("farm"), "keygen", path], check=True, capture_output=True)
-    return path
 
 
 def write_files(folder, files):
@@ -84,12 +98,15 @@ class Project:
     def git(self, *arguments):
         subprocess.run(["git", *arguments], cwd=self.folder, check=True, capture_output=True)
 
-    def run(self, farms, body, fails=False):
+    def run(self, farms, body, fails=False, env=None):
         """Returns what `body` has passed to each `show`. Its standard error is `self.log`."""
         self.write({"train.py": PROLOGUE + textwrap.dedent(body)})
         listed = farms if isinstance(farms, str) else [farm.address for farm in farms]
         command = [sys.executable, "-B", "train.py", json.dumps(listed), self.key]
-        done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, timeout=120)
+        env = os.environ | (env or {})
+        done = subprocess.run(
+            command, cwd=self.folder, env=env, capture_output=True, text=True, timeout=120
+        )
         self.log = done.stderr
         assert bool(done.returncode) == fails, done.stderr
         return [json.loads(line) for line in done.stdout.splitlines()]

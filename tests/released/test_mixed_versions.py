@@ -72,6 +72,26 @@ def test_shipped_code_runs_in_the_other_versions_workers(start_other_farm, tmp_p
         step_both(envs, oracle, 20)
 
 
+def test_a_farm_runs_its_own_copy_of_a_project_that_cannot_travel(
+    start_other_farm, tmp_path, caplog
+):
+    key = make_key(tmp_path / "key")
+    where = {
+        "farms": [start_other_farm("--allow-code", "--key-file", key).address],
+        "key_file": key,
+    }
+    table, path = bytes(100_000), Path("envs/replayed.py")
+    factories = [lambda: replayed.Walk(len(table) * path.exists())]
+    with envfarm.FarmVectorEnv(factories, **where) as envs:
+        assert envs.get_attr("length") == (100_000,)
+    if hasattr(envs, "fetch"):  # Otherwise the trainer is the release, which sends no project.
+        assert "uses its own copies of your modules" in caplog.text
+        with pytest.raises(envfarm.Unavailable, match="cannot send files back: upgrade"):
+            envs.fetch("videos")
+        with pytest.raises(envfarm.Unavailable, match="files that `ship` names: upgrade"):
+            envfarm.FarmVectorEnv(factories, ship=["envs"], **where)
+
+
 def test_a_crash_truncates_one_episode_and_its_replacement_keeps_what_was_set(start_other_farm):
     with envfarm.make_vec("walk", 2, farms=[start_other_farm(*WALKS).address]) as envs:
         envs.reset(seed=0)

@@ -19,6 +19,7 @@ from envfarm._trainer.options import (
     as_text,
     log_level,
 )
+from envfarm._trainer.project.output import Output, unique_name
 from envfarm._trainer.project.shipper import Shipper
 from envfarm.errors import ConfigError, FarmsFull
 
@@ -64,7 +65,10 @@ class Farmer:
         name: What the farms call this trainer in their logs.
         connect_timeout: Seconds to wait for a farm to answer.
         compression: False forbids LZ4, which farms otherwise use where it pays.
+        show_output: Copy what this farmer's envs print to standard error.
     """
+
+    _output: Output | None = None
 
     def __init__(
         self,
@@ -74,7 +78,9 @@ class Farmer:
         name: str | None = None,
         connect_timeout: float | None = None,
         compression: bool = True,
+        show_output: bool = False,
     ) -> None:
+        name = unique_name(name) if show_output else name
         options = {
             "key_file": key_file,
             "name": name,
@@ -87,6 +93,8 @@ class Farmer:
         self._farmer = connect()
         self._shipper: Shipper | None = Shipper(self._farmer, connect)
         self._is_local = False
+        if name and show_output:
+            self._output = Output(connect(), name)
 
     @classmethod
     def local(
@@ -207,6 +215,8 @@ class Farmer:
     def close(self) -> None:
         """Give back every slot. Envs that are still open raise `LeaseEnded` from then on."""
         self._farmer.close()
+        if self._output:
+            self._output.close()
 
     def __enter__(self) -> Self:
         return self

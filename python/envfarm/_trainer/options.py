@@ -53,6 +53,7 @@ class VectorOptions(LeaseOptions, total=False):
 
     farms: "FarmList | Farmer | None"
     key_file: Path | None
+    show_output: bool
     acquire_timeout: float | None
     envs_per_worker: int | Literal["auto"]
     spares: int

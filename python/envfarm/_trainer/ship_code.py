@@ -9,6 +9,7 @@ refers to them as out-of-band buffers.
 import functools
 import importlib
 import operator
+import pathlib
 import pickle
 import random
 import re
@@ -34,6 +35,7 @@ from envfarm._trainer.shared_data import Extent, SharedData
 # Importing these starts threads, which would keep a template from forking.
 _THREADED = {"grpc", "jax", "jaxlib", "mpi4py", "ray", "tensorflow", "wandb"}
 
+_CALL: Callable[..., Any] = operator.call
 _PYTHON = sys.version_info[:2]
 _ID_WITH_MODULE = re.compile(r"([A-Za-z_][\w.]*):([\w/.-]+-v\d+)")
 _LARGEST_KNOWN_SPEC = 2 << 10
@@ -163,6 +165,8 @@ class _RecordingPickler(cloudpickle.Pickler):  # type: ignore[misc]
         # A copy would give every worker the same numbers, and would not heed `random.seed`.
         if place := _GLOBAL_GENERATORS.get(id(value)):
             return getattr, (_Call(importlib.import_module, place[0]), place[1])
+        if type(value) is pathlib.PosixPath:  # As one text, which a worker can tell for a path.
+            return pathlib.PosixPath, (str(value),)
         reduced = super().reducer_override(value)
         if isinstance(value, types.FunctionType) and isinstance(reduced, tuple):
             class_bodies.add_globals(value, reduced)
@@ -271,9 +275,10 @@ def _code_with_shared_data(table: bytes, factory: _Pickled, shared: SharedData) 
     registry, data = joined([table]), joined(factory.frames)
     arrays = buffers(shared.add_buffers(factory.buffers))
     version = _shipped.Parcel(pickle.dumps(None), factory.python)
+    loads = _Call(getattr, _Call(importlib.import_module, _shipped.__name__), "loads", pickle.loads)
     parcel: Any = types.SimpleNamespace(
         version_checked=_Call(operator.methodcaller("open"), version),
-        open=functools.partial(pickle.loads, data, buffers=arrays),
+        open=functools.partial(_CALL, loads, data, buffers=arrays),
     )
     build = functools.partial(_shipped.build, registry, parcel)
     code = pickle.dumps(build, 5, buffer_callback=lambda _: False)
@@ -299,6 +304,7 @@ def _needs_of(factories: Sequence[_Pickled], specs: Iterable[_Pickled]) -> Needs
     needs = Needs()
     for factory in factories:
         needs.words |= factory.needs.words
+        needs.scripts |= factory.needs.scripts
     for part in *factories, *specs:
         needs.modules |= part.needs.modules
         for module in part.modules:

@@ -68,7 +68,7 @@ class VectorBase:
         farms, key_file = settings.pop("farms", None), settings.pop("key_file", None)
         if key_file is not None and farms is None:
             raise UsageError("key_file needs farms: without them, the envs run on a private farm")
-        ship = settings.pop("ship", None)
+        ship, show_output = settings.pop("ship", None), settings.pop("show_output", False)
         timeout = seconds(settings.pop("acquire_timeout", ACQUIRE_TIMEOUT))
         if front == _client.FRONT_SHARDS:
             settings["vector_env"] = source.rows if isinstance(source, NamedEnvs) else True
@@ -93,11 +93,13 @@ class VectorBase:
             request = request._replace(shared_data_name=shared.name, shared_data_fd=shared.fileno())
 
         self._own_farmer: _client.Farmer | None = None
-        shipper = None
+        shipper = self._output = None
         with contextlib.closing(code):
             if isinstance(farms, Farmer):
                 if key_file is not None:
                     raise UsageError("with farms=Farmer(...), give key_file to the Farmer")
+                if show_output and farms._shipper and not farms._output:
+                    raise UsageError("with farms=Farmer(...), give show_output to the Farmer")
                 farmer, shipper = farms._farmer, farms._shipper
             elif start_method == "inline":
                 farmer = self._own_farmer = inline.open_farmer(code.inherited, settings)
@@ -106,9 +108,9 @@ class VectorBase:
                 spawn = start_method == "spawn"
                 farmer = self._own_farmer = private_farm.open_farm(request, code, spawn)
             else:
-                listed = Farmer(farms, key_file=key_file)
+                listed = Farmer(farms, key_file=key_file, show_output=show_output)
                 farmer = self._own_farmer = listed._farmer
-                shipper = listed._shipper
+                shipper, self._output = listed._shipper, listed._output
             try:
                 request, self.fetch = attach(shipper, request, code, ship)
                 self.batch = farmer.lease(request)
@@ -162,6 +164,8 @@ class VectorBase:
     def _close_farmer(self, abort: bool) -> None:
         if self._own_farmer is not None:
             self._own_farmer.close(abort)
+        if self._output:
+            self._output.close()
 
 
 def _form_of(description: Mapping[str, Any], role: str) -> bytes:

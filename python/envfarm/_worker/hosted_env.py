@@ -39,9 +39,8 @@ def _plain_spec(env: Env[Any, Any]) -> EnvSpec | None:
         each if is_plain(each) else dataclasses.replace(each, kwargs=None)
         for each in spec.additional_wrappers
     )
-    plain = dataclasses.replace(
-        spec, kwargs=plain_items(spec.kwargs), additional_wrappers=added, **entry_points
-    )
+    kwargs = project.with_trainers_paths(plain_items(spec.kwargs))
+    plain = dataclasses.replace(spec, kwargs=kwargs, additional_wrappers=added, **entry_points)
     return plain if is_plain(plain) else None
 
 

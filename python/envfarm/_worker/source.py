@@ -124,7 +124,7 @@ class Source:
         message = _one_line(details["message"])
         if status != _host.REFUSED:
             message = f"{details['type']}: {message}".removesuffix(": ")
-        if project.current and (remedy := project.current.remedy_for(error)):
+        if project.current and (remedy := project.current.remedies.for_error(error)):
             message += f"; {_one_line(remedy)}"
         if building and self.pickles:
             details["versions"] = _versions()

@@ -1,7 +1,14 @@
 """The trainer's own modules and data go to farms that cannot see them, and files come back."""
 
+import os
+import resource
+import sys
+from pathlib import Path
+
+import numpy as np
 import pytest
-from projects import Project, make_key
+from dialogue import make_key
+from projects import FILES, Project, write_files
 
 slow = pytest.mark.slow
 
@@ -17,9 +24,14 @@ def project(tmp_path, key):
 
 
 @pytest.fixture(scope="module")
-def farms(start_module_farm, key):
+def cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("cache")
+
+
+@pytest.fixture(scope="module")
+def farms(start_module_farm, key, cache):
     """They share one cache, as farms on one host do."""
-    flags = "--allow-code", "--key-file", key, "--capacity", 2
+    flags = "--allow-code", "--key-file", key, "--capacity", 2, "--cache-dir", cache
     return [start_module_farm(*flags) for _ in range(2)]
 
 
@@ -50,3 +62,229 @@ def test_a_package_runs_with_its_data_and_lazy_imports_and_its_files_come_home(p
         assert content == str(writers[farm.address])
     assert nothing == []
     assert project.log == ""
+
+
+@slow
+def test_a_batch_keeps_its_version_in_replacements_and_on_a_late_farm(project, farms):
+    replayed, late, edited = project.run(
+        farms,
+        """
+        first, second = FARMS["farms"]
+        Path("list.json").write_text(json.dumps([first]))
+        farmer = envfarm.Farmer("list.json", key_file=FARMS["key_file"])
+        envs = envfarm.FarmVectorEnv([make] * 2, farms=farmer, on_fault="replay", envs_per_worker=2)
+        envs.reset(seed=0)
+        Path("rover/data/start.txt").write_text("8")
+        Path("rover/data/map.txt").write_text("venus")
+        Path("terrain.py").write_text("HEIGHT = 4")
+
+        os.kill(envs.call("run", "os.getpid()")[0], signal.SIGKILL)
+        show(envs.step([0, 0])[0], envs.reset()[0], envs.get_attr("map"))
+        assert envs.fault_counts["replays"] == 2
+
+        Path("list.json").write_text(json.dumps([first, second]))
+        farmer.reload()
+        farmer.drain(first)
+        while envs.farms != (second, second):
+            envs.reset()
+        farmer.drain(first, undo=True)
+        show(envs.step([0, 0])[0], envs.reset()[0], envs.get_attr("map"))
+
+        newer = envfarm.FarmVectorEnv([make], farms=farmer)
+        show(newer.reset()[0], newer.step([0])[0], newer.get_attr("map"), envs.reset()[0])
+        """,
+    )
+    assert replayed == late == [[3, 3], [7, 7], ["mars", "mars"]]
+    assert edited == [[8], [4], ["venus"], [7, 7]]
+
+
+@slow
+def test_after_an_edit_only_that_file_is_sent(project, farms, cache):
+    def stored():
+        return {(each.stat().st_ino, each.read_bytes()) for each in cache.glob("*/files/*")}
+
+    body = "show(*envfarm.FarmVectorEnv([make], **FARMS).reset()[0])"
+    assert project.run(farms[:1], body) == [[7]]
+    before = stored()
+    project.write({"rover/data/start.txt": "912"})
+    assert project.run(farms[:1], body) == [[912]]
+    assert [content for _, content in stored() - before] == [b"912"]
+
+
+@slow
+def test_what_ship_names_is_found_by_relative_and_absolute_paths(project, farms, cache):
+    project.write({"assets/a.txt": "moon", "notes.txt": "beside", "unnamed.txt": ""})
+    paths, maps, beside, unnamed, wrong, by_name = project.run(
+        farms,
+        """
+        import functools
+        import numpy as np
+        HERE, TABLE = Path(__file__).parent, np.zeros(100_000)
+
+        def rover_of(path, table=None):
+            return gym.make("Rover-v0", map_file=path)
+
+        absolute = HERE / "assets/a.txt"
+        factories = [
+            lambda: rover_of("assets/a.txt"),
+            lambda: rover_of(HERE / "assets" / "a.txt"),
+            functools.partial(rover_of, absolute),
+            functools.partial(rover_of, str(absolute), TABLE),
+        ]
+        with envfarm.FarmVectorEnv(factories, ship=["assets"], **FARMS) as envs:
+            show(*envs.call("run", "os.path.abspath(self.map_file)"))
+            show(*envs.get_attr("map"))
+        FARMS["farms"].pop()
+        beside = lambda: rover_of(Path(__file__).with_name("notes.txt"))
+        with envfarm.FarmVectorEnv([beside], **FARMS) as envs:
+            show(*envs.get_attr("map"), *envs.get_attr("map_file"))
+        show(refusal(envfarm.FarmVectorEnv, [lambda: rover_of("unnamed.txt")], **FARMS))
+        show(refusal(envfarm.FarmVectorEnv, [make], ship=["asets"]))
+        show(refusal(envfarm.Farmer(**FARMS).acquire, "Rover-v0", ship=["assets"]))
+        """,
+    )
+    assert all(Path(path).is_relative_to(cache) for path in [*paths, beside[1]])
+    assert (maps, beside[0]) == (["moon"] * 4, "beside")
+    assert 'pass ship=["unnamed.txt"]' in unnamed[0]
+    assert "'asets', which is neither" in wrong[0]
+    assert "ship is for factories" in by_name[0]
+
+
+@slow
+def test_single_envs_travel_and_their_snapshots_fit_every_copy(project, farms):
+    blocking, awaited = project.run(
+        farms,
+        """
+        import asyncio
+        import envfarm.aio
+
+        with envfarm.Farmer.local() as local, local.acquire(make, snapshots=True) as env:
+            env.reset(seed=0)
+            env.step(1)
+            snapshot = env.snapshot()
+
+        with envfarm.Farmer(**FARMS) as farmer, farmer.acquire(make, snapshots=True) as env:
+            env.restore(snapshot)
+            Path("terrain.py").write_text("HEIGHT = 4")
+            show(env.step(0)[0])
+
+        async def main():
+            async with envfarm.aio.Farmer(**FARMS) as farmer, farmer.acquire(make) as env:
+                await env.reset()
+                await env.call("run", "Path('log.txt').write_text('awaited')")
+                (path,) = await env.fetch("log.txt", "home")
+                show((await env.step(0))[0], path.parts[0], path.read_text())
+
+        asyncio.run(main())
+        """,
+    )
+    assert blocking == [3]
+    assert awaited == [4, "home", "awaited"]
+
+
+@slow
+def test_the_sb3_front_ships_and_shows_what_its_own_envs_print(project, farms):
+    ((observations, fetched),) = project.run(
+        farms,
+        """
+        from envfarm.sb3 import FarmVecEnv
+
+        other = envfarm.FarmVectorEnv([make], **FARMS)
+        venv = FarmVecEnv([make], show_output=True, **FARMS)
+        other.call("run", "print('from another batch')")
+        venv.env_method("run", "print('wheel stuck \\\\x1b[2J')")
+        venv.env_method("run", "Path('a.csv').write_text('')")
+        observations = venv.reset()
+        venv.close()
+        show(observations, venv.fetch("a.csv"))
+        """,
+    )
+    assert observations == [7] and len(fetched) == 1
+    assert project.log.count("] wheel stuck") == 1
+    assert any(f"[{farm.address} pid " in project.log for farm in farms)
+    assert "another batch" not in project.log and "\x1b" not in project.log
+
+
+def library(name, version, source=""):
+    """The files of an installed distribution."""
+    return {f"{name}.py": source, f"{name}-{version}.dist-info/RECORD": f"{name}.py,,\n"}
+
+
+@slow
+def test_a_farms_other_copies_and_missing_libraries_are_named(project, start_farm, key, tmp_path):
+    theirs, ours = tmp_path / "theirs", tmp_path / "ours"
+    write_files(theirs, FILES | {"rover/data/start.txt": "1"} | library("gears", "1.0"))
+    write_files(ours, library("gears", "2.0") | library("wheels", "3.1+cpu"))
+    project.write({"terrain.py": FILES["terrain.py"], "stuck.py": "import wheels\ndef make(): 0"})
+    farm = start_farm("--allow-code", "--key-file", key, "--capacity", 2, cwd=theirs)
+    own, named, missing = project.run(
+        [farm],
+        """
+        import gears, stuck
+
+        with envfarm.FarmVectorEnv([lambda: gears and make()] * 2, **FARMS) as envs:
+            show(*envs.reset()[0])
+        with envfarm.make_vec("Rover-v0", ship=["rover"], **FARMS) as envs:
+            show(*envs.reset()[0])
+        show(refusal(envfarm.FarmVectorEnv, [stuck.make], **FARMS))
+        """,
+        env={"PYTHONPATH": os.pathsep.join([str(ours), os.environ.get("PYTHONPATH", "")])},
+    )
+    assert (own, named) == ([1, 1], [7])
+    (copy,) = [line for line in project.log.splitlines() if "own copy" in line]
+    for part in farm.address, str(theirs / "rover/data/start.txt"), 'ship=["rover"]':
+        assert part in copy
+    (version,) = [line for line in project.log.splitlines() if "gears 1.0" in line]
+    assert farm.address in version and "pip install gears==2.0" in version
+    assert farm.address in missing[0]
+    assert f"{sys.executable} -m pip install wheels==3.1" in missing[0]
+
+
+@slow
+def test_a_confined_env_reads_the_project_and_cannot_change_it(project, start_farm, key):
+    project.write({"assets/a.txt": "moon"})
+    (project.folder / "out/videos").mkdir(parents=True)
+    flags = "--confine", "--memory-limit", "1000T"  # Sanitizers reserve that much.
+    farm = start_farm("--allow-code", "--key-file", key, *flags)
+    read, written, fetched = project.run(
+        [farm],
+        """
+        def factory(videos="out/videos"):
+            Path(videos, "a.mp4").write_text("")
+            return make()
+
+        env = envfarm.Farmer(**FARMS).acquire(factory, ship=["assets"])
+        asset = env.call("run", "Path('assets/a.txt').read_text()")
+        show(env.reset()[0], env.step(0)[0], env.get_attr("map"), asset)
+        paths = "__file__", "__file__ + '.new'", "'assets/a.txt'", "'assets/new'"
+        show(*(refusal(env.call, "run", f"open({path}, 'a')") for path in paths))
+        show(refusal(env.fetch, "out"))
+        """,
+    )
+    assert read == [7, 3, "mars", "moon"]
+    assert all("Permission denied" in each for each in written)
+    assert "--confine" in fetched[0]
+
+
+@slow
+def test_a_farm_without_room_says_so_and_is_passed_over(project, farms, start_farm, key, tmp_path):
+    cache = tmp_path / "small"
+    flags = "--allow-code", "--key-file", key, "--cache-dir", cache, "--cache-size", "3M"
+    full = start_farm(*flags)
+    resource.prlimit(full.pid, resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
+    bytes_of = np.random.default_rng(0).bytes
+    project.write({"large/a.bin": bytes_of(2 << 20), "huge/b.bin": bytes_of(4 << 20)})
+    no_room, too_large, served = project.run(
+        [full, farms[0]],
+        """
+        alone = FARMS | {"farms": FARMS["farms"][:1]}
+        show(refusal(envfarm.FarmVectorEnv, [make], ship=["large"], **alone))
+        show(refusal(envfarm.FarmVectorEnv, [make], ship=["huge"], **alone))
+        show(*envfarm.FarmVectorEnv([make] * 2, ship=["large"], **FARMS).farms)
+        """,
+    )
+    assert full.address in no_room[0] and "--cache-dir" in no_room[0]
+    assert "--cache-size" in too_large[0] and "huge/b.bin" in too_large[0]
+    assert served == [farms[0].address] * 2
+    assert full.stop() == 0
+    assert all(each.stat().st_size < 1 << 19 for each in cache.rglob("*"))

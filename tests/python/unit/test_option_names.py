@@ -7,8 +7,8 @@ from support import ROOT
 
 from envfarm._trainer.options import SingleOptions, VectorOptions
 
-# These say where to lease from and what to send there, so Python acts on them itself.
-NOT_LEASE_OPTIONS = {"farms", "key_file", "acquire_timeout", "ship"}
+# These say where to lease from and what passes besides steps, so Python acts on them itself.
+NOT_LEASE_OPTIONS = {"farms", "key_file", "acquire_timeout", "ship", "show_output"}
 
 
 def table_names(without_flag):

@@ -62,34 +62,48 @@ def _entries_named_by(words: Iterable[str], folder: str) -> list[str]:
     return [path for path in paths if os.path.isfile(path) or os.path.isdir(path)]
 
 
+def files_beside_scripts(needs: Needs) -> frozenset[str]:
+    """What the factories name beside a script whose `__file__` they use."""
+    folders = (os.path.dirname(os.path.abspath(each)) for each in needs.scripts)
+    return frozenset(
+        path
+        for folder in filter(os.path.isdir, folders)
+        for path in _entries_named_by(filter(_is_relative, needs.words), folder)
+    )
+
+
+def _is_relative(word: str) -> bool:
+    return not os.path.isabs(word)
+
+
 class _Search:
     """Follows imports from module to module, for as long as they are the user's own."""
 
     def __init__(self, named: Named) -> None:
         self.selection = Selection()
         self.modules: dict[str, modules.Module] = {}
-        self._named = named
+        self.named = named
         self._wanted = set(named.modules)
         self._seen: set[str] = set()
         for path in named.paths:
             self._wanted.add(os.path.basename(path).removesuffix(".py"))
-            self._add(path, named=True)
+            self.add(path, named=True)
 
     def follow(self, names: Iterable[str]) -> None:
         self._wanted.update(names)
         while unseen := self._wanted - self._seen:
             self._seen |= unseen
             for name in sorted(unseen):
-                find = modules.locate if name in self._named.modules else modules.locate_own
+                find = modules.locate if name in self.named.modules else modules.locate_own
                 if module := find(name):
                     self._add_module(module)
 
     def is_named(self, path: str) -> bool:
-        return any(modules.is_within(path, each) for each in self._named.paths)
+        return any(modules.is_within(path, each) for each in self.named.paths)
 
     def _add_module(self, module: modules.Module) -> None:
         for path in module.paths:
-            self._add(path, named=False)
+            self.add(path, named=False)
         if module.file in self.selection.files or not module.file:
             self.modules[module.name] = module
         if module.file in self.selection.files and not module.folders:
@@ -101,9 +115,9 @@ class _Search:
             needs = Needs()
             needs.add_source(text)
             for each in _entries_named_by(needs.words, os.path.dirname(path)):
-                self._add(each, named=False)
+                self.add(each, named=False)
 
-    def _add(self, path: str, named: bool) -> None:
+    def add(self, path: str, named: bool) -> None:
         needs = Needs()
         for file in self.selection.add(path, named):
             needs.add_source(_source_of(file))
@@ -120,18 +134,32 @@ def _source_of(path: str) -> str:
 def _folders_named_by(words: Iterable[str]) -> set[str]:
     """A script often makes the folder that its envs are to write in. It is made on farms too."""
     paths = {each for word in words for each in (word, os.path.dirname(word))}
-    return {
-        os.path.abspath(each) for each in paths if not os.path.isabs(each) and os.path.isdir(each)
-    }
+    return {os.path.abspath(each) for each in filter(_is_relative, paths) if os.path.isdir(each)}
+
+
+def _anchors(search: _Search, needs: Needs) -> set[str]:
+    """Paths that were not sent, but from which a script finds its way to some that were."""
+    anchors = {each for each in needs.scripts if os.path.isabs(each)}
+    script = getattr(sys.modules.get("__main__"), "__file__", None)
+    for folder in os.getcwd(), os.path.dirname(os.path.abspath(script or "script")):
+        if any(modules.is_within(path, folder) for path in search.named.paths):
+            anchors.add(folder)
+    return anchors - {os.sep}
 
 
 def _settings(search: _Search, needs: Needs, preload: list[str]) -> dict[str, Any]:
     """What `_worker.project` reads."""
     selection = search.selection
     path = [os.path.abspath(each) for each in sys.path if isinstance(each, str)]
+    anchors = _anchors(search, needs)
+    empty_folders = {os.getcwd(), *map(os.path.dirname, anchors), *_folders_named_by(needs.words)}
+    movable = sorted(selection.files | selection.folders | anchors)
     return {
         "directory": os.getcwd(),
-        "folders": sorted(selection.folders | _folders_named_by(needs.words)),
+        "folders": sorted(selection.folders),
+        "empty_folders": sorted(empty_folders),
+        "anchors": sorted(anchors),
+        "prefix": os.path.commonpath(movable) if movable else None,
         "modules": {
             name: {
                 "file": each.file,
@@ -150,6 +178,8 @@ def _settings(search: _Search, needs: Needs, preload: list[str]) -> dict[str, An
 def gather(named: Named, needs: Needs, preload: list[str]) -> Project:
     """The project as it is now. `preload` are the modules that its template is to import."""
     search = _Search(named)
+    for path in files_beside_scripts(needs):
+        search.add(path, named=False)
     search.follow(needs.modules)
     settings = json.dumps(_settings(search, needs, preload)).encode()
     paths = tuple(map(os.fsencode, sorted(search.selection.files)))

@@ -23,6 +23,8 @@ class Needs:
     """Names of top-level modules. Some may be no module's."""
     words: set[str] = field(default_factory=set)
     """Short strings, of which some may be paths."""
+    scripts: set[str] = field(default_factory=set)
+    """The files of functions that travel by value and use `__file__`."""
 
     def add_module(self, name: str) -> None:
         self.modules.add(name.partition(".")[0])
@@ -41,6 +43,8 @@ class Needs:
             for instruction in dis.get_instructions(code):
                 if instruction.opcode == _IMPORT_NAME:
                     self.add_module(instruction.argval)
+        if "__file__" in code.co_names:
+            self.scripts.add(code.co_filename)
         if not _IMPORTERS.isdisjoint(code.co_names):
             for constant in code.co_consts:
                 if isinstance(constant, str):

@@ -38,7 +38,8 @@ class Shipper:
             project = gather.gather(named, code.needs, code.modules)
         else:
             # Reading a project and starting its template would take longer than many an episode.
-            key = os.getcwd(), named, frozenset(filter(self._is_own, code.needs.modules))
+            own = frozenset(filter(self._is_own, code.needs.modules))
+            key = os.getcwd(), named, own, gather.files_beside_scripts(code.needs)
             with self._lock:
                 if key not in self._for_handles:
                     self._for_handles[key] = gather.gather(named, code.needs, code.modules)

@@ -10,12 +10,13 @@ import importlib.machinery
 import importlib.util
 import json
 import os
-import shlex
 import sys
 from collections.abc import Iterator
 from typing import Any
 
-from envfarm import _host, _libraries
+from envfarm import _host, _libraries, _shipped
+from envfarm._worker.project.paths import Paths
+from envfarm._worker.project.remedies import Remedies, install_command
 
 _SETTINGS_FILE = ".envfarm.json"
 _FILES_NAMED = 3
@@ -60,24 +61,12 @@ def _differing_files(shipped: str, own: str) -> Iterator[str]:
         yield from _differing_files(os.path.join(shipped, name), os.path.join(own, name))
 
 
-def _install_command(libraries: list[Any]) -> str:
-    # A local version, such as +cpu, is on no public index.
-    wanted = (f"{name}=={version.partition('+')[0]}" for name, version in libraries)
-    return shlex.join([sys.executable, "-m", "pip", "install", *wanted])
-
-
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    for _ in range(16):  # A program can link exceptions in a circle.
-        if error is not None:
-            yield error
-            error = error.__cause__ or error.__context__
-
-
 class Project:
     def __init__(self, tree: str) -> None:
-        self._tree = tree
         with open(os.path.join(tree, _SETTINGS_FILE), encoding="utf-8") as file:
             self._settings: dict[str, Any] = json.load(file)
+        self.paths = Paths(tree, self._settings)
+        self.remedies = Remedies(self.paths, self._settings)
         self.preload: list[str] = self._settings["preload"]
         self._warnings: list[str] = []
         # A worker that is executed afresh starts in the working folder, and needs the same path.
@@ -85,16 +74,14 @@ class Project:
         self._other_versions = self._compare_versions()
         self._finder = _Finder()
         self._choose_modules()
-        self._directory = self._here(self._settings["directory"])
-        for folder in [self._directory, *map(self._here, self._settings["folders"])]:
-            os.makedirs(folder, exist_ok=True)
-
-    def _here(self, trainers_path: str) -> str:
-        return os.path.normpath(self._tree + os.path.normpath(f"/{trainers_path}"))
+        self._directory = self.paths.here(self._settings["directory"])
+        for folder in self._settings["folders"] + self._settings["empty_folders"]:
+            os.makedirs(self.paths.here(folder), exist_ok=True)
 
     def make_importable(self) -> None:
+        _shipped.loads = self.paths.loads
         sys.meta_path.insert(0, self._finder)
-        sys.path += filter(os.path.isdir, map(self._here, self._settings["path"]))
+        sys.path += filter(os.path.isdir, map(self.paths.here, self._settings["path"]))
 
     def move_in(self) -> None:
         os.chdir(self._directory)
@@ -102,17 +89,20 @@ class Project:
 
     def link_into(self, folder: str) -> None:
         """Makes the project's files appear in another working folder. Empty folders are made."""
-        for entry in os.scandir(self._directory):
-            with contextlib.suppress(FileExistsError):
-                if entry.is_dir() and not os.listdir(entry):
-                    os.mkdir(os.path.join(folder, entry.name))
-                else:
-                    os.symlink(entry, os.path.join(folder, entry.name))
+        sent = set(map(self.paths.here, self._settings["folders"]))
+        for here, folders, files in os.walk(self._directory):
+            there = os.path.join(folder, os.path.relpath(here, self._directory))
+            os.makedirs(there, exist_ok=True)
+            linked = {name for name in folders if os.path.join(here, name) in sent}
+            folders[:] = set(folders) - linked
+            for name in linked.union(files):
+                with contextlib.suppress(FileExistsError):
+                    os.symlink(os.path.join(here, name), os.path.join(there, name))
 
     def _choose_modules(self) -> None:
         for name, module in self._settings["modules"].items():
-            file = module["file"] and self._here(module["file"])
-            folders = [self._here(each) for each in module["folders"]]
+            file = module["file"] and self.paths.here(module["file"])
+            folders = [self.paths.here(each) for each in module["folders"]]
             own = _farms_own_copy(name)
             if own is None or (module["wins"] and name not in sys.modules):
                 self._finder.places[name] = file, folders
@@ -142,7 +132,7 @@ class Project:
                 if name != "envfarm" and trainers.get(name, version) != version:
                     warnings[module] = (
                         f"the farm has {name} {version}, and the trainer has {trainers[name]}. "
-                        f"To match, run there: {_install_command([(name, trainers[name])])}"
+                        f"To match, run there: {install_command([(name, trainers[name])])}"
                     )
         return warnings
 
@@ -150,39 +140,6 @@ class Project:
         """How the code that this process has loaded differs from the trainer's."""
         used = {text for module, text in self._other_versions.items() if module in sys.modules}
         return self._warnings + sorted(used)
-
-    def remedy_for(self, error: BaseException) -> str | None:
-        """What to do if the error comes of something that this farm lacks."""
-        for cause in _causes(error):
-            if isinstance(cause, ModuleNotFoundError) and cause.name:
-                return self._remedy_for_module(cause.name)
-            if isinstance(cause, FileNotFoundError) and isinstance(
-                cause.filename, str | os.PathLike
-            ):
-                return self._remedy_for_file(os.path.abspath(cause.filename))
-        return None
-
-    def _remedy_for_module(self, name: str) -> str:
-        top = name.partition(".")[0]
-        if top not in self._settings["modules"] and (found := self._settings["libraries"].get(top)):
-            return f"the farm lacks {name}. Install it there: {_install_command(found)}"
-        if top in sys.modules:
-            return f"{name} is not on the farm. If git ignores its file, name that in ship=[...]"
-        command = shlex.join([sys.executable, "-m", "pip", "install", top])
-        return (
-            f'{top} is not on the farm. If it is your own, pass ship=["{top}"]. If it is a '
-            f"library, install it there: {command}"
-        )
-
-    def _remedy_for_file(self, path: str) -> str | None:
-        if not path.startswith(self._tree + os.sep):
-            return "an absolute path is the farm's own. For the trainer's files, use relative paths"
-        trainers = path.removeprefix(self._tree)
-        relative = os.path.relpath(trainers, self._settings["directory"])
-        if any(f"{trainers}/".startswith(f"{each}/") for each in self._settings["left_out"]):
-            cause = "git ignores it, or it looks like a key"
-            return f'{relative} was not shipped, as {cause}. To send it, pass ship=["{relative}"]'
-        return f'if the trainer has {relative}, pass ship=["{relative}"] to send it'
 
 
 current: Project | None = None
@@ -211,3 +168,8 @@ def enter_confined() -> None:
 def warnings() -> list[str]:
     """For an env's description, from which the trainer logs them."""
     return current.warnings() if current else []
+
+
+def with_trainers_paths(value: dict[str, Any]) -> dict[str, Any]:
+    """For an env's arguments, which must compare equal wherever the env was made."""
+    return dict(current.paths.moved_back(value)) if current else value

@@ -12,10 +12,13 @@ static bool unshare(struct buffer *buffer)
 
 static bool copy_recorder(struct recorder *to, const struct recorder *from)
 {
+    struct buffer *buffers[] = {&to->start, &to->effects, &to->checkpoint, &to->log};
+    bool whole = true;
+
     *to = *from;
-    bool has_start = unshare(&to->start);
-    bool has_checkpoint = unshare(&to->checkpoint);
-    return unshare(&to->log) && has_start && has_checkpoint;
+    for (size_t i = 0; i < sizeof buffers / sizeof *buffers; i++)
+        whole &= unshare(buffers[i]);
+    return whole;
 }
 
 /* The parent's last transition may lie in its own part of the arena, so it is packed again. */

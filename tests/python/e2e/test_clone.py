@@ -289,6 +289,15 @@ def test_a_clone_is_replayed_and_snapshotted_with_its_parents_past(farmer, width
         assert (env.fault_counts["replays"], clone.fault_counts["replays"]) == (0, 1)
 
 
+def test_a_clone_keeps_what_a_call_changed_in_its_parent_when_it_is_replaced(listed):
+    with begin(listed, on_fault="replay") as env:
+        env.call("shorten", 7)
+        [clone] = env.clone(1)
+    with clone:
+        os.kill(clone.call("pid"), signal.SIGKILL)
+        assert [clone.step(0)[3] for _ in range(2)] == [False, True]
+
+
 def test_a_clone_is_recycled_when_its_parent_is(farmer):
     options = {"env_kwargs": {"length": 8}, "recycle_episodes": 1}
     with begin(farmer, cloned.Walk, **options) as env, env.clone(1)[0] as clone:

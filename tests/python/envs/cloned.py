@@ -75,6 +75,9 @@ class Walk(gymnasium.Env):
     def guardian(self):
         return os.getppid()
 
+    def shorten(self, length):
+        self.length = length
+
     def slot(self):
         return envfarm.slot()
 

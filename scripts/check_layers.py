@@ -27,6 +27,8 @@ LAYERS = [
     "python/ext/client/results > python/ext/client"
     " > farmer | farmer/admin | farmer/batch | farmer/net | farmer/loop | python/ext > common/*",
     "python/ext/host > worker | worker/confine | python/ext > common/*",
+    "envfarm.__init__ > envfarm.openenv | envfarm.trl > envfarm.aio | envfarm._trainer"
+    " > envfarm.(shared)",
     "envfarm.__init__ > envfarm.aio | envfarm.pettingzoo | envfarm.ray | envfarm.sb3"
     " > envfarm._trainer > envfarm._worker > envfarm._codec > envfarm.(shared)",
 ]

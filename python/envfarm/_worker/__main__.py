@@ -6,15 +6,18 @@ import io
 import os
 import sys
 import traceback
+from collections.abc import Iterator
 from typing import NoReturn
 
 from envfarm import _confinement, _host, _shipped, _trainer_settings
 from envfarm._worker import debugger, project, shutdown
 from envfarm._worker.loaded_files import loaded_files
+from envfarm._worker.objects import openenv
 from envfarm._worker.objects.rehearsal import rehearse
 from envfarm._worker.source import KINDS, NotFound, Source, load, seed_global_generators
 
 _USAGE = "usage: python -m envfarm._worker gymnasium|factory|code SOURCE [MODULE]..."
+_ARROW_ALLOCATOR = "JE_ARROW_MALLOC_CONF"
 
 
 def _pin_working_directory() -> None:
@@ -22,6 +25,17 @@ def _pin_working_directory() -> None:
     if "ENVFARM_SYS_PATH" not in os.environ:
         with contextlib.suppress(FileNotFoundError):  # The directory has been removed.
             sys.path[:] = [entry or os.getcwd() for entry in sys.path]
+
+
+@contextlib.contextmanager
+def _without_arrow_thread() -> Iterator[None]:
+    """PyArrow, which pandas imports, would start a thread that keeps the template from forking."""
+    if _ARROW_ALLOCATOR in os.environ:
+        yield
+        return
+    os.environ[_ARROW_ALLOCATOR] = "background_thread:false"
+    yield
+    os.environ.pop(_ARROW_ALLOCATOR, None)
 
 
 def _load(kind: str, name: str, modules: list[str]) -> Source:
@@ -50,7 +64,9 @@ def main() -> NoReturn:
     del sys.argv[1:]  # Some envs parse the command line.
     _trainer_settings.apply()
     debugger.refuse_breakpoints()
-    source = _load(kind, name, modules)
+    with _without_arrow_thread():
+        source = _load(kind, name, modules)
+    openenv.prepare_template()
     if source.pickles:
         _shipped.note_own_specs()
     _host.note_code(os.fsencode(name), *loaded_files())

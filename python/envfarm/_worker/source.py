@@ -20,6 +20,7 @@ from envfarm._worker.carry.streams import global_generators
 from envfarm._worker.games.hosted_game import HostedGame
 from envfarm._worker.hosted_env import HostedEnv
 from envfarm._worker.hosted_shard import HostedShard
+from envfarm._worker.objects import openenv
 from envfarm._worker.objects.event_loop import EventLoop
 from envfarm._worker.objects.hosted_object import HostedObject, has_spaces
 from envfarm._worker.wrapper_state import is_game
@@ -91,6 +92,8 @@ class Source:
             hosted = HostedEnv(env, logs, self.pickles)
         elif is_game(env):
             hosted = HostedGame(env, self.pickles)
+        elif openenv.is_environment(env):
+            hosted = openenv.host(env, loop, self.pickles)
         else:
             hosted = HostedObject(env, loop, self.pickles)
         self._building = False

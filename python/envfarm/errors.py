@@ -47,6 +47,9 @@ class LeaseEnded(FarmError):
 class EnvError(FarmError):
     """The env's own code raised an exception whose type cannot be rebuilt in this process."""
 
+    message: str | None = None
+    """That exception's own text, without its type or where it was raised."""
+
 
 class EnvFault(FarmError):
     """An env is beyond use: its worker died or hung, or its farm was lost.

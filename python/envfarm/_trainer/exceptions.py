@@ -68,6 +68,8 @@ def from_status(number: int, name: str, message: bytes, details: Any, env: int) 
         exception = _CLASSES.get(number, errors.FarmError)(text)
         exception.status = name
         exception.env_index = env if env >= 0 else None
+        if isinstance(exception, errors.EnvError) and isinstance(details.get("message"), str):
+            exception.message = details["message"]
     else:
         exception.add_note(f"envfarm: {text}")
     if number == _BUILD_FAILED and any(words in text for words in _OLD_FARM_REFUSALS):

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from envfarm import pettingzoo as pettingzoo
     from envfarm import ray as ray
     from envfarm import sb3 as sb3
+    from envfarm import trl as trl
     from envfarm._trainer.env import FarmEnv
     from envfarm._trainer.farmer import Farmer
     from envfarm._trainer.handles.object_env import FarmObject
@@ -68,7 +69,7 @@ _LOADED_ON_USE = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name in ("aio", "pettingzoo", "ray", "sb3"):
+        if name in ("aio", "pettingzoo", "ray", "sb3", "trl"):
             return importlib.import_module(f"envfarm.{name}")
         if name == "__version__":
             return importlib.import_module("envfarm._client").VERSION

@@ -10,7 +10,7 @@ from envfarm._trainer.handles.lease_plan import Handle
 from envfarm._trainer.handles.object_env import FarmObject
 from envfarm._trainer.project.fetch import Location
 from envfarm._trainer.state.snapshots import Snapshot
-from envfarm.aio._lease import Lease
+from envfarm.aio._lease import Lease, collect
 from envfarm.errors import UsageError
 
 _T = TypeVar("_T")
@@ -185,4 +185,4 @@ class Env:
         """No await follows the collect, so a cancellation cannot cost a result."""
         self._finish = finish
         await self._lease.ready()
-        return finish()
+        return collect(finish)

@@ -14,7 +14,7 @@ from envfarm._trainer.handles.lease_plan import EnvSource, LeasePlan, is_named, 
 from envfarm._trainer.options import ACQUIRE_TIMEOUT, FarmList, SingleOptions
 from envfarm.aio._env import Env
 from envfarm.aio._helper_thread import HelperThread, result_of
-from envfarm.aio._lease import Lease, Leases
+from envfarm.aio._lease import Lease, Leases, collect
 from envfarm.errors import FarmsFull
 
 _P = ParamSpec("_P")
@@ -147,7 +147,7 @@ class Farmer:
         plan, lease = await self._begin(env, timeout, options)
         try:
             await lease.ready()
-            lease.batch.wait_open()
+            collect(lease.batch.wait_open)
             return Env(plan.handle(lease.batch), lease)
         except BaseException:
             lease.close()

@@ -3,11 +3,22 @@
 import contextlib
 import weakref
 from collections.abc import Callable
+from typing import TypeVar
 
 from envfarm import _client
 from envfarm._trainer import exceptions
 from envfarm.aio._driver import Driver, Waiter, wake
-from envfarm.errors import UsageError
+from envfarm.errors import EnvError, UsageError
+
+_T = TypeVar("_T")
+
+
+def collect(finish: Callable[[], _T]) -> _T:
+    """A coroutine cannot raise StopIteration, and Python's stand-in would not show whose it was."""
+    try:
+        return finish()
+    except StopIteration as error:
+        raise EnvError(f"the env raised {error!r}") from error.__cause__
 
 
 class Leases:

@@ -101,6 +101,27 @@ def test_a_plain_object_gets_its_arguments_as_they_are(play):
     play(main)
 
 
+@pytest.mark.slow
+def test_an_env_that_runs_out_of_tasks_is_blamed_for_its_stop_iteration():
+    class Exhausted:
+        def __init__(self, tasks):
+            self.tasks = iter(tasks)
+            self.reset()
+
+        def reset(self):
+            return next(self.tasks)
+
+    async def main():
+        async with aio.Farmer.local(2) as farmer:
+            env = await farmer.acquire(lambda: Exhausted("a"))
+            for call in env.reset(), farmer.acquire(lambda: Exhausted("")):
+                with pytest.raises(envfarm.EnvError, match="StopIteration") as caught:
+                    await call
+                assert envfarm.raised_by_env(caught.value)
+
+    asyncio.run(main())
+
+
 def test_games_that_use_the_global_generator_equal_their_serial_runs_through_kills(play):
     def serial(seed):
         dice = Dice()

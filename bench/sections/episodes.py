@@ -22,6 +22,7 @@ import os
 import time
 from collections.abc import AsyncIterator, Callable
 
+import gymnasium
 import numpy as np
 
 from bench.envs import SlowTool
@@ -162,6 +163,13 @@ async def abandon_steps(address: str, rounds: int) -> Row:
     return {"close to next env": [Figure(samples, "ms")]}
 
 
+def forget_other_sections_ids() -> None:
+    """A factory takes the trainer's registry along, and each worker would register these."""
+    for name, spec in list(gymnasium.registry.items()):
+        if str(spec.entry_point).startswith("bench.sections."):
+            del gymnasium.registry[name]
+
+
 def measure(row: str, settings: Settings) -> Row:
     if row == "queue":
         return measure_queue(settings)
@@ -169,6 +177,7 @@ def measure(row: str, settings: Settings) -> Row:
         with serve("cartpole", 1, *PLAIN_OFFER) as farm:
             return asyncio.run(abandon_steps(farm.address, settings.at_most(rounds=3).rounds))
     if row == "local":
+        forget_other_sections_ids()
         return asyncio.run(play_together(lambda: aio.Farmer.local(EPISODES), SlowTool))
     source = GYMNASIUM_ENV if row == "gymnasium" else PLAIN_ENV
     with serve(GYMNASIUM_ENV, EPISODES, *PLAIN_OFFER) as farm:

@@ -57,7 +57,13 @@ class _UnopenedSpec(EnvSpec):
 
 
 _own_specs: dict[str, bytes] = {}
+_own_table = bytearray()
 _OVERRIDING = ".*Overriding environment"
+
+
+def table_of(parcels: dict[str, Parcel]) -> bytes:
+    """A registry, as it travels with each factory."""
+    return zlib.compress(pickle.dumps(parcels), 1)
 
 
 def note_own_specs() -> None:
@@ -66,10 +72,13 @@ def note_own_specs() -> None:
     for env_id, spec in gymnasium.registry.items():
         with contextlib.suppress(Exception):
             _own_specs[env_id] = pickle.dumps(spec, pickle.HIGHEST_PROTOCOL)
+    _own_table[:] = table_of({env_id: Parcel(data) for env_id, data in _own_specs.items()})
 
 
 @functools.lru_cache(maxsize=1)  # Envs that share a worker bring the same table.
 def _register(table: bytes) -> None:
+    if table == _own_table:  # Opening it would cost each worker a tenth of its memory.
+        return
     parcels = pickle.loads(zlib.decompress(table))
     differing = {name: each for name, each in parcels.items() if each.data != _own_specs.get(name)}
     if differing:  # A module that is imported later may register its ids again.

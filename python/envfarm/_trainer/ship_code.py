@@ -15,7 +15,6 @@ import random
 import re
 import sys
 import types
-import zlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -315,7 +314,7 @@ def _needs_of(factories: Sequence[_Pickled], specs: Iterable[_Pickled]) -> Needs
 def ship(factories: Sequence[Callable[[], Any]], terms: Terms = Terms()) -> ShippedCode:  # noqa: B008
     """Pickle each factory, or raise Unshippable. Equal factories give equal codes."""
     specs = {name: _pack_spec_once(spec, terms) for name, spec in list(gymnasium.registry.items())}
-    table = zlib.compress(pickle.dumps({name: spec.parcel() for name, spec in specs.items()}), 1)
+    table = _shipped.table_of({name: spec.parcel() for name, spec in specs.items()})
     of_module = functools.cache(hazards.of_module)
     modules = {_shipped.__name__}
     distinct: dict[int, _Pickled] = {}

@@ -1,0 +1,62 @@
+"""Groups of rollouts from clones of a plain object, with confinement and without."""
+
+import asyncio
+import os
+import random
+import subprocess
+import sys
+
+import pytest
+from support import ROOT
+from waiting import eventually
+
+import envfarm
+from envfarm import aio
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.parametrize("flags", [[], ["--confine"]])
+def test_each_rollout_of_the_example_earns_what_its_plan_would_alone(flags):
+    command = [sys.executable, ROOT / "examples/tool_groups.py", "--tasks=6", *flags]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    earned_by_plan = [1.0, 0.0, 1.0, 1.0, 0.0]
+    assert sorted(line.partition(", advantages")[0] for line in done.stdout.splitlines()) == [
+        f"Task {task}: rewards {random.Random(task).choices(earned_by_plan, k=4)}"
+        for task in range(6)
+    ]
+
+
+def test_a_confined_envs_clones_are_confined_and_have_its_files_in_their_own_folders(tmp_path):
+    class Notes:
+        def reset(self):
+            self.step("")
+
+        def step(self, text, path="notes"):
+            with open(path, "a+") as notes:
+                notes.write(text)
+                notes.seek(0)
+                return notes.read()
+
+        def folder(self):
+            return os.getcwd()
+
+    async def main():
+        async with aio.Farmer.local(5, confine=True) as farmer:
+            parent = await farmer.acquire(Notes, snapshots=True)
+            await parent.reset()
+            await parent.step("a")
+            envs = [parent, *await parent.clone(2)]
+            assert [await env.step(str(n)) for n, env in enumerate(envs)] == ["a0", "a1", "a2"]
+            folders = [await env.call("folder") for env in envs]
+            for path in tmp_path / "outside", f"{folders[0]}/notes", f"{folders[2]}/notes":
+                with pytest.raises(PermissionError):
+                    await envs[1].step("x", str(path))
+            with pytest.raises(envfarm.UsageError, match="other results"):
+                await parent.clone(1)  # A result has named its folder, which no clone can repeat.
+            await parent.close()
+            await eventually(lambda: not os.path.exists(folders[0]))
+            assert await envs[2].step("b") == "a2b"
+
+    asyncio.run(main())

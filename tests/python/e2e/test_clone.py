@@ -14,7 +14,7 @@ import dialogue
 import numpy as np
 import pytest
 from envs import cloned
-from projects import Project, make_key
+from projects import Project
 from support import ROOT, is_alive, wait_until
 from waiting import eventually
 
@@ -474,7 +474,7 @@ def test_a_confined_env_is_never_forked(start_farm):
 
 @pytest.mark.slow
 def test_clones_run_in_their_parents_project_and_fetch_from_it(start_farm, tmp_path):
-    key = make_key(tmp_path / "farm.key")
+    key = dialogue.make_key(tmp_path / "farm.key")
     farm = start_farm("--allow-code", "--key-file", key, "--capacity", 3)
     [[heights, fetched]] = Project(tmp_path / "project", key).run(
         [farm],

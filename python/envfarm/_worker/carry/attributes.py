@@ -98,9 +98,10 @@ class Attributes:
             value = owner.attributes().get(name, MISSING)
             if value is MISSING:
                 entries.append([owner.key, name])
-            elif values.is_scalar(value):
-                if not values.is_own_pid(name, value):
-                    entries.append([owner.key, name, value])
+            elif values.is_own_pid(name, value):
+                continue
+            elif values.is_scalar(value) and not values.is_handle(name, value):
+                entries.append([owner.key, name, value])
             elif failure := self._add(entries, encoder, (owner, name), value, limit):
                 made_by = self._guards(owner, name)
                 if name not in made_by:  # Otherwise its own absence makes a new env create it.
@@ -118,6 +119,10 @@ class Attributes:
         value: Any,
         limit: int,
     ) -> forms.Uncarriable | None:
+        if values.is_scalar(value):
+            handle = forms.Uncarriable(value, "it seems to belong to the old env's process")
+            handle.is_resource = "port" not in at[1].lower()  # A game may have harbours.
+            return handle
         place, needs_contents = self._baseline.place_of(value)
         if place is not None and not needs_contents:
             entries.append([at[0].key, at[1], ["built", place]])

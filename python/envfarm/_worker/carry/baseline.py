@@ -3,7 +3,8 @@
 import functools
 import itertools
 import types
-from collections.abc import Iterator
+from collections import ChainMap
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from envfarm import _host
@@ -70,6 +71,11 @@ class Owner:
         if instance is MISSING:
             return {}
         return vars(instance) if self.mirror is None else values.attributes_of(instance)
+
+    def with_defaults(self) -> Mapping[str, Any]:
+        """Its attributes, and behind them those of its class."""
+        defaults: list[Any] = [vars(base) for base in self.kind.__mro__]
+        return ChainMap(self.attributes(), *defaults)
 
     def mark_changed(self, name: str) -> None:
         self.changed[name] = None

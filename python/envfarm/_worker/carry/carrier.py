@@ -68,6 +68,7 @@ class Carrier:
         self._comparison = Comparison(self._baseline, self._attributes, self._hooked)
         self._is_alone = _host.is_alone()
         global_generators.overlook_draws()
+        self._globals_used: list[str] = []
         self._resets = 0
         self._digests = b""
         self._is_stale = True
@@ -98,7 +99,9 @@ class Carrier:
             record["attributes"] = entries
         if left:
             record["left"] = [list(each) for each in left]
-        if self._is_alone is not None:
+        if self._is_alone or (thorough and self._is_alone is not None):
+            self._globals_used = global_generators.used()
+        if self._globals_used or self._resets == 1:
             self._save_globals(record)
         # A replacement's first reset may be one whose record the trainer does not keep.
         if self._effects and not mid_episode and self._resets > 1:
@@ -114,10 +117,10 @@ class Carrier:
         self._is_stale = is_last  # Those of a handover are good only for that moment.
 
     def _save_globals(self, record: dict[str, Any]) -> None:
-        if used := global_generators.used():
+        if used := self._globals_used:
             record["globals_used"] = used
-        # Before the first episode nobody knows yet which of them the env draws from.
-        if self._is_alone and (used or self._resets == 1):
+        if self._is_alone:
+            # Before the first episode nobody knows yet which of them the env draws from.
             record["globals"] = global_generators.save(None if self._resets == 1 else used)
 
     def restore_attributes(self, record: dict[str, Any], diverge: bool) -> list[Left]:

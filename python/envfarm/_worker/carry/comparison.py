@@ -108,15 +108,16 @@ class Comparison:
     def _is_compared(
         self, owner: Owner, name: str, value: object, exact: bool, carried: bool
     ) -> bool:
-        if name in owner.ignored or self._attributes.is_overwritten(owner, name):
+        if name in owner.ignored:
             return False
+        if owner.layer.key in self._hooked and not values.is_scalar(value):
+            return False  # A hook may restore an equivalent, and a reset may clear it in place.
         if name not in owner.changed:
             is_comparable = self.compares_constants or values.is_opaque(value)
             return is_comparable and name not in owner.local
-        if owner.layer.key in self._hooked:
-            # A reset may clear a container in place, so only the others show what a hook forgot.
-            return exact and values.is_scalar(value) and not values.is_local(name, value)
-        return exact and carried
+        if not exact or self._attributes.is_overwritten(owner, name):
+            return False
+        return not values.is_local(name, value) if owner.layer.key in self._hooked else carried
 
     def _subject(self, owner: Owner, name: str) -> _Subject:
         value = owner.attributes().get(name)
@@ -127,7 +128,11 @@ class Comparison:
         else:
             reason = "it differs in a newly built env"
         return _Subject(
-            f"{owner.key}.{name}", baseline.label(owner.key, name), owner.attributes, name, reason
+            f"{owner.key}.{name}",
+            baseline.label(owner.key, name),
+            owner.with_defaults,
+            name,
+            reason,
         )
 
     def digests(self, exact: bool, excused: set[str], carried: set[tuple[str, str]]) -> bytes:

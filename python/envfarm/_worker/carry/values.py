@@ -216,6 +216,13 @@ def is_own_pid(name: str, value: object) -> bool:
     return type(value) is int and "pid" in _words(name) and value == os.getpid()
 
 
+def is_handle(name: str, value: object) -> bool:
+    """Whether a scalar seems to stand for a child, a descriptor, a port or a temporary file."""
+    if isinstance(value, str | PosixPath):
+        return str(value).startswith(f"{tempfile.gettempdir()}/")
+    return type(value) is int and not {"pid", "fd", "port"}.isdisjoint(_words(name))
+
+
 def is_local(name: str, value: object) -> bool:
     """Whether a scalar seems to say where or when its env was built, and so differs by right."""
     if any(map(_PLACE_WORD.fullmatch, _words(name))):

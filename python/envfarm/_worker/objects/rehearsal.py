@@ -4,7 +4,13 @@ Python writes to a function and to its caches in the first few calls. Each worke
 copy those pages, which are a tenth of the memory that a small env takes.
 """
 
+from typing import Any
+
+import gymnasium
+from gymnasium import wrappers
+
 from envfarm import _host
+from envfarm._worker.hosted_env import HostedEnv
 from envfarm._worker.objects.event_loop import EventLoop
 from envfarm._worker.objects.hosted_object import HostedObject
 
@@ -19,8 +25,27 @@ class _StandIn:
         return "", 0.0, False, False, {}
 
 
+class _GymnasiumStandIn(gymnasium.Env[Any, Any]):
+    observation_space = action_space = gymnasium.spaces.Discrete(1)
+
+    def reset(self, **arguments: Any) -> tuple[int, dict[str, Any]]:
+        self.steps = 0
+        return 0, {}
+
+
+def _study_usual_wrappers() -> None:
+    """A start record reads the code of an env's classes once, and most envs have these."""
+    core = _GymnasiumStandIn()
+    env = wrappers.TimeLimit(wrappers.OrderEnforcing(wrappers.PassiveEnvChecker(core)), 1)
+    hosted = HostedEnv(env, [], pickles=False)
+    hosted.save()
+    core.reset()
+    hosted.save()
+
+
 def rehearse() -> None:
     """It runs none of the source's code."""
+    _study_usual_wrappers()
     for _ in range(_CALLS_TO_SPECIALISE):
         hosted = HostedObject(_StandIn(), EventLoop(), pickles=False)
         _host.pack(hosted.describe())

@@ -1,0 +1,138 @@
+"""What a start record holds of an env's own attributes, and what it leaves out."""
+
+import io
+import itertools
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from envs import lasting
+
+from envfarm._host import unpack
+from envfarm._worker.calls import InvalidRequest
+from envfarm._worker.source import Source
+
+
+def build(factory):
+    return Source(factory).make(None, None)
+
+
+def begin(hosted):
+    """Saves and resets as a worker does, and gives the record and the number observed."""
+    return hosted.save(), hosted.env.reset()[0][0]
+
+
+def take_over(hosted, factory, diverge=False):
+    new = build(factory)
+    new.restore(unpack(hosted.hand_over()), diverge)
+    return new
+
+
+@pytest.mark.parametrize(
+    "kind", [lasting.Counter, lasting.Containers, lasting.OwnGenerators, lasting.HookedIterating]
+)
+def test_a_line_of_rebuilt_envs_plays_what_one_env_does(kind):
+    steady, rebuilt = kind(), build(kind)
+    for _ in range(5):
+        assert rebuilt.env.reset()[0][0] == steady.reset()[0][0]
+        assert not rebuilt.warning()
+        rebuilt = take_over(rebuilt, kind)
+
+
+def test_after_a_fault_the_envs_own_generators_move_to_another_stream():
+    kind = lasting.OwnGenerators
+    first = build(kind)
+    one, two = (begin(take_over(first, kind, diverge=True))[1] for _ in range(2))
+    assert one == two != begin(first)[1]
+
+
+def test_a_constant_table_is_not_sent_until_a_call_rewrites_it():
+    hosted = build(lasting.Table)
+    assert all(len(begin(hosted)[0]) < 1000 for _ in range(5))
+    hosted.call(["call", "rewrite"])
+    new = build(lasting.Table)
+    new.restore(unpack(hosted.save()), False)
+    assert begin(new)[1] == -6
+
+
+def test_what_a_reset_overwrites_is_not_sent():
+    hosted = build(lambda: gym.make("CartPole-v1"))
+    for _ in range(3):
+        record = unpack(hosted.save())
+        hosted.env.reset()
+        hosted.env.step(0)
+    assert "attributes" not in record
+
+
+def test_an_attribute_that_was_deleted_stays_deleted():
+    hosted = build(lasting.Table)
+    del hosted.env.table
+    assert not hasattr(take_over(hosted, lasting.Table).env, "table")
+
+
+def test_what_an_env_opens_on_first_use_is_opened_again():
+    class Lazy(lasting.Counter):
+        is_open, log, fd = False, None, None
+
+        def begin(self):
+            if not self.is_open:
+                self.log, self.is_open = io.StringIO(), True
+            if self.fd is None:
+                self.fd = next(descriptors)
+            self.log.write("begun")
+            return super().begin()
+
+    descriptors = itertools.count(100)
+    hosted = build(Lazy)
+    begin(hosted)
+    new = take_over(hosted, Lazy)
+    assert begin(new)[1] == 2 and new.env.fd == 101
+    assert not new.warning()
+
+
+def test_a_constructor_that_builds_another_env_each_time_is_named():
+    class Unseeded(lasting.Base):
+        def __init__(self):
+            self.maze = np.random.default_rng().random(4)
+
+    new = take_over(build(Unseeded), Unseeded)
+    begin(new)
+    assert "Unseeded.maze (it differs in a newly built env)" in new.warning()
+
+
+def test_what_a_hook_forgets_is_named():
+    class Forgetful(lasting.Counter):
+        def envfarm_save(self):
+            return {}
+
+        def envfarm_restore(self, state):
+            pass
+
+    hosted = build(Forgetful)
+    begin(hosted)
+    new = take_over(hosted, Forgetful)
+    begin(new)
+    assert "Forgetful.episodes (envfarm_restore leaves it different)" in new.warning()
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        ["0 Counter", "__class__", 1],
+        ["0 Counter", "spec", 1],
+        ["0 Stranger", "episodes", 1],
+        ["0 Counter", "episodes", ["object", 0, None, "subprocess.Popen", {}]],
+        ["0 Counter", "episodes", ["again", 9]],
+    ],
+)
+def test_an_entry_that_does_not_fit_is_named_and_changes_nothing(entry):
+    hosted = build(lasting.Counter)
+    hosted.restore({"layers": {}, "attributes": [entry]}, False)
+    assert begin(hosted)[1] == 1 and hosted.env.spec is None
+    assert "does not fit the new env" in hosted.warning()
+
+
+@pytest.mark.parametrize("damage", [{"attributes": [[1]]}, {"digests": b"odd"}, {"globals": 1}])
+def test_a_malformed_record_is_refused(damage):
+    with pytest.raises(InvalidRequest):
+        build(lasting.Counter).restore({"layers": {}} | damage, False)

@@ -4,9 +4,9 @@
 #include <fnmatch.h>
 #include <limits.h>
 #include <linux/seccomp.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
+#include "common/base/syscalls.h"
 #include "common/config/path_rules.h"
 #include "farm/process/scratch.h"
 

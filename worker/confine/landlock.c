@@ -4,9 +4,9 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
+#include "common/base/syscalls.h"
 #include "common/config/path_rules.h"
 
 /* These are the kernel's, written out because a build machine's headers are often older than the

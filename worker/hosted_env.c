@@ -216,6 +216,7 @@ static enum farm_status add_extras(struct worker_context *worker, struct span st
     if (!wire_is_nil(finished)) {
         sound &= transition_read(finished, &last);
         reset.reward = last.reward;
+        reset.reward_type = last.reward_type;
         reset.reward_array = last.reward_array;
         reset.terminated = last.terminated;
         reset.truncated = last.truncated;

@@ -42,6 +42,20 @@ static void read_extras(struct reader *reader, struct transition *transition)
     }
 }
 
+static bool is_exact(double integer)
+{
+    return fabs(integer) < 0x1p53;
+}
+
+static enum reward_type reward_type_of(uint8_t first_byte)
+{
+    enum { FLOAT32_MARKER = 0xca, FLOAT64_MARKER = 0xcb };
+
+    if (first_byte == FLOAT64_MARKER)
+        return REWARD_FLOAT64;
+    return first_byte == FLOAT32_MARKER ? REWARD_FLOAT32 : REWARD_INTEGER;
+}
+
 static void read_reward(struct reader *reader, struct transition *transition)
 {
     struct reader number = *reader;
@@ -49,6 +63,9 @@ static void read_reward(struct reader *reader, struct transition *transition)
 
     transition->reward = read_real(&number);
     if (!number.failed) {
+        transition->reward_type = reward_type_of(*reader->at);
+        if (transition->reward_type == REWARD_INTEGER && !is_exact(transition->reward))
+            transition->reward_type = REWARD_FLOAT64;
         *reader = number;
         return;
     }
@@ -98,6 +115,16 @@ void digests_add(struct digests *digests, const struct transition *transition)
     digests->infos = span_hash((struct span){(const uint8_t *)&sum, sizeof sum}, digests->infos);
 }
 
+void transition_pack_reward(struct buffer *out, double reward, enum reward_type type)
+{
+    if (type == REWARD_FLOAT32)
+        msgpack_pack_float(PACKER(out), (float)reward);
+    else if (type == REWARD_INTEGER && is_exact(reward))
+        pack_int(out, (int64_t)reward);
+    else
+        pack_real(out, reward);
+}
+
 void transition_pack(struct buffer *out, const struct transition *transition)
 {
     size_t present = 0;
@@ -109,7 +136,7 @@ void transition_pack(struct buffer *out, const struct transition *transition)
     if (transition->reward_array.size)
         pack_raw(out, transition->reward_array);
     else
-        pack_real(out, transition->reward);
+        transition_pack_reward(out, transition->reward, transition->reward_type);
     pack_bool(out, transition->terminated);
     pack_bool(out, transition->truncated);
     pack_raw(out, transition->info);

@@ -7,11 +7,15 @@
 
 #define TRANSITION_FIELDS 5
 
+/* How a reward that is one number is packed. It follows the type that the env gave. */
+enum reward_type { REWARD_FLOAT64, REWARD_FLOAT32, REWARD_INTEGER };
+
 /* The spans are packed values inside the payload. Extras that are absent are empty. */
 struct transition {
     struct span observation;
     double reward;            /* NaN if the reward is an array. */
     struct span reward_array; /* A typed array with several objectives, in the reward's place. */
+    enum reward_type reward_type;
     bool terminated;
     bool truncated;
     struct span info;
@@ -30,6 +34,8 @@ struct transition {
 };
 
 bool transition_read(struct span payload, struct transition *transition);
+/* An integer that a double may not hold exactly is packed as a float64. */
+void transition_pack_reward(struct buffer *out, double reward, enum reward_type type);
 void transition_pack(struct buffer *out, const struct transition *transition);
 
 /* What a replay is verified by. All zeroes is the digests of no transitions. */

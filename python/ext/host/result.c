@@ -37,6 +37,25 @@ static bool has_several_numbers(PyObject *reward)
                                  : length_of(reward) > 1;
 }
 
+/* SubprocVecEnv stacks rewards in the dtype that NumPy finds for them. */
+static enum reward_type type_of_reward(PyObject *reward)
+{
+    if (PyFloat_Check(reward))
+        return REWARD_FLOAT64;
+    if (PyLong_Check(reward))
+        return REWARD_INTEGER;
+    PyArrayObject *array = (PyArrayObject *)PyArray_FROM_O(reward);
+    enum reward_type type = REWARD_FLOAT64;
+    if (!array)
+        PyErr_Clear(); /* Such as a tensor with a gradient, whose value has been read. */
+    else if (PyArray_ISINTEGER(array) || PyArray_ISBOOL(array))
+        type = REWARD_INTEGER;
+    else if (PyArray_TYPE(array) == NPY_FLOAT || PyArray_TYPE(array) == NPY_HALF)
+        type = REWARD_FLOAT32;
+    Py_XDECREF((PyObject *)array);
+    return type;
+}
+
 static int read_reward(PyObject *value, struct result *result)
 {
     if (has_several_numbers(value)) {
@@ -53,6 +72,7 @@ static int read_reward(PyObject *value, struct result *result)
     Py_XDECREF(number);
     if (*reward == -1 && PyErr_Occurred())
         return wrong_type("step() returned a reward that is not one real number: %U", value);
+    result->reward_type = type_of_reward(value);
     return 0;
 }
 
@@ -117,7 +137,7 @@ int result_pack(const struct result *result, const struct farmer_space *observat
     if (codec_pack_named("observation", observation_space, result->observation, pickles, out) < 0)
         return -1;
     if (!result->reward_array)
-        pack_real(out, result->reward);
+        transition_pack_reward(out, result->reward, result->reward_type);
     else if (pack_reward_array(result->reward_array, out) < 0)
         return -1;
     pack_bool(out, result->terminated);

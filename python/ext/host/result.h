@@ -4,11 +4,14 @@
 
 #include "python/ext/codec.h"
 
+#include "common/protocol/transition.h"
+
 /* The objects are borrowed from the tuple that was read. */
 struct result {
     PyObject *observation;
     double reward;
     PyObject *reward_array; /* Takes the place of `reward` if the env has several objectives. */
+    enum reward_type reward_type;
     bool terminated;
     bool truncated;
     PyObject *info;

@@ -5,18 +5,15 @@ both refuse an env it is free to accept it. Only a difference in docs/migrating.
 Set ENVFARM_DIFFERENTIAL_CASES for a longer run.
 """
 
-import collections
 import contextlib
 import copy
-import fractions
 import functools
 import os
-import random
 import re
 
-import gymnasium
 import numpy as np
 import pytest
+from envs.loose import ENVS, Loose, actions_of
 from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from oracles import assert_same
@@ -26,7 +23,6 @@ import envfarm
 from envfarm.sb3 import FarmVecEnv
 
 CASES = int(os.environ.get("ENVFARM_DIFFERENTIAL_CASES", "12"))
-ENVS = 2
 STEPS = 3
 # The refusals that docs/migrating.md lists.
 DELIBERATE = re.compile(
@@ -35,89 +31,16 @@ DELIBERATE = re.compile(
     r"|is a dict in one env and not in another"
 )
 
-LEAVES = [
-    spaces.Box(-9, 9, (2,)),
-    spaces.Box(-9, 9, (1,), np.float64),
-    spaces.Box(-9, 9, ()),
-    spaces.Box(0, 9, (2, 3), np.uint8),
-    spaces.Discrete(3),
-    spaces.MultiDiscrete([3, 4]),
-    spaces.MultiBinary(2),
+# Each case runs on every front of its group. Clean workers take far longer to start.
+FORKED = [("inherit", {}), ("inline", {})]
+CLEAN = [("fork", {}), ("fork", {"envs_per_worker": ENVS})]
+SEEDS = [
+    *(pytest.param(seed, FORKED, id=f"forked-{seed}") for seed in range(CASES)),
+    *(
+        pytest.param(CASES + seed, CLEAN, id=f"clean-{seed}", marks=pytest.mark.slow)
+        for seed in range(CASES // 2)
+    ),
 ]
-ARRAY_FORMS = [
-    lambda array: array,
-    lambda array: array[()],
-    lambda array: array.tolist(),
-    lambda array: array.astype(object),
-    lambda array: array.astype(np.float64),
-    lambda array: array.astype(np.int16),
-    lambda array: array.astype(bool),
-    lambda array: array.astype(array.dtype.newbyteorder()),
-    lambda array: array + 0.5,
-    lambda array: array[None],
-    lambda array: array[..., None],
-    lambda array: array[..., None].tolist(),
-    lambda array: array.ravel(),
-    lambda array: array.squeeze(),
-    lambda array: np.array(array, order="F"),
-    lambda array: tuple(np.atleast_1d(array)),
-]
-REWARDS = [1, 0.25, True, np.float32(0.1), np.int8(-2), np.array(1.5), np.array([1.5])]
-REWARDS += [np.array(2, object), np.array([2.5], object), fractions.Fraction(1, 4), [0.5], np.inf]
-FLAGS = [bool, np.bool_, int, float, np.array, lambda flag: np.array([flag]), lambda x: x or None]
-INFO_VALUES = [1, 2.5, True, "text", None, np.float32(1), np.bool_(True), [1, 2], (1,), b"x"]
-INFO_VALUES += [2**40, np.arange(2), np.array(1.5), np.array([1, "a"], object), {"inner": 1}, {}]
-
-
-def loosely(chance, usual, others):
-    return chance.choice(others) if chance.random() < 0.5 else usual
-
-
-class Loose(gymnasium.Env):
-    """The seed chooses its forms, which all envs of a case share."""
-
-    def __init__(self, seed, index):
-        chance = random.Random(seed)
-        leaf = chance.choice(LEAVES)
-        self.observation_space, self.nest = chance.choice(
-            [(leaf, lambda value: value)] * 3
-            + [(spaces.Dict(a=leaf), lambda value: collections.OrderedDict(a=value))]
-            + [(spaces.Tuple([leaf]), lambda value: [value])]
-        )
-        self.action_space = copy.deepcopy(chance.choice(LEAVES))
-        self.form = chance.choice(ARRAY_FORMS)
-        self.reward = loosely(chance, 1.0, REWARDS)
-        self.flag = loosely(chance, bool, FLAGS)
-        self.reset_info = loosely(chance, {}, [None, {"level": 1}, collections.Counter(a=1)])
-        values = chance.choices(INFO_VALUES, k=ENVS)
-        self.info = {"value": values[loosely(chance, 0, [0, index])]}
-        self.ends = chance.choice([(True, False), (False, True), (True, True)])
-        self.leaf = copy.deepcopy(leaf)
-        self.leaf.seed(seed + index)
-        self.received = []
-
-    def observe(self):
-        return self.nest(self.form(np.asarray(self.leaf.sample())))
-
-    def reset(self, **keywords):
-        self.received.append(keywords)
-        self.steps = 0
-        return self.observe(), copy.deepcopy(self.reset_info)
-
-    def step(self, action):
-        self.received.append(action)
-        self.steps += 1
-        flags = [self.flag(ends and self.steps == 2) for ends in self.ends]
-        return self.observe(), self.reward, *flags, copy.deepcopy(self.info)
-
-
-def actions_of(seed):
-    chance = random.Random(-seed)
-    space = Loose(seed, 0).action_space
-    space.seed(seed)
-    rows = np.array([space.sample() for _ in range(ENVS)])
-    forms = [form for form in ARRAY_FORMS if len(form(rows)) == ENVS]
-    return loosely(chance, forms[0], forms)(rows)
 
 
 def run_gymnasium(envs, seed):
@@ -125,12 +48,12 @@ def run_gymnasium(envs, seed):
     for _ in range(STEPS):
         observations, *columns, infos = copy.deepcopy(envs.step(actions_of(seed)))
         if isinstance(envs, AsyncVectorEnv):
-            columns = as_columns(columns, [np.float64, bool, bool])
+            columns = map(as_column, columns)
         infos = dict(sorted(infos.items()))  # The originals disagree on the order.
         results.append([observations, *columns, infos])
         if "final_obs" in infos:
             infos["final_obs"] = [numbers(each) for each in infos["final_obs"]]
-    return results, envs.get_attr("received")
+    return [(results, envs.get_attr("received"))]
 
 
 def run_sb3(envs, seed):
@@ -138,6 +61,7 @@ def run_sb3(envs, seed):
     if seed % 2:
         envs.set_options({"level": 1})
     results = [in_space(envs, envs.reset()), plain(envs.reset_infos)]
+    all_rewards = []
     for _ in range(STEPS):
         observations, rewards, dones, infos = envs.step(actions_of(seed))
         for info in infos:
@@ -145,16 +69,24 @@ def run_sb3(envs, seed):
             if "terminal_observation" in info:
                 info["terminal_observation"] = numbers(info["terminal_observation"])
         if isinstance(envs, SubprocVecEnv):
-            rewards, dones = as_columns([rewards, dones], [np.float64, bool])
+            rewards, dones = as_column(widened(rewards)), as_column(dones).astype(bool)
         observations = in_space(envs, observations)
-        rewards = np.float32(rewards)  # The originals disagree on the dtype.
-        results += [observations, rewards, dones, list(infos), plain(envs.reset_infos)]
-    return results, envs.get_attr("received")
+        all_rewards.append(rewards)
+        results += [observations, np.float32(rewards), dones, list(infos), plain(envs.reset_infos)]
+    exact = None if isinstance(envs, DummyVecEnv) else all_rewards  # It has only float32.
+    return [(results, envs.get_attr("received")), exact]
 
 
-def as_columns(arrays, dtypes):
-    """Originals with workers stack rewards and flags in whichever form the envs gave them."""
-    return [array.astype(dtype).reshape(ENVS) for array, dtype in zip(arrays, dtypes, strict=True)]
+def as_column(array):
+    """Originals with workers stack rewards and flags in whichever shape the envs gave them."""
+    return array.reshape(ENVS)
+
+
+def widened(rewards):
+    """A reward travels as an integer, a float32 or a float64."""
+    return rewards.astype(
+        {"b": np.int64, "i": np.int64, "O": np.float64}.get(rewards.dtype.kind, rewards.dtype)
+    )
 
 
 def in_space(envs, observations):
@@ -202,17 +134,9 @@ def close(envs):
         envs.close(**({"terminate": True} if isinstance(envs, AsyncVectorEnv) else {}))
 
 
-def check(front, originals, run, seed):
-    ours = outcome(front, run, seed)
-    theirs = [outcome(original, run, seed) for original in originals]
-    accepted = [each for each in theirs if not isinstance(each, Exception)]
-    if not accepted:
-        return
-    if isinstance(ours, Exception):
-        assert DELIBERATE.search(str(ours)), repr(ours)
-        return
+def assert_one_of(ours, theirs):
     differences = []
-    for each in accepted:
+    for each in theirs:
         try:
             return assert_same(ours, each)
         except AssertionError as difference:
@@ -220,22 +144,33 @@ def check(front, originals, run, seed):
     pytest.fail("\n".join(differences))
 
 
+def check(fronts, originals, run, seed):
+    """A run gives a list of parts. Each must be what one original gives, in dtype too."""
+    theirs = [outcome(original, run, seed) for original in originals]
+    accepted = [each for each in theirs if not isinstance(each, Exception)]
+    for front in fronts:
+        ours = outcome(front, run, seed)
+        if accepted and isinstance(ours, Exception):
+            assert DELIBERATE.search(str(ours)), repr(ours)
+        elif accepted:
+            for part, *others in zip(ours, *accepted, strict=True):
+                if given := [each for each in others if each is not None]:
+                    assert_one_of(part, given)
+
+
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("seed", range(CASES))
-def test_the_gymnasium_front_gives_what_its_originals_give(seed):
+@pytest.mark.parametrize(("seed", "ways"), SEEDS)
+def test_the_gymnasium_front_gives_what_its_originals_give(seed, ways):
     mode = AutoresetMode.SAME_STEP if seed % 2 else AutoresetMode.NEXT_STEP
-    kinds = [
-        functools.partial(envfarm.FarmVectorEnv, context="inherit"),
-        SyncVectorEnv,
-        functools.partial(AsyncVectorEnv, context="fork"),
-    ]
-    front, *originals = (functools.partial(kind, autoreset_mode=mode) for kind in kinds)
-    check(front, originals, run_gymnasium, seed)
+    in_mode = functools.partial(functools.partial, autoreset_mode=mode)
+    fronts = [in_mode(envfarm.FarmVectorEnv, context=how, **options) for how, options in ways]
+    originals = in_mode(SyncVectorEnv), in_mode(AsyncVectorEnv, context="fork")
+    check(fronts, originals, run_gymnasium, seed)
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("seed", range(CASES))
-def test_the_sb3_front_gives_what_its_originals_give(seed):
-    front = functools.partial(FarmVecEnv, start_method="inherit")
+@pytest.mark.parametrize(("seed", "ways"), SEEDS)
+def test_the_sb3_front_gives_what_its_originals_give(seed, ways):
+    fronts = [functools.partial(FarmVecEnv, start_method=how, **options) for how, options in ways]
     originals = DummyVecEnv, functools.partial(SubprocVecEnv, start_method="fork")
-    check(front, originals, run_sb3, seed)
+    check(fronts, originals, run_sb3, seed)

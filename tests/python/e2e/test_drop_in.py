@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from oracles import assert_same
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecMonitor, VecNormalize
@@ -112,6 +113,21 @@ def test_only_sb3_takes_none_for_the_info_of_a_reset(closing):
     assert venv.reset_infos == [None]
     with farm(Silent) as envs, pytest.raises(TypeError, match="a dict as info"):
         envs.reset()
+
+
+@pytest.mark.parametrize(
+    "rewards", [(1, -2), (np.float32(0.1),) * 2, (np.float32(0.1), 1), (0.1, 0.1)]
+)
+def test_sb3s_rewards_have_the_dtype_that_stacking_gives(rewards, closing):
+    def make(reward):
+        return gymnasium.wrappers.TransformReward(Probe(), lambda _: reward)
+
+    venv = closing(FarmVecEnv([functools.partial(make, each) for each in rewards], "inherit"))
+    venv.reset()
+    for _ in range(2):  # The second step ends the episode.
+        assert_same(venv.step([0, 0])[1], np.stack(rewards))
+    with pytest.warns(RuntimeWarning):
+        assert venv.step([0, CRASH])[1].dtype == np.float64
 
 
 def test_action_chunks_need_check_actions_off(closing):

@@ -102,13 +102,38 @@ static PyObject *stack_arrays(const struct batch_object *self, struct rows rows,
     return stacked;
 }
 
+/* Gymnasium's rewards are float64. SubprocVecEnv's keep their type if all envs agree on it, and
+ * SB3 computes in that type. A fault's reward is a float64, so a NaN can take its place. */
+static enum farmer_dtype dtype_of_numbers(const struct batch_object *self, struct rows rows)
+{
+    static const enum farmer_dtype dtypes[] = {[REWARD_FLOAT64] = FARMER_FLOAT64,
+                                               [REWARD_FLOAT32] = FARMER_FLOAT32,
+                                               [REWARD_INTEGER] = FARMER_INT64};
+    if (self->front != FRONT_SB3)
+        return FARMER_FLOAT64;
+    enum reward_type first = batch_transition(self->batch, rows.envs[0])->reward_type;
+    for (size_t row = 1; row < rows.count; row++) {
+        if (batch_transition(self->batch, rows.envs[row])->reward_type != first)
+            return FARMER_FLOAT64;
+    }
+    return dtypes[first];
+}
+
 static PyObject *stack_numbers(const struct batch_object *self, struct rows rows)
 {
-    PyObject *stacked = codec_new_array(FARMER_FLOAT64, 1, &rows.count, NULL);
+    enum farmer_dtype dtype = dtype_of_numbers(self, rows);
+    PyObject *stacked = codec_new_array(dtype, 1, &rows.count, NULL);
+    void *data = stacked ? PyArray_DATA((PyArrayObject *)stacked) : NULL;
 
-    for (size_t row = 0; stacked && row < rows.count; row++)
-        ((double *)PyArray_DATA((PyArrayObject *)stacked))[row] =
-            batch_transition(self->batch, rows.envs[row])->reward;
+    for (size_t row = 0; data && row < rows.count; row++) {
+        double reward = batch_transition(self->batch, rows.envs[row])->reward;
+        if (dtype == FARMER_FLOAT64)
+            ((double *)data)[row] = reward;
+        else if (dtype == FARMER_FLOAT32)
+            ((float *)data)[row] = (float)reward;
+        else
+            ((int64_t *)data)[row] = (int64_t)reward;
+    }
     return stacked;
 }
 

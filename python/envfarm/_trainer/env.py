@@ -127,8 +127,13 @@ class FarmEnv(Fetching, gymnasium.Env[Any, Any]):
     # `envfarm.aio` calls that once the result has come.
 
     def _begin_reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None, **others: object
     ) -> Callable[[], tuple[Any, dict[str, Any]]]:
+        if others:
+            raise TypeError(
+                f"reset got {min(others)!r}, but a Gymnasium env with spaces takes only `seed` and "
+                "`options`: pass it in `options`, or leave out the env's spaces"
+            )
         super().reset(seed=seed)
         self._batch.start_reset(None, [[seed, options]])
         return functools.partial(self._wait, self._batch.wait_reset)

@@ -155,6 +155,8 @@ def test_errors_are_the_blocking_handles(play):
         with pytest.raises(TypeError, match="flavour"):
             await farmer.acquire("puppet", env_kwargs={"flavour": 1})
         async with farmer.acquire("puppet", step_timeout=0.3) as env:
+            with pytest.raises(TypeError, match=r"'task'.* pass it in `options`"):
+                await env.reset(task=1)
             await env.reset()
             with pytest.raises(envfarm.UsageError, match="the action was refused"):
                 await env.step("go")

@@ -88,6 +88,7 @@ def test_an_episode_that_is_cancelled_at_any_await_leaks_no_slot(play):
         async with farmer.acquire(source, on_fault="replay") as env:
             await env.reset(seed=0)
             await env.step(GO)
+            await env.restore(await env.snapshot())
             return await env.call("add", 1, 2)
 
     async def main(farmer, source):
@@ -96,9 +97,9 @@ def test_an_episode_that_is_cancelled_at_any_await_leaks_no_slot(play):
             for point in itertools.count():
                 kept.append(await run_cancelled(episode(farmer, source), point, moment, rng))
                 await all_slots_come_back(farmer)
-                if kept[-1] == 3 and point >= 4:
+                if kept[-1] == 3 and point >= 5:
                     break
-        assert sum(outcome != 3 for outcome in kept) >= 8
+        assert sum(outcome != 3 for outcome in kept) >= 10
 
     play(main)
 

@@ -17,7 +17,7 @@ import gymnasium as gym
 class Rover(gym.Env):
     observation_space = gym.spaces.Discrete(1000)
     action_space = gym.spaces.Discrete(2)
-    imported_by = os.getpid()
+    importer_pid = os.getpid()
 
     def __init__(self, map_file=None):
         self.map_file = map_file

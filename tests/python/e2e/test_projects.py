@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from dialogue import make_key
-from projects import FILES, Project, write_files
+from projects import FILES, REGISTER, Project, write_files
 
 slow = pytest.mark.slow
 
@@ -45,10 +45,10 @@ def test_a_package_runs_with_its_data_and_lazy_imports_and_its_files_come_home(p
         """
         envs = envfarm.FarmVectorEnv([make] * 4, **FARMS)
         show(envs.reset()[0], envs.step([0] * 4)[0])
-        show(*envs.call("run", "self.imported_by != os.getpid()"))
+        show(*envs.call("run", "self.importer_pid != os.getpid()"))
         envs.call("run", "os.makedirs('out/deep', exist_ok=True)")
-        envs.call("run", "Path('out/deep/where.txt').write_text(str(self.imported_by))")
-        writers = dict(zip(envs.farms, envs.get_attr("imported_by")))
+        envs.call("run", "Path('out/deep/where.txt').write_text(str(self.importer_pid))")
+        writers = dict(zip(envs.farms, envs.get_attr("importer_pid")))
         envs.close()
         show(writers, envs.fetch("out"), envs.fetch("nothing"))
         """,
@@ -95,6 +95,7 @@ def test_a_batch_keeps_its_version_in_replacements_and_on_a_late_farm(project, f
         """,
     )
     assert replayed == late == [[3, 3], [7, 7], ["mars", "mars"]]
+    assert all("SIGKILL" in line for line in project.log.splitlines()), project.log
     assert edited == [[8], [4], ["venus"], [7, 7]]
 
 
@@ -114,11 +115,14 @@ def test_after_an_edit_only_that_file_is_sent(project, farms, cache):
 @slow
 def test_what_ship_names_is_found_by_relative_and_absolute_paths(project, farms, cache):
     project.write({"assets/a.txt": "moon", "notes.txt": "beside", "unnamed.txt": ""})
+    project.write({"venus/__init__.py": REGISTER.replace("Rover-v0", "Venus-v0")})
+    project.write({"venus/data/map.txt": "venus"})
     paths, maps, beside, unnamed, wrong, by_name = project.run(
         farms,
         """
         import functools
         import numpy as np
+        import venus
         HERE, TABLE = Path(__file__).parent, np.zeros(100_000)
 
         def rover_of(path, table=None):
@@ -136,15 +140,15 @@ def test_what_ship_names_is_found_by_relative_and_absolute_paths(project, farms,
             show(*envs.get_attr("map"))
         FARMS["farms"].pop()
         beside = lambda: rover_of(Path(__file__).with_name("notes.txt"))
-        with envfarm.FarmVectorEnv([beside], **FARMS) as envs:
+        with envfarm.FarmVectorEnv([beside, lambda: gym.make("Venus-v0")], **FARMS) as envs:
             show(*envs.get_attr("map"), *envs.get_attr("map_file"))
         show(refusal(envfarm.FarmVectorEnv, [lambda: rover_of("unnamed.txt")], **FARMS))
         show(refusal(envfarm.FarmVectorEnv, [make], ship=["asets"]))
         show(refusal(envfarm.Farmer(**FARMS).acquire, "Rover-v0", ship=["assets"]))
         """,
     )
-    assert all(Path(path).is_relative_to(cache) for path in [*paths, beside[1]])
-    assert (maps, beside[0]) == (["moon"] * 4, "beside")
+    assert all(Path(path).is_relative_to(cache) for path in [*paths, *beside[2:]])
+    assert (maps, beside[:2]) == (["moon"] * 4, ["beside", "venus"])
     assert 'pass ship=["unnamed.txt"]' in unnamed[0]
     assert "'asets', which is neither" in wrong[0]
     assert "ship is for factories" in by_name[0]
@@ -152,7 +156,7 @@ def test_what_ship_names_is_found_by_relative_and_absolute_paths(project, farms,
 
 @slow
 def test_single_envs_travel_and_their_snapshots_fit_every_copy(project, farms):
-    blocking, awaited = project.run(
+    (blocking, clones, awaited) = project.run(
         farms,
         """
         import asyncio
@@ -167,6 +171,10 @@ def test_single_envs_travel_and_their_snapshots_fit_every_copy(project, farms):
             env.restore(snapshot)
             Path("terrain.py").write_text("HEIGHT = 4")
             show(env.step(0)[0])
+            (forked,) = env.clone(1)
+            restored = env.clone(2)
+            restored[0].call("run", "Path('clone.txt').write_text('')")
+            show([each.step(0)[0] for each in [forked, *restored]], restored[0].fetch("clone.txt"))
 
         async def main():
             async with envfarm.aio.Farmer(**FARMS) as farmer, farmer.acquire(make) as env:
@@ -179,6 +187,7 @@ def test_single_envs_travel_and_their_snapshots_fit_every_copy(project, farms):
         """,
     )
     assert blocking == [3]
+    assert clones[0] == [3, 3, 3] and len(clones[1]) == 1
     assert awaited == [4, "home", "awaited"]
 
 

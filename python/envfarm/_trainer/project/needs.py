@@ -2,10 +2,15 @@
 
 import dis
 import re
+import sys
 import types
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from envfarm._trainer.project import modules
+
 _LONGEST_WORD = 255
+_LONGEST_PATH = 3000
 _MOST_WORDS = 10_000
 _IMPORT_NAME = dis.opmap["IMPORT_NAME"]
 _IMPORTERS = {"import_module", "__import__"}
@@ -15,6 +20,15 @@ _FROM = re.compile(r"from[ \t]+(\w+)[\w.]*[ \t]+import\b")
 _IMPORT = re.compile(r"import[ \t]+([\w., \t]+)")
 _IMPORT_CALL = re.compile(r"""import(?:_module|__)\(\s*f?["'](\w+)""")
 _QUOTED = re.compile(r"""["']([\w./:{} -]{1,255})["']""")
+
+
+def _packages_holding(path: str) -> Iterator[str]:
+    """A package may do no more than register a library's env with a model file of its own."""
+    folder = ""
+    for name in path.split("/")[1:]:
+        folder += f"/{name}"
+        if name in sys.modules and (module := modules.locate(name)) and folder in module.folders:
+            yield name
 
 
 @dataclass
@@ -30,12 +44,14 @@ class Needs:
         self.modules.add(name.partition(".")[0])
 
     def add_word(self, word: str) -> None:
-        if len(word) > _LONGEST_WORD:
+        if len(word) > (_LONGEST_PATH if word.startswith("/") else _LONGEST_WORD):
             return
         if len(self.words) < _MOST_WORDS:
             self.words.add(word)
         if ":" in word and (match := _ENTRY_POINT.fullmatch(word)):
             self.modules.add(match[1])
+        if word.startswith("/"):
+            self.modules.update(_packages_holding(word))
 
     def add_code(self, code: types.CodeType) -> None:
         """The imports in a function that travels by value."""

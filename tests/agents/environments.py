@@ -8,6 +8,7 @@ import random
 import re
 import socket
 import sys
+import time
 from pathlib import Path
 from uuid import uuid4
 
@@ -94,6 +95,7 @@ class Counter(Environment):
             "draw": lambda: {"extra": self._random.random()},
             "module": lambda: {"extra": steps_in_this_process},
             "pid": lambda: {"extra": os.getpid()},
+            "timed": lambda: {"metadata": {"took": time.perf_counter()}},
             "own_loop": lambda: {"extra": asyncio.run(asyncio.sleep(0, "ran"))},
         }
         return Seen(text=f"{action.op} {self._state.total}", **special.get(action.op, dict)())

@@ -77,12 +77,21 @@ def test_an_episode_is_replayed_though_its_state_has_a_random_id(farmer, tmp_pat
     with farmer.acquire("env", on_fault="replay") as env:
         env.reset(seed=1)
         env.step({"op": "draw", "n": 2})
+        env.step({"op": "timed"})
         env.get_attr("state")
         with pytest.raises(ValueError, match="Field required"):
             env.step({})
         reply = env.step({"op": "exit", "n": 3, "path": str(tmp_path / "once")})
         assert reply["observation"]["text"] == "exit 5"
         assert env.fault_counts["replays"] == 1
+
+
+def test_an_episode_that_comes_out_differently_is_not_replayed(farmer, tmp_path):
+    with farmer.acquire("env", on_fault="replay") as env:
+        env.reset()
+        env.step({"op": "pid"})
+        with pytest.raises(envfarm.EnvFault, match="not replayed"):
+            env.step({"op": "exit", "path": str(tmp_path / "once")})
 
 
 @pytest.mark.parametrize("is_reset", [True, False])
@@ -103,6 +112,21 @@ def test_a_snapshot_goes_back_to_the_middle_of_an_episode(farmer):
         after = env.step({"op": "draw"})
         env.restore(snapshot)
         assert env.step({"op": "draw"}) == after
+
+
+def test_a_clone_goes_on_from_the_same_point(farmer):
+    with farmer.acquire("env") as env:
+        env.reset(seed=5)
+        env.step({"op": "draw", "n": 1})
+        (clone,) = env.clone(1)
+        with clone:
+            assert clone.step({"op": "draw"}) == env.step({"op": "draw"})
+
+
+def test_tools_work_when_confined(start):
+    farm = start.farm("--factory", "env=environments:Tools", "--confine")
+    with envfarm.Farmer([farm.address]) as farmer, farmer.acquire("env") as env:
+        assert call_tool(env, "add", a=1, b=2) == {"result": 3}
 
 
 def test_workers_fork_from_a_template_that_has_done_the_slow_imports(start):

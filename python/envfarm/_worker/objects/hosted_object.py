@@ -93,8 +93,11 @@ class HostedObject:
         except (TypeError, ValueError) as error:
             remedy = _NO_PICKLES if isinstance(error, TypeError) and not self._pickles else ""
             raise InvalidRequest(f"the result of {method}() is lost: {error}{remedy}") from None
-        digest = results.digest_of(result, packed, is_all_info=method not in ("reset", "step"))
+        digest = self._digest_of(result, packed, is_all_info=method not in ("reset", "step"))
         return digest, {"result": packed, "done": self._done}
+
+    def _digest_of(self, result: Any, packed: bytes, is_all_info: bool) -> bytes:
+        return results.digest_of(result, packed, is_all_info)
 
     def _run(self, target: Any, verb: str, *details: Any) -> Any:
         result = calls.run(target, verb, *details)

@@ -134,4 +134,8 @@ def digest_of(result: Any, packed: bytes, is_all_info: bool) -> bytes:
             )
         return digests.of(result, is_all_info)
     except Exception:  # It is too deep or too odd to look into, so all of its bytes count.
-        return _hash("packed", packed)
+        return digest_of_bytes(packed)
+
+
+def digest_of_bytes(packed: bytes) -> bytes:
+    return _hash("packed", packed)

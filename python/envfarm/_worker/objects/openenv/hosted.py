@@ -6,6 +6,7 @@ from typing import Any
 from fastmcp import Client, FastMCP
 
 from envfarm._codec.objects import type_name
+from envfarm._worker.objects import results
 from envfarm._worker.objects.event_loop import EventLoop
 from envfarm._worker.objects.hosted_object import HostedObject
 from envfarm._worker.objects.openenv.adapter import Adapter
@@ -21,6 +22,12 @@ class HostedEnvironment(HostedObject):
 
     def describe(self) -> dict[str, Any]:
         return super().describe() | {"object": self._name}
+
+    def _digest_of(self, result: Any, packed: bytes, is_all_info: bool) -> bytes:
+        """A reply holds only JSON's values. If its one info is empty, its bytes will do."""
+        if is_all_info or b"info" in packed or packed.count(b"metadata") > 1:
+            return super()._digest_of(result, packed, is_all_info)
+        return results.digest_of_bytes(packed)
 
     def _run(self, target: Any, verb: str, *details: Any) -> Any:
         return super()._run(self._object if verb == "get" else target, verb, *details)

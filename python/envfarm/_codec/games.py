@@ -145,6 +145,10 @@ class Layout:
 
         Columns are lists, so each reward and flag keeps its type on the way to a single handle.
         """
+        if all(frame["alive"]) and all(list(x) == self.agents for x in (agents, *results.values())):
+            for name, values in results.items():  # Most frames are like this, and need no search.
+                frame[name] = dict(values) if name == "observation" else list(values.values())
+            return
         for name, values in results.items():
             if name == "observation":
                 pairs = self.blank_observation.items()

@@ -12,6 +12,7 @@ _VERBS = (
     "call",
     "get",
     "method",
+    "view",
     "has",
     "is_wrapped",
     "render",

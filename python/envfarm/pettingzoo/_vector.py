@@ -125,7 +125,8 @@ class GameVectorEnv(vector.FarmVectorEnv):
 
     def state(self) -> Any:
         """Each game's global state, stacked. It takes a round trip, with no step pending."""
-        return map_leaves(lambda *rows: np.stack(rows), *self.call("state"))
+        states = self._base.call([["view", "state", [], {}]] * self.num_envs)
+        return map_leaves(lambda *rows: np.stack(rows), *states)
 
     # Actions
 

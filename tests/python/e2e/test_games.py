@@ -1,6 +1,7 @@
 """One leased PettingZoo game."""
 
 import asyncio
+import copy
 import functools
 import subprocess
 import sys
@@ -129,6 +130,17 @@ def test_a_snapshot_brings_another_lease_to_the_same_turn(listed, make):
         assert_same_steps(second, theirs, 30)
 
 
+@KINDS
+def test_a_clone_goes_on_from_the_same_turn_and_leaves_its_parent_alone(listed, make):
+    with listed.acquire(make.__name__) as parent:
+        theirs = begin(parent, make)
+        assert_same_steps(parent, theirs, 23)
+        twin = copy.deepcopy(theirs)
+        with parent.clone(1)[0] as clone:
+            assert_same_steps(clone, twin, 30)
+        assert_same_steps(parent, theirs, 30)
+
+
 def test_a_fault_that_cannot_be_replayed_truncates_the_live_agents(listed):
     options = {"on_fault": "replay", "replay_limit": 1, "env_kwargs": {"equal": True, "danger": 0}}
     with listed.acquire("Skirmish", **options) as game:
@@ -171,6 +183,8 @@ def test_asyncio_plays_both_kinds(listed):
             theirs = skirmish_by_turns()
             assert await game.reset(seed=3) is theirs.reset(seed=3)
             assert_same(await game.observe("archer_0"), theirs.observe("archer_0"))
+            async with (await game.clone(1))[0] as clone:
+                assert_same(await clone.last(), theirs.last())
             for agent in game.agent_iter():
                 assert_same(turn := await game.last(), theirs.last())
                 action = None if any(turn[2:4]) else game.action_space(agent).sample()

@@ -297,3 +297,21 @@ def test_a_farm_without_room_says_so_and_is_passed_over(project, farms, start_fa
     assert served == [farms[0].address] * 2
     assert full.stop() == 0
     assert all(each.stat().st_size < 1 << 19 for each in cache.rglob("*"))
+
+
+def test_a_game_is_shipped_like_any_env(project, farms):
+    project.write({"skirmish.py": (Path(__file__).parents[1] / "envs/games.py").read_text()})
+    (ours, theirs), (fetched,) = project.run(
+        farms,
+        """
+        from envfarm.pettingzoo import FarmParallelVectorEnv
+        from skirmish import Skirmish
+
+        with FarmParallelVectorEnv([Skirmish] * 3, **FARMS) as games:
+            show(games.reset(seed=0)[0]["archer_0"][2], Skirmish().reset(seed=2)[0]["archer_0"])
+        with envfarm.Farmer(FARMS["farms"], key_file=FARMS["key_file"]) as farmer:
+            with farmer.acquire(Skirmish) as game:
+                show(game.clone(1)[0].fetch("nothing"))
+        """,
+    )
+    assert ours == theirs and fetched == []

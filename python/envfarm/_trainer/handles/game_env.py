@@ -8,6 +8,7 @@ from pettingzoo import AECEnv, ParallelEnv
 from envfarm import _client
 from envfarm._codec.games import ByAgent, Frame, Layout, Space, blank, rebuild_agent_space
 from envfarm._trainer.env import FarmEnv
+from envfarm._trainer.handles import clones
 from envfarm._trainer.project.fetch import Fetching
 from envfarm._trainer.state.snapshots import Snapshot
 from envfarm.errors import UsageError
@@ -118,6 +119,13 @@ class FarmGame(Fetching):
         self._batch.drain()
         return self._begin_restore(snapshot, seed=seed)()
 
+    def clone(self, count: int, *, timeout: float | None = 0) -> list[Self]:
+        """Lease `count` new games, each exactly where this one is. You get all of them or none.
+
+        `timeout` is the seconds to wait for slots. 0 is a single try, and None has no limit.
+        """
+        return self._begin_clone(count, timeout=timeout)()
+
     def close(self) -> None:
         """Give the slot back. Closing again does nothing."""
         self._batch.close()
@@ -136,8 +144,11 @@ class FarmGame(Fetching):
         finish = self._env._begin_restore(snapshot, seed=seed)
         return lambda: self._take_start(*finish())
 
+    def _begin_clone(self, count: int, *, timeout: float | None) -> Callable[[], list[Self]]:
+        return clones.begin(self, self._batch, count, timeout)
+
     def _begin_state(self) -> Finish:
-        return self._env._begin_call("state")
+        return self._env._begin_request(["view", "state", [], {}])
 
     def _begin_render(self) -> Finish:
         return self._env._begin_render()
@@ -230,7 +241,7 @@ class FarmAECEnv(FarmGame, AECEnv):  # type: ignore[misc]
             return lambda: self._observed[agent]
         if self._is_cut:
             return lambda: blank(self.observation_space(agent))
-        return self._env._begin_call("observe", agent)
+        return self._env._begin_request(["view", "observe", [agent], {}])
 
     def _begin_last(self) -> Finish:
         self._check_begun()

@@ -12,14 +12,15 @@ from envfarm._codec.games import ByAgent, Frame, Layout, Space
 from envfarm._worker.calls import InvalidRequest
 
 _Step: TypeAlias = tuple[Frame, float, bool, bool, dict[str, Any]]
+_NUMBERS = float, int, np.floating, np.integer
 _STEP_FORM = "(observations, rewards, terminations, truncations, infos)"
 
 
 def _dicts(returned: Any, count: int, problem: str) -> Any:
     if not (
-        isinstance(returned, tuple | list)
+        isinstance(returned, (tuple, list))
         and len(returned) == count
-        and all(isinstance(each, Mapping) for each in returned)
+        and all(isinstance(each, (dict, Mapping)) for each in returned)
     ):
         raise TypeError(f"a ParallelEnv's {problem}, each of them a dict by agent")
     return returned
@@ -27,7 +28,7 @@ def _dicts(returned: Any, count: int, problem: str) -> Any:
 
 def _as_numbers(rewards: Mapping[Any, Any]) -> Mapping[Any, Any]:
     """An array of one element counts as a number, as it does for envs."""
-    if all(isinstance(reward, float | int | np.number) for reward in rewards.values()):
+    if all(isinstance(reward, _NUMBERS) for reward in rewards.values()):
         return rewards
     for agent, reward in rewards.items():
         if np.size(reward) != 1 or np.asarray(reward).dtype.kind not in "biuf":

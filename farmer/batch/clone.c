@@ -109,21 +109,44 @@ static bool make_batches(struct cloning *cloning)
 
 static void fail_both_ways(struct cloning *cloning, struct farm_error *err)
 {
-    error_prefix(err, "cannot clone the env by a fork (%s), or by a snapshot",
-                 cloning->no_fork.message);
+    const char *why = cloning->no_fork.message;
+
+    /* The lines after the first tell of the farms, and would be said twice. */
+    error_prefix(err, "cannot clone the env by a fork (%.*s), or by a snapshot",
+                 (int)strcspn(why, "\n"), why);
     conclude(cloning, err);
+}
+
+static bool lacks_room(const struct farm_error *err)
+{
+    return err->status == FARM_EFULL || err->status == FARM_ENOFIT;
+}
+
+static bool is_private(const struct cloning *cloning)
+{
+    return cloning->parent->farmer->private_farm != NULL;
+}
+
+/* A snapshot would find no other farm to go to. */
+static void refuse_on_full_private_farm(struct cloning *cloning)
+{
+    struct farm_error err;
+
+    error_set(&err, cloning->no_fork.status,
+              "cannot clone the env: %s\nClose other envs, or give the local farmer more capacity",
+              cloning->no_fork.message);
+    conclude(cloning, &err);
 }
 
 static void refuse_without_snapshots(struct cloning *cloning)
 {
     const struct farm_error *why = &cloning->no_fork;
-    bool is_full = why->status == FARM_EFULL || why->status == FARM_ENOFIT;
     struct farm_error err;
 
     error_set(&err, why->status == FARM_EBUILD ? FARM_EINVAL : why->status,
               "cannot clone the env by a fork: %s\nAcquire it with snapshots=True, so that it can "
               "be cloned by a snapshot%s",
-              why->message, is_full ? " on another farm" : "");
+              why->message, lacks_room(why) ? " on another farm" : "");
     conclude(cloning, &err);
 }
 
@@ -158,7 +181,9 @@ static void fall_back(struct cloning *cloning, mono_ms now)
     struct farm_error err;
 
     give_back_forks(cloning);
-    if (!cloning->parent->config.snapshots) {
+    if (is_private(cloning) && lacks_room(&cloning->no_fork)) {
+        refuse_on_full_private_farm(cloning);
+    } else if (!cloning->parent->config.snapshots) {
         refuse_without_snapshots(cloning);
     } else if (take_snapshot(cloning, &err) != FARM_OK) {
         fail_both_ways(cloning, &err);
@@ -264,7 +289,7 @@ static void lease_forks(struct cloning *cloning, mono_ms now)
     request.project = NULL;
     pack_map(&cloning->options, 1);
     pack_field_text(&cloning->options, lease_options[OPTION_PARENT].name, lease->id.text);
-    start_acquisition(cloning, &request, !config->snapshots, now);
+    start_acquisition(cloning, &request, !config->snapshots || is_private(cloning), now);
 }
 
 static void receive_answer(struct lease *lease, const struct item_outcome *outcome, mono_ms now)

@@ -12,12 +12,11 @@ static bool unshare(struct buffer *buffer)
 
 static bool copy_recorder(struct recorder *to, const struct recorder *from)
 {
-    struct buffer *buffers[] = {&to->start, &to->effects, &to->checkpoint, &to->log};
-    bool whole = true;
-
     *to = *from;
-    for (size_t i = 0; i < sizeof buffers / sizeof *buffers; i++)
-        whole &= unshare(buffers[i]);
+    bool whole = unshare(&to->start);
+    whole &= unshare(&to->effects);
+    whole &= unshare(&to->checkpoint);
+    whole &= unshare(&to->log);
     return whole;
 }
 

@@ -261,6 +261,18 @@ def test_a_full_farm_gives_all_the_clones_or_none_and_a_timeout_waits_for_room(f
         helper.join()
 
 
+def test_a_full_local_farm_is_waited_for_and_never_passed_over_for_a_snapshot(local):
+    with begin(local, cloned.Unrepeatable, snapshots=True) as env:
+        others = env.clone(7)
+        with pytest.raises(envfarm.FarmsFull, match="more capacity"):
+            env.clone(1)
+        wait = env._begin_clone(1, timeout=30)
+        for other in others:
+            other.close()
+        with wait()[0] as clone:
+            assert_go_on_alike(env, clone)
+
+
 @pytest.mark.parametrize("obstacle", ["full", "draining"])
 def test_clones_go_to_another_farm_by_a_snapshot(start_farm, caplog, obstacle):
     capacity = 2 if obstacle == "full" else 8

@@ -100,6 +100,35 @@ def test_a_constructor_that_builds_another_env_each_time_is_named():
     assert "Unseeded.maze (it differs in a newly built env)" in new.warning()
 
 
+def test_a_native_object_is_read_only_at_a_handover_or_after_a_call_with_arguments():
+    class Model(bytes):
+        mass, reads = 1, 0
+
+        def __reduce__(self):
+            Model.reads += 1
+            return int, (self.mass,)
+
+    class Weighed(lasting.Base):
+        def __init__(self):
+            self.model = Model()
+
+        def set_mass(self, mass):
+            self.model.mass = mass
+
+    def warning_from(record):
+        new = build(Weighed)
+        new.restore(unpack(record), False)
+        begin(new)
+        return new.warning()
+
+    hosted = build(Weighed)
+    assert not any(warning_from(begin(hosted)[0]) for _ in range(4)) and Model.reads == 0
+    hosted.env.set_mass(2)
+    assert "Weighed.model" in warning_from(hosted.hand_over())
+    hosted.call(["call", "set_mass", [3]])
+    assert "Weighed.model" in warning_from(hosted.save())
+
+
 def test_what_a_hook_forgets_is_named():
     class Forgetful(lasting.Counter):
         def envfarm_save(self):

@@ -38,6 +38,10 @@ def _mixed(seed: int, place: int) -> int:
     return _host.digest([seed, place], id, _host.SMALL)[0]
 
 
+def _digests_of(record: dict[str, Any]) -> Any:
+    return record.get("deep_digests", record.get("digests", b""))
+
+
 def is_sound(record: dict[str, Any]) -> bool:
     """Whether the keys that this module reads have their right forms."""
 
@@ -48,7 +52,7 @@ def is_sound(record: dict[str, Any]) -> bool:
             for row in rows
         )
 
-    digests = record.get("digests", b"")
+    digests = _digests_of(record)
     return (
         is_list_of("attributes", str, str)
         and is_list_of("left", str, str, str, bool)
@@ -72,6 +76,7 @@ class Carrier:
         self._resets = 0
         self._digests = b""
         self._is_stale = True
+        self._was_given_arguments = False
         self._called: set[str] = set()
         self._effects: dict[tuple[Owner, str], None] = {}
         self._has_new_effects = False
@@ -94,7 +99,7 @@ class Carrier:
         if thorough or has_changes:
             self._take_digests(record, entries, is_last)
         if self._digests:
-            record["digests"] = self._digests
+            record["deep_digests" if self._comparison.is_deep else "digests"] = self._digests
         if entries:
             record["attributes"] = entries
         if left:
@@ -113,6 +118,7 @@ class Carrier:
         carried = {(key, name) for key, name, *_ in entries}
         # An env that asks where it is may build itself differently in each place.
         self._comparison.compares_constants = not _placement.was_asked
+        self._comparison.is_deep = is_last or self._was_given_arguments
         self._digests = self._comparison.digests(is_last, excused, carried)
         self._is_stale = is_last  # Those of a handover are good only for that moment.
 
@@ -135,7 +141,9 @@ class Carrier:
         for name in global_generators.NAMES:
             if name in used and name not in states and not diverge:
                 self._comparison.add(Loss(name, _SHARED_GENERATOR))
-        self._comparison.compare(record.get("digests", b""), left)
+        self._comparison.is_deep = "deep_digests" in record
+        self._comparison.compare(_digests_of(record), left)
+        self._is_stale = True
 
     def left_behind(self) -> list[Loss]:
         return self._comparison.losses()
@@ -154,6 +162,7 @@ class Carrier:
         # A getter that is called at every step must not make every reset a thorough one.
         self._is_stale |= self._look(False) or has_arguments or name not in self._called
         self._called.add(name)
+        self._was_given_arguments |= has_arguments
         before = self._attributes.digests()
         try:
             yield

@@ -79,6 +79,8 @@ class Comparison:
         self._suspects: list[tuple[_Subject, Any]] = []
         self._losses: list[Loss] = []
         self.compares_constants = True
+        self.is_deep = False
+        """As in values.opaque_contents(). Digests are comparable only if this is the same."""
 
     @functools.cached_property
     def _shared(self) -> list[_Subject]:
@@ -95,7 +97,7 @@ class Comparison:
         if owner := self._baseline.owner_of(value):
             return owner.key
         contents = values.contents(value)
-        seen = values.opaque_contents(value) if contents is MISSING else contents
+        seen = values.opaque_contents(value, self.is_deep) if contents is MISSING else contents
         return [type(value).__name__, seen]
 
     def _digest(self, subject: _Subject) -> int:

@@ -165,7 +165,7 @@ class _Checksum:
         self._size += view.nbytes
         if self._size > MOST_COMPARED:
             raise OverflowError
-        self.value = zlib.crc32(view.tobytes(), self.value)
+        self.value = zlib.crc32(view if view.c_contiguous else view.tobytes(), self.value)
 
 
 def _pickle_checksum(value: object) -> int | None:
@@ -187,8 +187,11 @@ def _cells(function: types.FunctionType) -> list[Any]:
     return found
 
 
-def opaque_contents(value: Any) -> Any:
-    """As much as can be seen of a value that cannot be carried. It is never sent or unpickled."""
+def opaque_contents(value: Any, deep: bool) -> Any:
+    """As much as can be seen of a value that cannot be carried. It is never sent or unpickled.
+
+    Only with `deep` is it pickled, which for a MuJoCo model takes megabytes.
+    """
     if is_resource(type(value)) or isinstance(value, gymnasium.Space | EnvSpec):
         return None
     if isinstance(value, type):
@@ -205,7 +208,7 @@ def opaque_contents(value: Any) -> Any:
     # Box2D's allocator keeps traces of past bodies, and they decide the order of later contacts.
     if type(value).__name__ == "b2World":
         return value.bodyCount
-    return _pickle_checksum(value)
+    return _pickle_checksum(value) if deep else None
 
 
 def _words(name: str) -> list[str]:

@@ -472,7 +472,8 @@ def test_a_plain_object_with_an_event_loop_is_cloned_only_by_a_snapshot(local):
 
 
 def test_a_confined_env_is_never_forked(start_farm):
-    farm = start_farm("--env", "cartpole", "--confine", "--capacity", 4)
+    confined = "--confine", "--memory-limit", 0  # Sanitizers reserve more than the default.
+    farm = start_farm("--env", "cartpole", *confined, "--capacity", 4)
     with contextlib.closing(dialogue.Peer(farm).hello()) as peer:
         parent = peer.lease("cartpole")
         with dialogue.refused("invalid", "confines its leases"):

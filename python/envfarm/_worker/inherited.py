@@ -17,6 +17,7 @@ from typing import Any, NoReturn
 from envfarm import _host, _trainer_settings
 from envfarm._codec import pickling
 from envfarm._worker import debugger, shutdown
+from envfarm._worker.objects.rehearsal import study_usual_wrappers
 from envfarm._worker.source import Source, seed_global_generators
 
 _factories: list[Callable[[], Any]] = []
@@ -81,6 +82,8 @@ def _serve(
         raise OSError("the fork of the trainer cannot take its farm's descriptors")
     _prepare_template()
     _host.note_code(b"")
+    with contextlib.suppress(Exception):  # The trainer may have patched those wrappers.
+        study_usual_wrappers()
     shutdown.flush()
     gc.freeze()
     _host.become(os.fsencode(sys.executable))

@@ -33,11 +33,12 @@ class _GymnasiumStandIn(gymnasium.Env[Any, Any]):
         return 0, {}
 
 
-def _study_usual_wrappers() -> None:
+def study_usual_wrappers() -> None:
     """A start record reads the code of an env's classes once, and most envs have these."""
     core = _GymnasiumStandIn()
     env = wrappers.TimeLimit(wrappers.OrderEnforcing(wrappers.PassiveEnvChecker(core)), 1)
     hosted = HostedEnv(env, [], pickles=False)
+    _host.pack(hosted.describe())
     hosted.save()
     core.reset()
     hosted.save()
@@ -45,7 +46,7 @@ def _study_usual_wrappers() -> None:
 
 def rehearse() -> None:
     """It runs none of the source's code."""
-    _study_usual_wrappers()
+    study_usual_wrappers()
     for _ in range(_CALLS_TO_SPECIALISE):
         hosted = HostedObject(_StandIn(), EventLoop(), pickles=False)
         _host.pack(hosted.describe())

@@ -119,9 +119,10 @@ $(SHARED_LIBRARY): $(BUILD)/obj/libfarmer.o mk/libfarmer.map
 
 # Examples see what a user sees: the public headers and the shared library.
 $(BUILD)/obj/examples/%.o: INCLUDES = -Iinclude
+$(BUILD)/examples/event_loop: PROGRAM_LIBS = $(EVENT_LIBS)
 $(BUILD)/examples/%: $(BUILD)/obj/examples/%.o $(SHARED_LIBRARY)
 	$(call announce,LD)
-	$(Q)$(LINK) $< -L$(BUILD)/lib -lfarmer -Wl,-rpath,'$$ORIGIN/../lib' -lm -o $@
+	$(Q)$(LINK) $< -L$(BUILD)/lib -lfarmer -Wl,-rpath,'$$ORIGIN/../lib' $(PROGRAM_LIBS) -lm -o $@
 
 define link_plugin
 $(call announce,LD)

@@ -1,9 +1,11 @@
 /* The public calls on batches and single leases, in terms of packed values. */
+#include "farmer/batch_api.h"
+
 #include "common/config/json_to_msgpack.h"
 #include "common/msgpack/writer.h"
-#include "farmer/batch/batch.h"
 #include "farmer/batch/c_results.h"
 #include "farmer/batch/clone.h"
+#include "farmer/batch/completions.h"
 
 static enum farm_status acquire(struct farmer *farmer, const struct batch_request *request,
                                 struct farmer_batch **out, struct farm_error *err)
@@ -28,19 +30,38 @@ enum farm_status farmer_batch_acquire(struct farmer *farmer, const char *env, si
     return acquire(farmer, &request, out, err);
 }
 
-/* Submits what is staged, waits for all of it, and shows every result that there is. */
-static enum farm_status run_staged(struct farmer_batch *batch, struct farm_error *err)
+enum farm_status api_check_open(const struct farmer_batch *batch, struct farm_error *err)
 {
-    enum farm_status status = batch_submit(batch, BATCH_LOCK_STEP, err);
-    if (status != FARM_OK)
-        return status;
+    return c_results_are_attached(batch)
+               ? FARM_OK
+               : farm_fail(err, FARM_EINVAL, "its acquire has failed, or has not been finished");
+}
 
-    status = batch_collect_all(batch, FARMER_FOREVER, err);
+enum farm_status api_collect(struct farmer_batch *batch, double timeout, struct farm_error *err)
+{
+    enum farm_status status = batch_collect_all(batch, timeout, err);
+
     for (size_t i = 0; i < farmer_batch_count(batch); i++) {
         enum farm_status shown = c_results_publish(batch, i, status == FARM_OK ? err : NULL);
         status = status == FARM_OK ? shown : status;
     }
     return status;
+}
+
+enum farm_status api_run_staged(struct farmer_batch *batch, struct farm_error *err)
+{
+    enum farm_status status = batch_submit(batch, BATCH_LOCK_STEP, err);
+
+    if (status != FARM_OK)
+        return status;
+    return completions_have_adopted(batch) ? completions_watch_adopted(batch, err)
+                                           : api_collect(batch, FARMER_FOREVER, err);
+}
+
+/* A batch of a queue may not wait, so what it has pending makes the staging fail instead. */
+static enum farm_status drop_pending(struct farmer_batch *batch, struct farm_error *err)
+{
+    return completions_have_adopted(batch) ? api_check_open(batch, err) : batch_drain(batch, err);
 }
 
 static void pack_seed(struct buffer *out, const uint64_t *seed)
@@ -74,14 +95,14 @@ enum farm_status farmer_batch_reset(struct farmer_batch *batch, const uint64_t *
     enum farm_status status =
         options ? json_to_msgpack(options, "the reset's options", &packed, err) : FARM_OK;
     if (status == FARM_OK)
-        status = batch_drain(batch, err);
+        status = drop_pending(batch, err);
     for (size_t i = 0; i < farmer_batch_count(batch) && status == FARM_OK; i++) {
         if ((!mask || mask[i]) &&
             !stage_reset(batch, i, seeds ? &seeds[i] : NULL, buffer_span(&packed), err))
             status = err->status;
     }
     buffer_free(&packed);
-    return status == FARM_OK ? run_staged(batch, err) : status;
+    return status == FARM_OK ? api_run_staged(batch, err) : status;
 }
 
 /* `indices` may be NULL, for the first `count` envs. */
@@ -92,9 +113,11 @@ static enum farm_status stage_steps(struct farmer_batch *batch, const size_t *in
     struct farm_error unwanted;
 
     err = err ? err : &unwanted;
+    if (api_check_open(batch, err) != FARM_OK)
+        return err->status;
     if (!space->fixed)
         return farm_fail(err, FARM_EINVAL,
-                         "the action space has no fixed layout, so C cannot use it");
+                         "the action space has no fixed layout, so give its actions as JSON");
     if (count > farmer_batch_count(batch) || size != count * space->size || (size && !actions))
         return farm_fail(err, FARM_EINVAL,
                          "the actions have %zu bytes, but %zu of %zu each are due",
@@ -113,14 +136,19 @@ enum farm_status farmer_batch_step(struct farmer_batch *batch, const void *actio
 {
     enum farm_status status =
         stage_steps(batch, NULL, farmer_batch_count(batch), actions, size, err);
-    return status == FARM_OK ? run_staged(batch, err) : status;
+    return status == FARM_OK ? api_run_staged(batch, err) : status;
 }
 
 enum farm_status farmer_batch_send(struct farmer_batch *batch, const size_t *indices, size_t count,
                                    const void *actions, size_t size, struct farm_error *err)
 {
     enum farm_status status = stage_steps(batch, indices, count, actions, size, err);
-    return status == FARM_OK ? batch_submit(batch, BATCH_FIRST_READY, err) : status;
+
+    if (status == FARM_OK)
+        status = batch_submit(batch, BATCH_FIRST_READY, err);
+    if (status == FARM_OK && completions_have_adopted(batch))
+        status = completions_watch_adopted(batch, err);
+    return status;
 }
 
 enum farm_status farmer_batch_recv(struct farmer_batch *batch, size_t *indices, size_t count,
@@ -162,7 +190,7 @@ enum farm_status farmer_batch_restore(struct farmer_batch *batch, const void *co
     struct farm_error unwanted;
 
     err = err ? err : &unwanted;
-    enum farm_status status = batch_drain(batch, err);
+    enum farm_status status = drop_pending(batch, err);
     for (size_t i = 0; i < farmer_batch_count(batch) && status == FARM_OK; i++) {
         if (!data[i])
             continue;
@@ -173,7 +201,7 @@ enum farm_status farmer_batch_restore(struct farmer_batch *batch, const void *co
         pack_bin(argument, data[i], sizes[i]);
         pack_seed(argument, seeds ? &seeds[i] : NULL);
     }
-    return status == FARM_OK ? run_staged(batch, err) : status;
+    return status == FARM_OK ? api_run_staged(batch, err) : status;
 }
 
 /* A lease is a batch of one, under a type of its own. */
@@ -218,27 +246,28 @@ uint64_t farmer_lease_counter(const struct farmer_lease *lease, const char *name
     return farmer_batch_counter((const struct farmer_batch *)lease, name);
 }
 
-static enum farm_status give_result(const struct farmer_lease *lease, enum farm_status status,
-                                    const struct farmer_result **out)
+enum farm_status api_give_result(const struct farmer_lease *lease, enum farm_status status,
+                                 const struct farmer_result **out)
 {
+    const struct farmer_batch *batch = (const struct farmer_batch *)lease;
+
     if (out)
-        *out =
-            status == FARM_OK ? farmer_batch_result((const struct farmer_batch *)lease, 0) : NULL;
+        *out = status == FARM_OK && !batch_pending(batch) ? farmer_batch_result(batch, 0) : NULL;
     return status;
 }
 
 enum farm_status farmer_reset(struct farmer_lease *lease, const uint64_t *seed, const char *options,
                               const struct farmer_result **out, struct farm_error *err)
 {
-    return give_result(
+    return api_give_result(
         lease, farmer_batch_reset((struct farmer_batch *)lease, seed, NULL, options, err), out);
 }
 
 enum farm_status farmer_step(struct farmer_lease *lease, const void *action, size_t size,
                              const struct farmer_result **out, struct farm_error *err)
 {
-    return give_result(lease, farmer_batch_step((struct farmer_batch *)lease, action, size, err),
-                       out);
+    return api_give_result(lease,
+                           farmer_batch_step((struct farmer_batch *)lease, action, size, err), out);
 }
 
 enum farm_status farmer_snapshot(const struct farmer_lease *lease, void **data, size_t *size,
@@ -254,7 +283,7 @@ enum farm_status farmer_restore(struct farmer_lease *lease, const void *data, si
     enum farm_status status =
         data ? farmer_batch_restore((struct farmer_batch *)lease, &data, &size, seed, err)
              : farm_fail(err, FARM_EINVAL, "the snapshot is NULL");
-    return give_result(lease, status, out);
+    return api_give_result(lease, status, out);
 }
 
 enum farm_status farmer_clone(struct farmer_lease *lease, size_t count, double timeout,

@@ -1,6 +1,8 @@
 #include "farmer/private_farm_plan.h"
 
+#include <dlfcn.h>
 #include <inttypes.h>
+#include <unistd.h>
 
 #include "common/config/units.h"
 #include "common/protocol/private_farm.h"
@@ -128,6 +130,7 @@ enum farm_status farmer_open_for_batch(const struct batch_request *request,
 struct local_settings {
     uint64_t capacity; /* 0 leaves it to the farm. */
     bool confine;
+    struct private_farm_setup setup;
     struct flag_list flags; /* Reading the options adds the rules of confinement here. */
 };
 
@@ -180,7 +183,15 @@ static enum farm_status read_memory_limit(const char *text, void *flags, struct 
     return status == FARM_OK ? add_rule(flags, "memory-limit", text, err) : status;
 }
 
+static enum farm_status read_program(const char *text, void *field, struct farm_error *err)
+{
+    *(const char **)field = text;
+    return *text ? FARM_OK : farm_fail(err, FARM_EINVAL, "it is empty");
+}
+
 static const struct option_rule local_rules[] = {
+    {"program", read_program, offsetof(struct local_settings, setup.program)},
+    {"python", read_program, offsetof(struct local_settings, setup.python)},
     {"capacity", read_capacity, offsetof(struct local_settings, capacity)},
     {"confine", option_bool, offsetof(struct local_settings, confine)},
     {"allow_read", read_allow_read, offsetof(struct local_settings, flags)},
@@ -202,11 +213,11 @@ static void add_local_flags(struct flag_list *flags, const struct local_settings
     allow_deadline(flags, "step-timeout", LONGEST_LOCAL_DEADLINE_MS);
 }
 
-enum farm_status farmer_open_local(const struct farmer_option *options,
-                                   const struct private_farm_setup *setup, struct farmer **out,
-                                   struct farm_error *err)
+enum farm_status farmer_open_local_with(const struct farmer_option *options,
+                                        const struct private_farm_setup *setup, struct farmer **out,
+                                        struct farm_error *err)
 {
-    struct local_settings settings = {0};
+    struct local_settings settings = {.setup = *setup};
     struct flag_list *flags = &settings.flags;
     enum farm_status status = options_read(
         options, local_rules, sizeof local_rules / sizeof *local_rules, &settings, err);
@@ -218,11 +229,34 @@ enum farm_status farmer_open_local(const struct farmer_option *options,
                            "add confine=True");
     if (status == FARM_OK) {
         add_local_flags(flags, &settings);
-        add_setup_flags(flags, setup);
-        status = open_with_flags(flags, NULL, setup, out, err);
+        add_setup_flags(flags, &settings.setup);
+        status = open_with_flags(flags, NULL, &settings.setup, out, err);
     }
     if (status == FARM_OK)
         (*out)->default_deadline = usual_deadline();
     buffer_free(&flags->text);
+    return status;
+}
+
+/* The `farm` that was installed with this library, or else the one on the PATH. */
+static const char *find_farm(struct buffer *path)
+{
+    Dl_info library;
+    const char *slash = dladdr(local_rules, &library) ? strrchr(library.dli_fname, '/') : NULL;
+
+    if (!slash)
+        return "farm";
+    buffer_printf(path, "%.*s/../bin/farm", (int)(slash - library.dli_fname), library.dli_fname);
+    return access(buffer_text(path), X_OK) == 0 ? buffer_text(path) : "farm";
+}
+
+enum farm_status farmer_open_local(const struct farmer_option *options, struct farmer **out,
+                                   struct farm_error *err)
+{
+    struct buffer path = {0};
+    struct private_farm_setup setup = {.program = find_farm(&path)};
+    enum farm_status status = farmer_open_local_with(options, &setup, out, err);
+
+    buffer_free(&path);
     return status;
 }

@@ -23,10 +23,11 @@ FARM_MUST_CHECK enum farm_status farmer_open_for_batch(const struct batch_reques
                                                        const struct private_farm_setup *setup,
                                                        struct farmer **out, struct farm_error *err);
 /* Opens a farmer whose private farm loads whatever envs it is later asked for, under the names of
- * common/protocol/private_farm.h, and allows them any deadline up to a week. The one option is
- * "capacity", which by default is a slot for each CPU. The rest is as for farmer_open_private(). */
-FARM_MUST_CHECK enum farm_status farmer_open_local(const struct farmer_option *options,
-                                                   const struct private_farm_setup *setup,
-                                                   struct farmer **out, struct farm_error *err);
+ * common/protocol/private_farm.h, and allows them any deadline up to a week. The options are
+ * those of farmer_open_local(), and overrule `setup`. The rest is as for farmer_open_private(). */
+FARM_MUST_CHECK enum farm_status farmer_open_local_with(const struct farmer_option *options,
+                                                        const struct private_farm_setup *setup,
+                                                        struct farmer **out,
+                                                        struct farm_error *err);
 
 #endif

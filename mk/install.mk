@@ -1,5 +1,5 @@
 # make install [PREFIX=/usr/local] [DESTDIR=]: the programs, libfarmer, the headers, pkg-config
-# files and man pages. make uninstall, with the same variables, removes them.
+# files, a CMake package and man pages. make uninstall, with the same variables, removes them.
 
 PREFIX ?= /usr/local
 BINDIR ?= $(PREFIX)/bin
@@ -15,6 +15,7 @@ MAN_PAGES := $(patsubst man/%.in,%,$(wildcard man/*.in))
 quote = '$(subst ','\'',$1)'
 staged = $(call quote,$(DESTDIR)$1)
 pc_path = $(call staged,$(LIBDIR)/pkgconfig/$1)
+cmake_path = $(call staged,$(LIBDIR)/cmake/envfarm/envfarm-$1.cmake)
 man_path = $(call staged,$(MANDIR)/man$(subst .,,$(suffix $1))/$1)
 
 # $(call install_output,COMMAND,QUOTED PATH), as a line of a recipe.
@@ -26,6 +27,7 @@ endef
 pc_text = scripts/pc-file.sh mk/$1.in $(call quote,$(PREFIX)) $(call quote,$(LIBDIR)) \
           $(call quote,$(INCLUDEDIR)) $(VERSION) \
           "$$($(PKG_CONFIG) --static --libs $(PACKAGES))"
+cmake_version_text = sed s/@VERSION@/$(VERSION)/ mk/envfarm-config-version.cmake.in
 man_text = PATH=$(BUILD)/bin:"$$PATH" awk -v version=$(VERSION) -f man/expand.awk man/$1.in
 
 .PHONY: install uninstall need-absolute-paths
@@ -45,6 +47,8 @@ install: need-absolute-paths $(PROGRAMS) $(LIBRARIES)
 	ln -sf $(notdir $(SHARED_LIBRARY)) $(call staged,$(LIBDIR)/$(SONAME))
 	ln -sf $(SONAME) $(call staged,$(LIBDIR)/libfarmer.so)
 	$(foreach file,$(PC_FILES),$(call install_output,$(call pc_text,$(file)),$(call pc_path,$(file))))
+	install -D -m 644 mk/envfarm-config.cmake $(call cmake_path,config)
+	$(call install_output,$(cmake_version_text),$(call cmake_path,config-version))
 	$(foreach page,$(MAN_PAGES), \
 	    $(call install_output,$(call man_text,$(page)),$(call man_path,$(page))))
 
@@ -54,4 +58,5 @@ uninstall: need-absolute-paths
 	rm -f $(foreach file,$(notdir $(LIBRARIES)) $(SONAME) libfarmer.so, \
 	    $(call staged,$(LIBDIR)/$(file)))
 	rm -f $(foreach file,$(PC_FILES),$(call pc_path,$(file)))
+	rm -f $(call cmake_path,config) $(call cmake_path,config-version)
 	rm -f $(foreach page,$(MAN_PAGES),$(call man_path,$(page)))

@@ -105,6 +105,7 @@ survey_fuzz() {
 
 survey_packaging() {
     need clang clang command -v clang
+    need CMake cmake cmake --version
     need git git command -v git
     need mandoc mandoc command -v mandoc
 }

@@ -58,9 +58,10 @@ static bool pack_json(struct buffer *out, json_t *value, size_t levels_left)
     return true;
 }
 
-static enum farm_status pack_root(struct buffer *out, json_t *root, struct farm_error *err)
+static enum farm_status pack_root(struct buffer *out, json_t *root, bool needs_object,
+                                  struct farm_error *err)
 {
-    if (!json_is_object(root))
+    if (needs_object && !json_is_object(root))
         return farm_fail(err, FARM_EINVAL, "expected a JSON object, such as {\"g\": 9.8}, not %s",
                          json_file_kind(root));
     if (!pack_json(out, root, VALUE_MAX_DEPTH))
@@ -69,15 +70,15 @@ static enum farm_status pack_root(struct buffer *out, json_t *root, struct farm_
     return out->failed ? farm_out_of_memory(err) : FARM_OK;
 }
 
-enum farm_status json_to_msgpack(const char *text, const char *what, struct buffer *out,
-                                 struct farm_error *err)
+static enum farm_status convert(const char *text, const char *what, bool needs_object,
+                                struct buffer *out, struct farm_error *err)
 {
     size_t start = out->size;
     json_t *root;
     enum farm_status status = json_file_parse(span_of_text(text), &root, err);
 
     if (status == FARM_OK)
-        status = pack_root(out, root, err);
+        status = pack_root(out, root, needs_object, err);
     json_decref(root);
     if (status == FARM_OK)
         return FARM_OK;
@@ -85,4 +86,17 @@ enum farm_status json_to_msgpack(const char *text, const char *what, struct buff
     if (status == FARM_ENOMEM)
         return status;
     return farm_fail(err, FARM_EINVAL, "%s: %s", what, err ? err->message : "");
+}
+
+enum farm_status json_to_msgpack(const char *text, const char *what, struct buffer *out,
+                                 struct farm_error *err)
+{
+    return convert(text, what, true, out, err);
+}
+
+enum farm_status json_value_to_msgpack(const char *text, const char *what, struct buffer *out,
+                                       struct farm_error *err)
+{
+    return text ? convert(text, what, false, out, err)
+                : farm_fail(err, FARM_EINVAL, "%s is NULL", what);
 }

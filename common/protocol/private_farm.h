@@ -6,8 +6,8 @@
  * whole value is both the source and its name, even if it holds an equals sign.
  *
  * With --private-on-demand it starts with no env, and loads each when it is first asked for it. The
- * name is then that of a C env, or CODE_ENV_NAME followed by the modules that its template is to
- * import, each after a space. */
+ * name is then that of a C env, a Gymnasium id, MODULE:CALLABLE, or CODE_ENV_NAME followed by the
+ * modules that its template is to import, each after a space. */
 #ifndef COMMON_PROTOCOL_PRIVATE_FARM_H
 #define COMMON_PROTOCOL_PRIVATE_FARM_H
 

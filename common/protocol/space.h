@@ -69,5 +69,10 @@ FARM_MUST_CHECK enum farm_status space_store_action(const struct farmer_space *s
                                                     struct farm_error *err);
 /* The reverse: arrays as bins, a discrete as an integer. */
 void space_pack_value(const struct farmer_space *space, const void *layout, struct buffer *out);
+/* Repacks an action of plain values, as JSON gives, so that each leaf has its dtype and each tuple
+ * is one. What has no layout stays as it is. */
+FARM_MUST_CHECK enum farm_status space_pack_typed(const struct farmer_space *space,
+                                                  struct span value, struct buffer *out,
+                                                  struct farm_error *err);
 
 #endif

@@ -324,3 +324,54 @@ void space_pack_value(const struct farmer_space *space, const void *layout, stru
         pack_ext_close(out, mark);
     }
 }
+
+static enum farm_status pack_typed_leaf(const struct farmer_space *leaf, struct span value,
+                                        struct buffer *out, struct farm_error *err)
+{
+    void *layout = malloc(leaf->size + 1);
+    enum farm_status status =
+        layout ? space_store_action(leaf, value, layout, err) : farm_out_of_memory(err);
+
+    if (status == FARM_OK)
+        space_pack_value(leaf, layout, out);
+    free(layout);
+    return status;
+}
+
+/* The value has passed space_check(), so all its parts are there. */
+static enum farm_status pack_typed(const struct farmer_space *space, struct span value,
+                                   struct buffer *out, struct farm_error *err)
+{
+    enum farm_status status = FARM_OK;
+    struct reader reader = reader_of(value);
+
+    if (space_is_leaf(space))
+        return pack_typed_leaf(space, value, out, err);
+    if (space->kind == FARMER_SPACE_DICT) {
+        if (read_map(&reader) != space->count)
+            return farm_fail(err, FARM_EINVAL, "it has a key that the Dict space lacks");
+        pack_map(out, space->count);
+        for (size_t i = 0; i < space->count && status == FARM_OK; i++) {
+            const struct farmer_space *part = &space->parts[i];
+            pack_raw(out, part->key);
+            status = pack_typed(part, find_part(value, &reader, part->key), out, err);
+        }
+    } else if (space->kind == FARMER_SPACE_TUPLE) {
+        size_t mark = pack_ext_open(out, EXT_TUPLE);
+        pack_array(out, enter_sequence(&reader, value));
+        for (size_t i = 0; i < space->count && status == FARM_OK; i++)
+            status = pack_typed(&space->parts[i], read_value(&reader), out, err);
+        pack_ext_close(out, mark);
+    } else {
+        pack_raw(out, value);
+    }
+    return status;
+}
+
+enum farm_status space_pack_typed(const struct farmer_space *space, struct span value,
+                                  struct buffer *out, struct farm_error *err)
+{
+    enum farm_status status = space_check(space, value, err);
+
+    return status == FARM_OK ? pack_typed(space, value, out, err) : status;
+}

@@ -138,8 +138,10 @@ enum farm_status settings_add_on_demand(struct config *config, const char *name,
         return add_source(config, SOURCE_CODE, name, name, NULL, err);
     if (native_env_matches(name))
         return add_source(config, SOURCE_NATIVE, name, name, NULL, err);
-    return farm_fail(err, FARM_ENOENV, "%s is neither a built-in env nor a plug-in",
-                     quote(name).text);
+    /* An id can begin with a module too, but has a dash before its version. */
+    bool names_factory = is_factory(name) && !strchr(name, '-');
+    return add_source(config, names_factory ? SOURCE_FACTORY : SOURCE_GYMNASIUM, name, name, NULL,
+                      err);
 }
 
 static const char *last_part(const char *path)

@@ -205,6 +205,7 @@ void farmer_batch_release(struct farmer_batch *batch)
         return;
     batch_cancel_clone(batch);
     give_back_leases(batch);
+    completions_free(batch->watch.adopter);
     c_results_free(batch->c_results);
     private_farm_unshare(batch->farmer->private_farm, batch->shared, batch->shared_offset);
     space_free(batch->observation_space);

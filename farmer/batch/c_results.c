@@ -4,7 +4,9 @@
 #include "farmer/batch/internal.h"
 
 struct row {
-    struct farmer_result result;
+    struct farmer_result result; /* It comes first, so that it leads to its row. */
+    const struct farmer_batch *batch;
+    size_t index;
     uint64_t
         transitions; /* The env's count of them, when the result was last brought up to date. */
     struct buffer final_observation;
@@ -38,13 +40,23 @@ enum farm_status c_results_attach(struct farmer_batch *batch, struct farm_error 
                          "it with Python's Farmer.acquire",
                          batch->config.env);
     struct c_results *c_results = calloc(1, sizeof *c_results + count * sizeof(struct row));
-    batch->c_results = c_results;
-    if (!c_results || !(c_results->observations = calloc(count, space->size + !space->size)))
+    if (!c_results || !(c_results->observations = calloc(count, space->size + !space->size))) {
+        free(c_results);
         return farm_out_of_memory(err);
+    }
+    batch->c_results = c_results;
     c_results->count = count;
-    for (size_t i = 0; i < count && space->fixed; i++)
-        c_results->rows[i].result.observation = c_results->observations + i * space->size;
+    for (size_t i = 0; i < count; i++) {
+        c_results->rows[i] = (struct row){.batch = batch, .index = i};
+        if (space->fixed)
+            c_results->rows[i].result.observation = c_results->observations + i * space->size;
+    }
     return FARM_OK;
+}
+
+bool c_results_are_attached(const struct farmer_batch *batch)
+{
+    return batch->c_results != NULL;
 }
 
 void c_results_free(struct c_results *c_results)
@@ -129,6 +141,36 @@ const struct farmer_result *farmer_batch_result(const struct farmer_batch *batch
     return batch->c_results && index < batch->c_results->count
                ? &batch->c_results->rows[index].result
                : NULL;
+}
+
+static struct farmer_value value_in(const struct farmer_space *space, struct span packed)
+{
+    return (struct farmer_value){packed.data, packed.size, space};
+}
+
+struct farmer_value farmer_result_value(const struct farmer_result *result, enum farmer_part part)
+{
+    const struct row *row = (const struct row *)result;
+    const struct batch_env *env = row ? &row->batch->envs[row->index] : NULL;
+
+    if (!env || env->phase != PHASE_FREE)
+        return (struct farmer_value){0};
+    const struct farmer_space *space = row->batch->observation_space;
+    const struct transition *transition = &env->core.episode.transition;
+    switch (part) {
+    case FARMER_OBSERVATION:
+        return value_in(space, transition->observation);
+    case FARMER_INFO:
+        return value_in(NULL, transition->info);
+    case FARMER_FINAL_OBSERVATION:
+        return value_in(space, transition->final_observation);
+    case FARMER_FINAL_INFO:
+        return value_in(NULL, transition->final_info);
+    case FARMER_RETURNED:
+        if (env->staged_op == OP_CALL && env->core.status == FARM_OK)
+            return value_in(NULL, batch_value(row->batch, row->index));
+    }
+    return (struct farmer_value){0};
 }
 
 bool farmer_info_number(const struct farmer_result *result, const char *key, double *number)

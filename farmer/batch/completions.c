@@ -17,6 +17,7 @@ struct completions {
     /* An eventfd for what finishes in a call that is not this queue's. The loop's own bell will not
      * do, because a thread that is polling the loop would take the ring. */
     int bell;
+    size_t adopted; /* Each such batch calls completions_free() too. */
 
     /* The loop's lock guards the rest. */
     struct list waiting, finished;
@@ -79,6 +80,10 @@ void completions_free(struct completions *completions)
     /* In a forked child the lock may be held, and the descriptors' numbers used again. */
     if (!completions || farmer_is_inherited(completions->farmer))
         return;
+    if (completions->adopted) {
+        completions->adopted--;
+        return;
+    }
     struct loop *loop = &completions->farmer->loop;
 
     loop_lock(loop);
@@ -141,6 +146,28 @@ enum farm_status completions_watch(struct completions *completions, struct farme
     check_batch(&batch->watch.task, 0);
     loop_unlock(loop);
     return FARM_OK;
+}
+
+struct farmer *completions_farmer(const struct completions *completions)
+{
+    return completions->farmer;
+}
+
+void completions_adopt(struct completions *completions, struct farmer_batch *batch, uint64_t tag)
+{
+    completions->adopted++;
+    batch->watch.adopter = completions;
+    batch->watch.tag = tag;
+}
+
+bool completions_have_adopted(const struct farmer_batch *batch)
+{
+    return batch->watch.adopter != NULL;
+}
+
+enum farm_status completions_watch_adopted(struct farmer_batch *batch, struct farm_error *err)
+{
+    return completions_watch(batch->watch.adopter, batch, batch->watch.tag, err);
 }
 
 void completions_forget(struct farmer_batch *batch)

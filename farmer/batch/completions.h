@@ -18,7 +18,8 @@ struct completions;
 /* Keeps the farmer's memory, but not its leases, until completions_free(). */
 FARM_MUST_CHECK enum farm_status completions_new(struct farmer *farmer, struct completions **out,
                                                  struct farm_error *err);
-/* Ends its watches, and leaves their batches as they are. Accepts NULL. */
+/* Ends its watches, and leaves their batches as they are. If it has adopted batches, that happens
+ * when the last of them is released. Accepts NULL. */
 void completions_free(struct completions *completions);
 /* It stays open until completions_free(), even if the farmer is closed. */
 int completions_fd(const struct completions *completions);
@@ -34,6 +35,13 @@ FARM_MUST_CHECK enum farm_status completions_watch(struct completions *completio
 size_t completions_advance(struct completions *completions, uint64_t *tags, size_t most,
                            int *timeout);
 
+struct farmer *completions_farmer(const struct completions *completions);
+/* Has a batch remember a queue and a tag for all its watches, as the public calls need. */
+void completions_adopt(struct completions *completions, struct farmer_batch *batch, uint64_t tag);
+bool completions_have_adopted(const struct farmer_batch *batch);
+FARM_MUST_CHECK enum farm_status completions_watch_adopted(struct farmer_batch *batch,
+                                                           struct farm_error *err);
+
 /* ---- For the batch, which holds its watch ---- */
 
 /* All zeroes is no watch. */
@@ -42,6 +50,7 @@ struct batch_watch {
     struct task task;
     struct list link; /* Among those that wait, or those that have finished. */
     uint64_t tag;
+    struct completions *adopter; /* The batch frees it at its release. May be NULL. */
 };
 
 /* Needs the loop's lock. */

@@ -61,8 +61,8 @@ static int spawn(const struct private_command *command, const char *const *words
     posix_spawnattr_setsigmask(&attributes, &none);
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK);
 
-    int failure = posix_spawn(pid, words[0], &actions, &attributes, (char *const *)words,
-                              environment_of(command));
+    int failure = posix_spawnp(pid, words[0], &actions, &attributes, (char *const *)words,
+                               environment_of(command));
     posix_spawn_file_actions_destroy(&actions);
     posix_spawnattr_destroy(&attributes);
     return failure;

@@ -24,6 +24,7 @@ FILES = {
     *(f"include/{name}.h" for name in ("farm_env", "farmer")),
     *(f"lib/libfarmer.{ending}" for ending in ("a", "so", f"so.{VERSION}")),
     f"lib/{SONAME}",
+    *(f"lib/cmake/envfarm/envfarm-{name}.cmake" for name in ("config", "config-version")),
     *(f"lib/pkgconfig/{name}.pc" for name in ("farm_env", "farmer")),
     *(f"share/man/man1/{name}.1" for name in ("farm", "farm-worker", "farmer")),
     "share/man/man3/libfarmer.3",
@@ -89,6 +90,15 @@ def test_a_trainer_links_to_the_static_library(prefix, tmp_path):
     trainer = compile_example("record_steps.c", tmp_path / "trainer", *flags)
     assert SONAME not in dynamic_entries(trainer, "NEEDED")
     train_on_a_plugin(prefix, trainer)
+
+
+def test_a_cmake_project_uses_every_call_on_a_private_farm(prefix, from_wheel, tmp_path):
+    project = ROOT / "tests/c/programs"
+    run("cmake", "-S", project, "-B", tmp_path, f"-DCMAKE_PREFIX_PATH={prefix}")
+    run("cmake", "--build", tmp_path)
+    shutil.copy(project / "quest.py", tmp_path)
+    output = run(tmp_path / "every_call", from_wheel.python, "./libmasked.so", cwd=tmp_path)
+    assert output.endswith("all as expected\n")
 
 
 def test_the_second_build_is_by_clang_against_msgpack_6(msgpack_6_prefix, checkout):

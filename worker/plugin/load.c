@@ -26,6 +26,9 @@ static enum farm_status open_library(const char *path, const struct farm_env_typ
         return farm_fail(err, FARM_ECONFIG,
                          "%s is not a plug-in: it does not export `" SYMBOL "` (see farm_env.h)",
                          path);
+    uint32_t *services_size = dlsym(library, "farm_env_services_size");
+    if (services_size)
+        *services_size = sizeof(struct farm_env_services);
     const uint32_t *size = dlsym(library, "farm_env_type_size");
     bool has_usual_head = (*found)->size == offsetof(struct farm_env_type, step_many);
     *whole_size = size && has_usual_head ? *size : (*found)->size;

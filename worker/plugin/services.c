@@ -52,6 +52,16 @@ static void info_text(struct farm_env *env, const char *key, const char *text)
     pack_text(info_field(env, key), text);
 }
 
+static void info_array(struct farm_env *env, const char *key, enum farm_env_dtype dtype,
+                       size_t rank, const size_t *shape, const void *data)
+{
+    if (dtype < FARM_ENV_INT8 || dtype > FARM_ENV_FLOAT64 || rank > VALUE_MAX_RANK)
+        farm_env_error(env, "the info's array \"%s\" has an unknown dtype, or a rank above %d", key,
+                       VALUE_MAX_RANK);
+    else
+        value_pack_array(info_field(env, key), (enum farmer_dtype)dtype, rank, shape, data);
+}
+
 static uint64_t random_bits(struct farm_env *env)
 {
     return pcg64_next(&instance_of(env)->generator);
@@ -98,4 +108,5 @@ const struct farm_env_services plugin_services = {
     .write = write_saved,
     .slot = slot,
     .ports = ports,
+    .info_array = info_array,
 };

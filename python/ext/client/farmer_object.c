@@ -392,7 +392,7 @@ static PyObject *open_local(PyObject *module, PyObject *arguments)
         struct farmer *farmer;
         struct farm_error err;
         setup.environment = environment;
-        enum farm_status status = farmer_open_local(options, &setup, &farmer, &err);
+        enum farm_status status = farmer_open_local_with(options, &setup, &farmer, &err);
         result = status == FARM_OK ? wrap(farmer, level) : raise_error(&err);
     }
     PyMem_Free(options);

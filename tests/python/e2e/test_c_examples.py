@@ -5,12 +5,13 @@ import os
 import re
 import signal
 import subprocess
+import sys
 import uuid
 
 import gymnasium
 import numpy as np
 import pytest
-from support import BUILD, MARK, ROOT, built_path, marked_processes, wait_until
+from support import BUILD, MARK, ROOT, built_path, built_plugin, marked_processes, wait_until
 
 
 def run_example(name, farms, *args):
@@ -97,3 +98,18 @@ def test_the_program_in_the_manual_plays_an_episode(start_farm, tmp_path):
     subprocess.run(compile_line, cwd=tmp_path, check=True)
     out = subprocess.check_output(["./a.out"], cwd=tmp_path, text=True, timeout=30)
     assert float(out.removeprefix("return ")) > 100
+
+
+def test_the_event_loop_learns_with_no_server():
+    out = subprocess.check_output([built_path("examples/event_loop")], text=True, timeout=60)
+    returns = [float(each) for each in re.findall(r"a return of (\d+)", out)]
+    assert returns[0] < 100 and returns[-1] >= 475
+
+
+def test_a_c_trainer_reads_values_makes_calls_and_queues_for_slots(tmp_path):
+    folder, program = ROOT / "tests/c/programs", tmp_path / "every_call"
+    link = [f"-L{BUILD}/lib", "-lfarmer", f"-Wl,-rpath,{BUILD}/lib", "-o", program]
+    subprocess.run(["cc", "every_call.c", f"-I{ROOT}/include", *link], cwd=folder, check=True)
+    command = [program, sys.executable, built_plugin("masked")]
+    out = subprocess.check_output(command, cwd=folder, text=True, timeout=100)
+    assert out == "all as expected\n"

@@ -22,7 +22,10 @@ def _farm_starter(package, tmp_path_factory):
             farm = support.Farm(
                 ["--capacity", 4, *args],
                 tmp_path_factory.mktemp("farm") / "log",
-                env={"PYTHONPATH": str(package)},
+                env={
+                    "PYTHONPATH": str(package),
+                    "XDG_CACHE_HOME": str(tmp_path_factory.mktemp("cache")),
+                },
                 program=package / "envfarm/bin/farm",
             )
             cleanup.callback(farm.close)

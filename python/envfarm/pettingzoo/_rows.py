@@ -45,6 +45,7 @@ class Rows:
         return self._interleaved(*self.games.action_masks().values())
 
     def send(self, actions: Any) -> None:
+        self.games._check_begun()
         if isinstance(self.action_space, ARRAY_SPACES):
             rows = list(np.atleast_1d(actions))
         else:

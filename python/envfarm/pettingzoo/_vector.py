@@ -130,6 +130,10 @@ class GameVectorEnv(vector.FarmVectorEnv):
 
     # Actions
 
+    def _check_begun(self) -> None:
+        if not self._latest:
+            raise UsageError("the games have not begun: call reset first")
+
     def _must_act(self, games: NDArray[np.int64]) -> NDArray[np.bool_]:
         """For each of these games and each agent, whether the next step needs its action."""
         return self._alive[games]
@@ -234,6 +238,7 @@ class GameVectorEnv(vector.FarmVectorEnv):
 
     def step_async(self, actions: Any) -> None:
         """Start a step of all games."""
+        self._check_begun()
         self._batch.start_step(self._actions(actions, range(self.num_envs)))
 
     def step_wait(self, timeout: float | None = None, *, out: Any = None) -> Any:
@@ -243,6 +248,7 @@ class GameVectorEnv(vector.FarmVectorEnv):
 
     def send(self, actions: Any, env_ids: ArrayLike | None = None) -> None:
         """Start a step in the games of `env_ids`, or in all. `actions` has a row for each."""
+        self._check_begun()
         games = self._games.tolist() if env_ids is None else vector.listed_envs(env_ids)
         for game in games:
             if not 0 <= game < self.num_envs:

@@ -97,8 +97,10 @@ def test_a_fault_truncates_the_live_agents_of_one_game(lease, mode):
 
 def test_a_wrong_set_of_actions_is_refused_by_name_before_any_game_steps(lease):
     games = lease(Skirmish, 2)
-    games.reset(seed=0)
     good = {"scout_0": [0, 1], "archer_0": np.zeros((2, 2), np.float32)}
+    with pytest.raises(envfarm.UsageError, match="reset first"):
+        games.step(good)
+    games.reset(seed=0)
     for actions, message in [
         (good | {"ghost": [0, 0]}, "'ghost', which is no agent"),
         ({"scout_0": [0, 1]}, "no action for 'archer_0', which is alive in game 0"),

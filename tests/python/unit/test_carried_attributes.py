@@ -165,3 +165,29 @@ def test_an_entry_that_does_not_fit_is_named_and_changes_nothing(entry):
 def test_a_malformed_record_is_refused(damage):
     with pytest.raises(InvalidRequest):
         build(lasting.Counter).restore({"layers": {}} | damage, False)
+
+
+class Thing:
+    def __init__(self, **attributes):
+        vars(self).update(attributes)
+
+
+@pytest.mark.parametrize("landmarks_move", [False, True])
+def test_objects_stay_apart_though_each_constructor_links_them_differently(landmarks_move):
+    draws = itertools.count()
+
+    class Goals(lasting.Counter):
+        def __init__(self):
+            super().__init__()
+            landmarks = [Thing(at=place) for place in range(3)]
+            goal = landmarks[next(draws)]
+            self.goals = [goal] if landmarks_move else [Thing(goal=goal)]
+            self.landmarks = landmarks
+
+    old = build(Goals)
+    old.env.goals.append(None)
+    for landmark in old.env.landmarks:
+        landmark.at += 10 * landmarks_move
+    new = take_over(old, Goals).env
+    assert [each.at for each in new.landmarks] == [each.at for each in old.env.landmarks]
+    assert getattr(new.goals[0], "goal", new.goals[0]) is new.landmarks[0]

@@ -137,14 +137,15 @@ class Baseline:
             if self._becomes_owner(value, key):
                 inner = self._add_owner(key, value, owner.layer, set())
                 attributes += ((inner, each) for each in vars(value))
+        depths: dict[int, int] = {}
         for owner, name in attributes:
-            self._take_one(owner, name, owner.attributes()[name])
+            self._take_one(owner, name, owner.attributes()[name], depths)
         self._watches = tuple(
             (owner, owner.mirror or owner.instance, owner.held, owner.digests, owner.skipped)
             for owner in self.owners.values()
         )
 
-    def _take_one(self, owner: Owner, name: str, value: Any) -> None:
+    def _take_one(self, owner: Owner, name: str, value: Any, depths: dict[int, int]) -> None:
         owner.held[name] = hold(value)
         if values.is_scalar(value):
             owner.first_scalars[name] = value
@@ -152,11 +153,14 @@ class Baseline:
                 owner.local.add(name)
             return
         self.layers_are_referred_to |= isinstance(value, types.MethodType | functools.partial)
-        parts = list(self.parts_now(value))
+        found = list(self._parts_with_depths(value))
+        parts = [part for part, _ in found]
         owner.parts[name] = [hold(part) for part in parts]
-        for index, part in enumerate(parts):
-            if self._built_place(part) is None:
-                self._places[id(part)] = owner, name, index
+        # A shared object's place is its nearest: one further off, such as an agent's goal among
+        # the landmarks, may have been drawn at random, and so be another's in a new env.
+        for index, (part, depth) in enumerate(found):
+            if self._built_place(part) is None or depth < depths.get(id(part), 0):
+                self._places[id(part)], depths[id(part)] = (owner, name, index), depth
         if any(map(streams.kind_of, parts)):  # A new env's may have other seeds.
             owner.mark_changed(name)
         elif parts and not values.is_opaque(value):
@@ -164,14 +168,17 @@ class Baseline:
 
     def parts_now(self, value: Any) -> Iterator[Any]:
         """The value and what it holds, nearest first, without scalars and without owners."""
-        pending, seen = [value], {id(value)}
-        for each in pending:
+        return (part for part, _ in self._parts_with_depths(value))
+
+    def _parts_with_depths(self, value: Any) -> Iterator[tuple[Any, int]]:
+        pending, seen = [(value, 0)], {id(value)}
+        for each, depth in pending:
             if not values.is_scalar(each) and self.owner_of(each) is None:
-                yield each
+                yield each, depth
                 inner = itertools.islice(values.parts_of(each), max(0, _MOST_PARTS - len(pending)))
                 fresh = {id(part): part for part in inner if id(part) not in seen}
                 seen.update(fresh)
-                pending += fresh.values()
+                pending += ((part, depth + 1) for part in fresh.values())
 
     def all_parts(self) -> list[Any]:
         lists = (parts for owner in self.owners.values() for parts in owner.parts.values())

@@ -220,6 +220,7 @@ class Decoder:
         self._places = places
         self._diverge = diverge
         self._made: dict[int, Any] = {}
+        self._filled: set[int] = set()
 
     def decode(self, form: Any) -> Any:
         """A malformed form, or one that does not fit this env, raises any kind of exception."""
@@ -233,12 +234,19 @@ class Decoder:
                 raise LookupError("the new env lacks an object that it refers to")
             return found
         tag, number, place, head, contents = form
-        present = None if place is None else self._places.find(place)
-        empty, fill = self._start(tag, head, contents, present)
+        empty, fill = self._start(tag, head, contents, self._claim(place))
         self._made[number] = empty  # Its contents may refer back to it.
         if fill is not None:
             fill(empty, contents)
         return empty
+
+    def _claim(self, place: Any) -> Any:
+        """The object to fill. Two places of the old env may hold one and the same in this."""
+        present = None if place is None else self._places.find(place)
+        if id(present) in self._filled:
+            return None
+        self._filled.add(id(present))
+        return present
 
     def _all(self, forms: list[Any]) -> list[Any]:
         return [self.decode(each) for each in forms]

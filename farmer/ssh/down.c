@@ -133,6 +133,23 @@ static enum farm_status add_named(struct hosts *hosts, const char *name, const j
     return hosts_add(hosts, name, records, err);
 }
 
+/* Someone who is in the wrong folder must not think that all farms are down. */
+static void report_other_lists(const struct hosts *hosts, const json_t *records)
+{
+    struct buffer line = {0};
+    const json_t *record;
+
+    document_each (record, records) {
+        const char *list = json_string_value(json_array_get(json_object_get(record, "lists"), 0));
+
+        buffer_clear(&line);
+        buffer_printf(&line, "left running, as a farm of %s; `farmer down %s` stops it",
+                      list ? list : "another list", text_at(record, "host"));
+        hosts->report(text_at(record, "host"), buffer_text(&line));
+    }
+    buffer_free(&line);
+}
+
 static enum farm_status choose_hosts(const struct down_request *request, const char *list,
                                      struct hosts *hosts, struct farm_error *err)
 {
@@ -149,6 +166,8 @@ static enum farm_status choose_hosts(const struct down_request *request, const c
         if (status == FARM_OK && (record_has_list(record, list) ||
                                   (find_address(record, &farm) && list_file_find(listed, &farm))))
             status = hosts_add(hosts, text_at(record, "host"), records, err);
+    if (status == FARM_OK && !hosts->count)
+        report_other_lists(hosts, records);
     json_decref(records);
     farmlist_free(listed);
     return status;

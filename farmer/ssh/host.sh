@@ -141,13 +141,15 @@ start() {
 # and then its guardians end them.
 stop() {
     [ -d "$state" ] || return 0
+    # A second TERM would cut the draining short, so another `down` waits here, and so does an `up`.
+    [ "$1" = QUIT ] || lock
     if is_running; then
         answer listening "$(listening_address)"
         answer stopped yes
-        kill -s "$1" "$pid"
+        kill -s "$1" "$pid" || ! is_running || exit 1
         kill -s CONT "$pid" 2>/dev/null || :
-        waited=0
-        while is_running; do
+        waited=0 ending=$pid
+        while is_running && [ "$pid" = "$ending" ]; do
             waited=$((waited + 1))
             [ "$1" != QUIT ] || [ $waited != 200 ] || kill -s KILL "$pid"
             sleep 0.1

@@ -29,6 +29,12 @@ with envfarm.FarmVectorEnv([lambda: gym.make("CartPole-v1")] * {}, farms="farmli
     envs.step(envs.action_space.sample())
     print(sorted(set(envs.farms)))
 """
+HOLD = """
+import envfarm
+with envfarm.Farmer() as farmer, farmer.acquire("cartpole"):
+    print("leased", flush=True)
+    input()
+"""
 
 
 def listed(lab):
@@ -84,11 +90,15 @@ def test_a_second_up_changes_nothing_and_down_restores_the_list(lab):
         host.wait_until_logged_out()
         assert [processes()[pid][1] for pid in host.farms()] == [1]
 
-    before = stamps(lab.project, lab.home, first.home), first.farms(), second.farms()
+    # The farms tidy their caches when they please.
+    folders = lab.project, lab.home, first.home / ".envfarm"
+    before = stamps(*folders), first.farms(), second.farms()
     text = lab.run("farmer", "up", "node1", "ann@node2")
     assert text.count("already up") == 2
-    assert (stamps(lab.project, lab.home, first.home), first.farms(), second.farms()) == before
+    assert (stamps(*folders), first.farms(), second.farms()) == before
 
+    text = lab.run("farmer", "down", "--list=other.json")
+    assert f"node1: left running, as a farm of {lab.list}" in text
     lab.run("farmer", "down", second.farm)
     second.wait_until_idle()
     assert first.farms() == before[1] and first.farm in lab.list.read_text()
@@ -311,19 +321,37 @@ def test_missing_packages_and_libraries_are_installed_or_named(lab):
 
 def test_down_drains_so_that_a_run_loses_no_episode(lab):
     first, second = lab.add("node1"), lab.add("node2")
-    lab.run("farmer", "up", "node1", "node2", "--", "--env=CartPole-v1", "--capacity=2")
+    # A host may go by two names, and its farm must then get only one signal.
+    lab.run(
+        "farmer", "up", "node1", "ann@node1", "node2", "--", "--env=CartPole-v1", "--capacity=2"
+    )
     lab.environment["NUM_ENVS"] = "2"
     trainer = lab.start("python", ROOT / "tests/clusters/steered_trainer.py")
     progress = lab.project / "progress.json"
     wait_until(progress.exists, lambda: "the trainer takes no step")
     assert sorted(json.loads(progress.read_text())["farms"]) == [first.farm, second.farm]
 
-    lab.run("farmer", "down", "node1")
+    lab.run("farmer", "down", "node1", "ann@node1")
     first.wait_until_idle()
     (lab.project / "stop").touch()
     assert trainer.wait() == 0
     final = json.loads(progress.read_text())
     assert (final["farms"], final["faults"]) == ([second.farm] * 2, 0)
+
+
+def test_force_ends_a_farm_that_another_down_is_draining(lab):
+    host = lab.add("node1")
+    lab.run("farmer", "up", "node1", "--", "--env=cartpole", "--grace=10m")
+    holder = lab.start("python", "-c", HOLD, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    assert holder.stdout.readline() == "leased\n"
+    patient = lab.start("farmer", "down")
+    log = host.state / "log"
+    wait_until(lambda: "drain" in log.read_text(), log.read_text)
+
+    lab.run("farmer", "down", "--force")
+    assert patient.wait() == 0
+    host.wait_until_idle()
+    holder.communicate("\n")
 
 
 def test_down_ends_only_the_farm_that_up_started(lab):

@@ -35,6 +35,7 @@ def confine_scratch() -> str | None:
 def become(*argv: bytes) -> None:
     """Returns only in a worker: one forked from this template, or executed with `argv`."""
 
+def prepare_heap() -> None: ...
 def serve(source: Source, pickles: bool, /) -> int:
     """Runs the farm's requests until it hangs up, and returns the exit status."""
 

@@ -82,6 +82,7 @@ def prepare_fork(code: ship_code.ShippedCode) -> Callable[[int, int, int, int], 
     # Importing after the fork would leave the trainer with its own copy of many pages.
     loaded = source.load("code", "", code.modules)
     classes = pickling.track_local_classes()
+    inherited.prepare_trainer()
     shutdown.flush()  # Or each worker would print the trainer's pending output again.
     return functools.partial(
         inherited.run_template, code.inherited, loaded, classes, code.reseeds, os.getpid()

@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import functools
 import gc
 import io
 import multiprocessing
@@ -35,6 +36,14 @@ def make(index: int) -> Any:
         )
     _made[id(core)] = core
     return env
+
+
+@functools.cache
+def prepare_trainer() -> None:
+    """Before the first fork, write to the pages that each worker would otherwise copy."""
+    with contextlib.suppress(Exception):  # The trainer may have patched those wrappers.
+        study_usual_wrappers()
+    _host.prepare_heap()
 
 
 def _drop_signal_handlers() -> None:
@@ -82,8 +91,6 @@ def _serve(
         raise OSError("the fork of the trainer cannot take its farm's descriptors")
     _prepare_template()
     _host.note_code(b"")
-    with contextlib.suppress(Exception):  # The trainer may have patched those wrappers.
-        study_usual_wrappers()
     shutdown.flush()
     gc.freeze()
     _host.become(os.fsencode(sys.executable))

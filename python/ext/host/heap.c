@@ -29,11 +29,12 @@ static void fill_holes(void *(*allocate)(size_t), size_t size)
 
 /* Imports leave free blocks all over the heap, and a worker would copy a whole page for each one
  * that it used. With those taken, its new objects lie side by side. */
-void heap_prepare_for_forks(void)
+void heap_prepare_for_forks(bool collect)
 {
     if (fillers)
         return;
-    PyGC_Collect();      /* It empties the free lists of tuples, dicts and the like. */
+    if (collect)
+        PyGC_Collect();  /* It empties the free lists of tuples, dicts and the like. */
     PyType_ClearCache(); /* Evicting an entry would write to its name's reference count. */
     for (size_t size = SMALL_OBJECT_STEP; size <= SMALL_OBJECT_LIMIT; size += SMALL_OBJECT_STEP)
         fill_holes(PyObject_Malloc, size);

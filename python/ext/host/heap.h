@@ -4,7 +4,8 @@
 
 #include "python/ext/codec.h"
 
-/* For a template, with the GIL, after gc.freeze(). Only the first call does anything. */
-void heap_prepare_for_forks(void);
+/* Needs the GIL. Only the first call does anything, and it takes at most about 10 MiB for good.
+ * `collect` is for a template after gc.freeze(): in a trainer it would take long. */
+void heap_prepare_for_forks(bool collect);
 
 #endif

@@ -4,7 +4,6 @@
 
 #include "python/ext/host/heap.h"
 #include "python/ext/host/state_digest.h"
-#include "worker/inherited.h"
 #include "worker/worker.h"
 
 static PyObject *module_begin(PyObject *module, PyObject *unused)
@@ -70,9 +69,17 @@ static PyObject *module_note_code(PyObject *module, PyObject *words)
 
 static void before_fork(void)
 {
-    if (!inheritance.from_trainer) /* Filling the holes in a trainer's heap would copy it. */
-        heap_prepare_for_forks();
+    heap_prepare_for_forks(true);
     PyOS_BeforeFork();
+}
+
+/* A trainer calls this before it forks, since filling the holes in the fork would copy them. */
+static PyObject *module_prepare_heap(PyObject *module, PyObject *unused)
+{
+    (void)module;
+    (void)unused;
+    heap_prepare_for_forks(false);
+    return Py_NewRef(Py_None);
 }
 
 static PyObject *module_become(PyObject *module, PyObject *words)
@@ -170,6 +177,7 @@ static PyMethodDef functions[] = {
     {"begin_inherited", module_begin_inherited, METH_VARARGS, NULL},
     {"map_shared_data", module_map_shared_data, METH_NOARGS, NULL},
     {"become", module_become, METH_VARARGS, NULL},
+    {"prepare_heap", module_prepare_heap, METH_NOARGS, NULL},
     {"serve", module_serve, METH_VARARGS, NULL},
     {"open_inline", module_open_inline, METH_O, NULL},
     {"slot", module_slot, METH_NOARGS, NULL},

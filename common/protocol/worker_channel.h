@@ -80,8 +80,9 @@ enum spawn_fd {
 };
 
 struct spawn_request {
-    int execute;  /* Execute the host afresh, even if forking would be safe. */
-    char gpu[96]; /* Or empty. */
+    int execute;        /* Execute the host afresh, even if forking would be safe. */
+    int shares_session; /* Stay in the template's session. */
+    char gpu[96];       /* Or empty. */
     struct confinement_request confinement;
 };
 

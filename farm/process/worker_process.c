@@ -64,11 +64,22 @@ static bool request_fork(const struct worker_process *parent, const int fds[SPAW
     return sent;
 }
 
+/* Linux's autogroups give each session an equal share of the CPUs. Hundreds of workers that woke
+ * together, each in its own, would keep the trainer and the farm waiting until all had run. */
+static bool holds_crowds(const struct config *config)
+{
+    const size_t slots_for_each_cpu = 64;
+    bool serves_one_batch = config->private_farm && !config->private_on_demand;
+
+    return !serves_one_batch && config->capacity > slots_for_each_cpu * config->cpus;
+}
+
 bool worker_process_spawn(struct worker_process *process, const struct worker_process *parent,
                           event_callback_fn on_channel, event_callback_fn on_guard)
 {
     const struct config *config = process->server->config;
-    struct spawn_request request = {.execute = config->exec_workers};
+    struct spawn_request request = {.execute = config->exec_workers,
+                                    .shares_session = holds_crowds(config)};
     int fds[SPAWN_FD_COUNT];
     bool made = true;
 

@@ -122,6 +122,18 @@ static void enter_worker(const int fds[SPAWN_FD_COUNT], int lifeline)
         _exit(1);
 }
 
+static bool shares_session;
+
+void guardian_share_session(void)
+{
+    shares_session = true;
+}
+
+static bool leave_parents_group(void)
+{
+    return (shares_session ? setpgid(0, 0) : setsid()) >= 0;
+}
+
 void guardian_split(const int fds[SPAWN_FD_COUNT])
 {
     sigset_t signals;
@@ -136,7 +148,7 @@ void guardian_split(const int fds[SPAWN_FD_COUNT])
     sigaddset(&signals, ADOPTION_SIGNAL);
     sigprocmask(SIG_BLOCK, &signals, &before);
     (void)signal(SIGCHLD, SIG_DFL);
-    if (setsid() < 0 || prctl(PR_SET_CHILD_SUBREAPER, 1) != 0 || pipe(lifeline) != 0)
+    if (!leave_parents_group() || prctl(PR_SET_CHILD_SUBREAPER, 1) != 0 || pipe(lifeline) != 0)
         _exit(1);
 
     pid_t worker = fork();
@@ -189,7 +201,7 @@ static void become_sibling(const int fds[SPAWN_FD_COUNT])
     prctl(PR_SET_NAME, GUARDIAN_NAME);
     sigaction(SIGCHLD, NULL, &on_child);
     close(guardian_lifeline());
-    if (setsid() < 0 || fork() != 0)
+    if (!leave_parents_group() || fork() != 0)
         _exit(0);
     guardian_split(fds);
     sigaction(SIGCHLD, &on_child, NULL);

@@ -9,6 +9,9 @@
 
 #include "common/protocol/worker_channel.h"
 
+/* From now on, guardians of this process and of its forks get a process group, and no session. */
+void guardian_share_session(void);
+
 /* Makes this freshly forked process a guardian, and returns in its child, the worker. That has a
  * process group of its own, which dies with the guardian, and the descriptors of
  * common/protocol/worker_channel.h.

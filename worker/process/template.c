@@ -92,6 +92,8 @@ static bool fork_worker(const struct fork_hooks *hooks, char *const *argv,
     run_hook(hooks->before);
     pid_t guardian = fork();
     if (guardian == 0) {
+        if (request->shares_session)
+            guardian_share_session();
         guardian_split(fds);
         confine_apply(&request->confinement, PROGRESS_FD, ARENA_FD);
         /* A thread that a library's fork handler has started is not confined. Executing ends it. */

@@ -3,11 +3,12 @@
 import asyncio
 import os
 import random
+import signal
 import subprocess
 import sys
 
 import pytest
-from support import ROOT
+from support import ROOT, is_alive, wait_until
 from waiting import eventually
 
 import envfarm
@@ -26,6 +27,30 @@ def test_each_rollout_of_the_example_earns_what_its_plan_would_alone(flags):
         f"Task {task}: rewards {random.Random(task).choices(earned_by_plan, k=4)}"
         for task in range(6)
     ]
+
+
+def test_a_crowd_shares_one_session_and_each_env_still_ends_alone():
+    class Starter:
+        def reset(self):
+            return os.getpid(), os.getppid()
+
+        def step(self):
+            return subprocess.Popen(["sleep", "600"], start_new_session=True).pid
+
+    with envfarm.Farmer.local(64 * os.cpu_count() + 1) as farmer:
+        envs = [farmer.acquire(Starter) for _ in range(2)]
+        envs[0].reset()
+        envs += envs[0].clone(2)
+        workers, guardians = zip(*(env.reset() for env in envs), strict=True)
+        (session,) = set(map(os.getsid, workers))
+        assert session != os.getsid(0)
+        started = [env.step() for env in envs]
+        os.kill(guardians[0], signal.SIGKILL)
+        envs[2].close()
+        wait_until(lambda: not any(map(is_alive, [*workers[::2], *started[::2]])))
+        assert [env.reset()[0] for env in envs[1::2]] == list(workers[1::2])
+        assert all(map(is_alive, started[1::2]))
+    wait_until(lambda: not any(map(is_alive, workers + tuple(started))))
 
 
 def test_a_confined_envs_clones_are_confined_and_have_its_files_in_their_own_folders(tmp_path):

@@ -23,6 +23,7 @@ import envfarm
 pytestmark = pytest.mark.agents
 
 OPENENV = "--factory", "env=environments:make"
+GAME = "aec/classic/tictactoe-v3"
 TOKEN = "0123456789abcdef"
 
 
@@ -59,7 +60,8 @@ async def text_of(client, **action):
 @pytest.fixture(scope="module")
 def shared_farm(start_for_module):
     plain = "--factory", "mirror=plain_envs:Mirror", "--factory", "guess=plain_envs:Guess"
-    return start_for_module.farm(*OPENENV, *plain, "--env", "CartPole-v1", "--capacity", 2)
+    ids = "--env", "CartPole-v1", "--env", GAME
+    return start_for_module.farm(*OPENENV, *plain, *ids, "--capacity", 2)
 
 
 @pytest.fixture
@@ -304,11 +306,14 @@ async def test_a_plain_object_is_served(start, farm):
         )
 
 
-def test_an_env_that_no_farm_offers_stops_the_start(farm):
+@pytest.mark.parametrize(
+    ("name", "cause"), [("absent", "does not offer"), (GAME, "several agents")]
+)
+def test_an_env_that_cannot_be_served_stops_the_start(farm, name, cause):
     listed = json.dumps([farm.address])
-    flags = "absent", "--list", listed, "--listen", "127.0.0.1:0"
+    flags = name, "--list", listed, "--listen", "127.0.0.1:0"
     command = [sys.executable, "-m", "envfarm.openenv", *flags]
     done = subprocess.run(command, capture_output=True, text=True, timeout=100)
     assert (done.returncode, done.stdout) == (1, "")
-    assert "absent" in done.stderr
+    assert cause in done.stderr
     assert "Traceback" not in done.stderr

@@ -1,5 +1,8 @@
 """OpenEnv's environments on a farm, through envfarm's own handles."""
 
+import subprocess
+import sys
+
 import environments
 import pytest
 import support
@@ -136,3 +139,9 @@ def test_workers_fork_from_a_template_that_has_done_the_slow_imports(start):
     assert seen["has_gradio"]
     assert seen["imported_by"] != seen["pid"]
     assert len(seen["new_modules"]) < 10
+
+
+def test_envfarm_imports_neither_library():
+    imports = "envfarm.aio, envfarm.openenv, envfarm.trl, envfarm._worker.__main__"
+    program = f"import sys, {imports}; print(*{{'openenv', 'trl', 'pydantic'}} & {{*sys.modules}})"
+    assert subprocess.check_output([sys.executable, "-c", program]) == b"\n"

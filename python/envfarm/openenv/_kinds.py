@@ -10,6 +10,8 @@ from openenv.core.env_server.types import EnvironmentMetadata, ResetRequest
 from pydantic import ConfigDict, field_validator
 
 from envfarm import aio
+from envfarm._trainer.env import FarmEnv
+from envfarm._trainer.handles.object_env import FarmObject
 from envfarm.errors import ConfigError, raised_by_env
 from envfarm.openenv._json_values import from_json, schema_of, takes_json, to_json
 
@@ -60,7 +62,7 @@ def _reply(observation: Json, reward: Any = None, done: Any = False, info: Any =
     metadata = to_json(info or {})
     return {
         "observation": {"metadata": metadata, **to_json(observation)},
-        "reward": to_json(reward) if isinstance(reward, numbers.Real) else None,
+        "reward": to_json(reward),
         "done": bool(done),
         "metadata": metadata,
     }
@@ -162,8 +164,13 @@ def _gymnasium_kind(env: aio.Env) -> type[Plain]:
 
 
 async def kind_of(env: aio.Env) -> type[Hosted]:
-    if hasattr(env, "action_space"):
+    if isinstance(env._handle, FarmEnv):
         return _gymnasium_kind(env)
+    if not isinstance(env._handle, FarmObject):
+        raise ConfigError(
+            "the env is a game of several agents, and OpenEnv has one: wrap it in an env that "
+            "plays the others"
+        )
     try:
         await env.get_attr("openenv_description")
     except AttributeError as error:

@@ -89,7 +89,7 @@ class Factory:
         if not isinstance(env, FarmObject):
             env.close()
             raise UsageError(
-                f"{plan.env_class.__name__} is a Gymnasium env, whose reset cannot take a row of "
+                f"{plan.env_class.__name__} has spaces, so its reset cannot take a row of "
                 "data: hold it in a class whose public methods are the tools"
             )
         return env

@@ -178,5 +178,5 @@ def test_wrong_arguments_are_refused_at_once(env_class, options, message):
 def test_a_gymnasium_env_is_refused(listed):
     kind = type(gymnasium.make("CartPole-v1").unwrapped)
     factory = envfarm.trl.factory(kind, **listed)
-    with factory, pytest.raises(envfarm.UsageError, match="is a Gymnasium env"):
+    with factory, pytest.raises(envfarm.UsageError, match="has spaces"):
         factory()

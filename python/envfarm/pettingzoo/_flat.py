@@ -95,7 +95,7 @@ class FlatVectorEnv(VectorEnv[Any, Any, Any]):
         rows, step = self._rows, self._rows.step_of(results)
         shown = results.frames["alive"].ravel() if self._is_same_step else step.took_part
         infos = self._infos(results, shown)
-        if self._is_same_step:
+        if self._is_same_step and not results.all_go_on:
             for row, game, agent in rows.where(step.terminated | step.truncated):
                 observation, info = rows.last_of(results, game, agent)
                 self._add_info(infos, {"final_obs": observation, "final_info": info}, row)

@@ -86,8 +86,7 @@ class FlatVecEnv(VecEnv):
         if results.faults:
             for row in (row for row, info in enumerate(infos) if "fault" in info):
                 self._evaluation.discount(row, rewards, infos[row], monitored=False)
-        ended = games.ended
-        if ended.any():
+        if not results.all_go_on and (ended := games.ended).any():
             if games.autoreset_mode != AutoresetMode.SAME_STEP:
                 chosen = np.flatnonzero(ended).tolist()
                 results = self._reset(chosen, [[None, None]] * len(chosen))

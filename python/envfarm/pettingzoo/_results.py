@@ -1,11 +1,10 @@
 """What some games gave, with the frames that autoresets and faults replaced taken into account."""
 
+import functools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
 from gymnasium.vector import VectorEnv
-from numpy.typing import NDArray
 
 from envfarm._codec.games import NOBODY, ByAgent, Frame, Layout
 from envfarm.errors import UsageError
@@ -72,12 +71,17 @@ class Results:
             frames["acting"][row] = NOBODY
             frames["cumulative_rewards"][row] = 0
 
-    def ended(self) -> NDArray[np.bool_]:
-        frames = self.frames
-        takes_turns = self.layout.takes_turns
-        ended = frames["acting"] == NOBODY if takes_turns else ~frames["alive"].any(axis=1)
-        ended[list(self.endings)] = True
-        return np.asarray(ended)
+    def has_ended(self, row: int) -> bool:
+        if row in self.endings:
+            return True
+        if self.layout.takes_turns:
+            return bool(self.frames["acting"][row] == NOBODY)
+        return not any(self.frames["alive"][row].tolist())
+
+    @functools.cached_property
+    def all_go_on(self) -> bool:
+        """Whether every agent is alive in the episode that it was in, so that no mask is needed."""
+        return not self.endings and b"\0" not in self.frames["alive"].tobytes()
 
     def info_of(self, row: int, agent: Any) -> dict[str, Any]:
         """An agent's info. A fault is told to those whom it has truncated."""

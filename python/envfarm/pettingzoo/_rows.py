@@ -59,10 +59,12 @@ class Rows:
         )
 
     def _interleaved(self, *by_agent: NDArray[Any]) -> NDArray[Any]:
-        return np.stack(by_agent, axis=1).reshape(self.count, *by_agent[0].shape[1:])
+        join: Any = np.concatenate if by_agent[0].ndim > 1 else np.stack  # The first is quicker.
+        rows: NDArray[Any] = join(by_agent, axis=1).reshape(self.count, *by_agent[0].shape[1:])
+        return rows
 
     def observations(self, results: Results, shown: NDArray[np.bool_]) -> Any:
-        hidden = None if shown.all() else ~shown.ravel()
+        hidden = None if results.all_go_on else ~shown.ravel()
 
         def join(*by_agent: NDArray[Any]) -> NDArray[Any]:
             rows = self._interleaved(*by_agent)
@@ -74,6 +76,9 @@ class Rows:
 
     def step_of(self, results: Results) -> Step:
         frames = results.frames
+        if results.all_go_on:
+            names = "rewards", "terminations", "truncations", "alive"
+            return Step(*(frames[name].ravel() for name in names))
         took_part = frames["acted"] | frames["alive"]
         for game in results.endings:  # Those who are alive there belong to the next episode.
             took_part[game] = frames["acted"][game]

@@ -107,7 +107,6 @@ class GameVectorEnv(vector.FarmVectorEnv):
         self._resetting: Iterable[int] = range(count)
         self._batched: dict[tuple[int, int], Space] = {}
         self._alive = np.zeros((count, len(layout.agents)), np.bool_)
-        self._ended = np.zeros(count, np.bool_)
         self._latest: dict[int, tuple[Results, int]] = {}
 
     def _by_agent(self, columns: NDArray[Any]) -> ByAgent:
@@ -121,7 +120,10 @@ class GameVectorEnv(vector.FarmVectorEnv):
     @property
     def ended(self) -> NDArray[np.bool_]:
         """The games that their latest step has ended."""
-        return self._ended.copy()
+        ended = np.zeros(self.num_envs, np.bool_)
+        for game, (results, row) in self._latest.items():
+            ended[game] = results.has_ended(row)
+        return ended
 
     def state(self) -> Any:
         """Each game's global state, stacked. It takes a round trip, with no step pending."""
@@ -188,7 +190,6 @@ class GameVectorEnv(vector.FarmVectorEnv):
         """Taking the same results again, as after Ctrl-C, changes nothing."""
         results = Results(self._layout, *raw)
         self._alive[games] = results.frames["alive"]
-        self._ended[games] = results.ended()
         self._latest.update((game, (results, row)) for row, game in enumerate(games.tolist()))
         return results
 
@@ -203,7 +204,8 @@ class GameVectorEnv(vector.FarmVectorEnv):
             raise
 
     def _as_start(self, results: Results) -> tuple[Any, ByAgent]:
-        self._ended[[game for game in self._resetting if game in results.endings]] = False
+        for game in self._resetting:  # A snapshot may be from just after an autoreset.
+            results.endings.pop(game, None)
         return results.frames["observation"], results.merged_infos(self._resetting, is_step=False)
 
     def _as_step(self, results: Results) -> tuple[Any, ...]:

@@ -88,6 +88,16 @@ def test_a_wrong_set_of_actions_is_refused_by_name_and_the_game_does_not_step(li
         game.step(good | {"medic_0": 2})  # It is not born yet, so its action is dropped.
 
 
+def test_a_reward_of_several_numbers_is_refused_by_the_agents_name(listed):
+    with listed.acquire("Chat") as game:
+        game.reset()
+        game.set_attr("prize", np.float32([3]))
+        assert game.step({0: "", 1: ""})[1] == {1: 3, 0: 0}
+        game.set_attr("prize", np.float32([3, 4]))
+        with pytest.raises(TypeError, match="reward of 1 is not one real number"):
+            game.step({0: "", 1: ""})
+
+
 def test_a_turn_is_refused_if_its_action_does_not_suit_the_agents_life(listed):
     with listed.acquire("skirmish_by_turns", env_kwargs={"equal": True, "danger": 1}) as game:
         game.reset()

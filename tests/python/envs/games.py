@@ -110,6 +110,7 @@ class Chat(ParallelEnv):
 
     metadata = {}
     possible_agents = [1, 0]
+    prize = 1
     text = Text(9, min_length=0)
 
     def observation_space(self, agent):
@@ -123,4 +124,4 @@ class Chat(ParallelEnv):
 
     def step(self, actions):
         flags = {1: False, 0: False}
-        return {1: actions[0], 0: actions[1]}, {1: 1, 0: 0}, flags, flags, {1: {}, 0: {}}
+        return {1: actions[0], 0: actions[1]}, {1: self.prize, 0: 0}, flags, flags, {1: {}, 0: {}}

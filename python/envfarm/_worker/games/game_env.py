@@ -12,7 +12,7 @@ from envfarm._codec.games import ByAgent, Frame, Layout, Space
 from envfarm._worker.calls import InvalidRequest
 
 _Step: TypeAlias = tuple[Frame, float, bool, bool, dict[str, Any]]
-_NUMBERS = float, int, np.floating, np.integer
+_NUMBERS = {float, int, *(np.dtype(code).type for code in "bhilBHILefd")}
 _STEP_FORM = "(observations, rewards, terminations, truncations, infos)"
 
 
@@ -28,12 +28,13 @@ def _dicts(returned: Any, count: int, problem: str) -> Any:
 
 def _as_numbers(rewards: Mapping[Any, Any]) -> Mapping[Any, Any]:
     """An array of one element counts as a number, as it does for envs."""
-    if all(isinstance(reward, _NUMBERS) for reward in rewards.values()):
+    if _NUMBERS.issuperset(map(type, rewards.values())):
         return rewards
     for agent, reward in rewards.items():
-        if np.size(reward) != 1 or np.asarray(reward).dtype.kind not in "biuf":
+        is_one = reward.size == 1 if isinstance(reward, np.ndarray) else np.isscalar(reward)
+        if not is_one or np.asarray(reward).dtype.kind not in "biuf":
             raise TypeError(f"the reward of {agent!r} is not one real number: {reward!r}")
-    return {agent: np.asarray(reward).flat[0] for agent, reward in rewards.items()}
+    return {agent: x.flat[0] if isinstance(x, np.ndarray) else x for agent, x in rewards.items()}
 
 
 class GameEnv(gymnasium.Env[Any, Any]):
@@ -51,6 +52,7 @@ class GameEnv(gymnasium.Env[Any, Any]):
         self.action_space = self.layout.action_space
         self.metadata = getattr(game, "metadata", {})
         self.render_mode = getattr(game, "render_mode", None)
+        self._all = [True] * len(self.layout.agents)
         self._packed_spaces: dict[int, tuple[Space, bytes]] = {}
 
     def _spaces_of(self, agents: Iterable[Any]) -> tuple[ByAgent, ByAgent]:
@@ -72,6 +74,8 @@ class GameEnv(gymnasium.Env[Any, Any]):
     def _info(self, infos: Mapping[Any, Any], agents: list[Any]) -> dict[str, Any]:
         """Spaces that the description lacks go with every result, since any may be restored."""
         info: dict[str, Any] = {"infos": dict(infos)}
+        if agents == self.layout.agents:
+            return info
         if unforeseen := [agent for agent in agents if agent not in self.layout.places]:
             info["spaces"] = [
                 [[self._packed(space), who] for space, who in games.sharing(by_agent)]
@@ -115,8 +119,12 @@ class ParallelGame(GameEnv):
         return frame, self._info(infos, agents)
 
     def step(self, action: Any) -> _Step:
-        actions = {agent: self._action_of(agent, action) for agent in self.game.agents}
-        acted = self._mask(actions)
+        everyone = self.layout.agents
+        if self.game.agents == everyone and type(action) is dict and list(action) == everyone:
+            actions, acted = action, self._all
+        else:
+            actions = {agent: self._action_of(agent, action) for agent in self.game.agents}
+            acted = self._mask(actions)
         returned = _dicts(self.game.step(actions), 5, f"step() must return {_STEP_FORM}")
         observations, rewards, terminations, truncations, infos = returned
         rewards = _as_numbers(rewards)
@@ -127,8 +135,9 @@ class ParallelGame(GameEnv):
             "truncations": truncations,
         }
         agents = list(self.game.agents)
-        living = _living(agents, results)
-        frame = {"alive": self._mask(living), "acted": acted}
+        has_deaths = any(terminations.values()) or any(truncations.values())
+        living = _living(agents, results) if has_deaths else agents
+        frame = {"alive": self._all if living == everyone else self._mask(living), "acted": acted}
         self.layout.pack(frame, agents, results)
         truncated = not living and any(truncations.values())
         terminated = not living and not truncated

@@ -17,7 +17,9 @@ Event = dict[str, Any]
 Receive = Callable[[], Awaitable[Event]]
 Send = Callable[[Event], Awaitable[None]]
 
+_DISCONNECT = "websocket.disconnect"
 _ORDERLY_CLOSES = 1000, 1001
+_SLOW_SECONDS = 0.25
 
 
 def _asks_for_state(text: str) -> bool:
@@ -29,8 +31,56 @@ def _asks_for_state(text: str) -> bool:
         return False
 
 
+class _Inbox:
+    """A socket's events. Once a request is slow it reads ahead, to notice a client that has gone.
+
+    Until then the server reads the socket itself, which saves a task switch for each message.
+    """
+
+    def __init__(self, receive: Receive) -> None:
+        self.taken = 0
+        self._receive = receive
+        self._is_awaited = False
+        self._timer: asyncio.TimerHandle | None = None
+        self._reader: asyncio.Task[None] | None = None
+        self._ahead: asyncio.Queue[Event] = asyncio.Queue(1)
+
+    async def take(self) -> Event:
+        self.taken += 1
+        if self._reader:
+            return await self._ahead.get()
+        self._is_awaited = True
+        event = await self._receive()
+        self._is_awaited = False
+        if not self._timer:
+            self._check_later()
+        return event
+
+    def close(self) -> None:
+        for pending in self._timer, self._reader:
+            if pending:
+                pending.cancel()
+
+    def _check_later(self) -> None:
+        self._timer = asyncio.get_running_loop().call_later(_SLOW_SECONDS, self._check, self.taken)
+
+    def _check(self, taken_then: int) -> None:
+        self._timer = None
+        if self._is_awaited:
+            return
+        if self.taken == taken_then:
+            self._reader = asyncio.create_task(self._read_ahead())
+        else:
+            self._check_later()
+
+    async def _read_ahead(self) -> None:
+        while (event := await self._receive())["type"] != _DISCONNECT:
+            await self._ahead.put(event)
+        await self._ahead.put(event)
+
+
 class _WebSocket:
-    """One connection. It is read even while the server waits for a slot or a step."""
+    """One connection, as OpenEnv's server is to see it."""
 
     def __init__(self, server: Server, scope: Event, receive: Receive, send: Send) -> None:
         self._server = server
@@ -38,17 +88,13 @@ class _WebSocket:
         self._is_mcp = scope["path"] == "/mcp"
         self._named = not self._is_mcp and HTTPConnection(scope).query_params.get("session_id")
         self._env = server.named_session(self._named) if self._named else None
-        self._events: asyncio.Queue[Event] = asyncio.Queue(1)
-        self._reads = 0
+        self._inbox = _Inbox(self._read)
         self._is_gone = False
 
     async def serve(self) -> None:
         on_session.set(self._adopt)
-        reader = asyncio.create_task(self._read())
-        try:
+        with contextlib.closing(self._inbox):
             await self._server.app(self._scope, self._next_event, self._reply)
-        finally:
-            reader.cancel()
 
     def _adopt(self, env: StandIn) -> None:
         """A client that reconnects is given such a session, with nothing to show that it is new."""
@@ -57,21 +103,20 @@ class _WebSocket:
 
     def _is_attached(self) -> bool:
         """The server reads on after the handshake only if it lets this socket use the session."""
-        return self._reads > 1
+        return self._inbox.taken > 1
 
-    async def _read(self) -> None:
-        while (event := await self._receive())["type"] != "websocket.disconnect":
-            await self._events.put(event)
-        self._is_gone = True
-        if self._env and not self._named:
-            self._env.close()
-        elif self._named and self._is_attached() and event.get("code") not in _ORDERLY_CLOSES:
-            await asyncio.shield(self._server.end_session(self._named))
-        await self._events.put(event)
+    async def _read(self) -> Event:
+        event = await self._receive()
+        if event["type"] == _DISCONNECT:
+            self._is_gone = True
+            if self._env and not self._named:
+                self._env.close()
+            elif self._named and self._is_attached() and event.get("code") not in _ORDERLY_CLOSES:
+                await asyncio.shield(self._server.end_session(self._named))
+        return event
 
     async def _next_event(self) -> Event:
-        self._reads += 1
-        event = await self._events.get()
+        event = await self._inbox.take()
         if self._env:
             self._env.failure = None
             if not self._is_mcp and _asks_for_state(event.get("text") or ""):
@@ -79,12 +124,14 @@ class _WebSocket:
         return event
 
     async def _reply(self, event: Event) -> None:
-        failure = self._env and self._is_attached() and self._env.failure
-        if failure and event.get("text", "").startswith('{"type":"error"'):
+        failure = self._env and self._env.failure
+        if failure and self._is_attached() and event.get("text", "").startswith('{"type":"error"'):
             event = {**event, "text": WSErrorResponse(data=failure.details).model_dump_json()}
-        if not self._is_gone:
-            with contextlib.suppress(OSError):  # The reader is about to learn the same.
+        try:
+            if not self._is_gone:
                 await self._send(event)
+        except OSError:
+            pass  # The next read shows that the client has gone.
 
 
 class Gateway:

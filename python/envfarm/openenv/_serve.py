@@ -1,6 +1,7 @@
 """Starts the gateway, and runs it until a signal stops it."""
 
 import asyncio
+import gc
 import socket
 
 import uvicorn
@@ -43,6 +44,7 @@ async def _serve(settings: Settings, token: bytes | None, listener: socket.socke
             ssl_keyfile=settings.tls_key,
             timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
         )
+        gc.freeze()  # Going through OpenEnv's modules would hold up every session.
         host, port = listener.getsockname()[:2]
         print(f"listening on {f'[{host}]' if ':' in host else host}:{port}", flush=True)
         await uvicorn.Server(config).serve([listener])

@@ -13,7 +13,6 @@ from openenv.core.env_server.types import State
 from envfarm.openenv._kinds import Hosted, Json
 from envfarm.openenv._session import Failure, Service, Session
 
-_TASK_METHODS = "list_splits", "list_tasks", "num_tasks", "get_task", "get_task_range"
 _NO_RESET = (
     "no reset has come on this connection, so there is no episode to step. If the client has "
     "reconnected, as it does after a timeout, its old episode is lost: reset to start another"
@@ -75,11 +74,6 @@ class StandIn(Environment):  # type: ignore[misc]
         self._description = service.description
         self._state: Json | Exception = service.description["state"]
 
-    def __getattr__(self, name: str) -> Any:
-        if name not in _TASK_METHODS:
-            raise AttributeError(name)
-        return lambda *args: self._run(lambda env: env.call("openenv_task", name, *args))
-
     async def reset_async(self, /, **kwargs: Any) -> _Observation:
         reply = await self._run(lambda env: env.reset(kwargs), is_reset=True)
         self.needs_reset = False
@@ -94,6 +88,15 @@ class StandIn(Environment):  # type: ignore[misc]
     # OpenEnv requires these two, and calls only their async forms.
     reset, step = reset_async, step_async
 
+    async def _task(self, name: str, *args: Any) -> Any:
+        return await self._run(lambda env: env.call("openenv_task", name, *args))
+
+    list_splits = functools.partialmethod(_task, "list_splits")
+    list_tasks = functools.partialmethod(_task, "list_tasks")
+    num_tasks = functools.partialmethod(_task, "num_tasks")
+    get_task = functools.partialmethod(_task, "get_task")
+    get_task_range = functools.partialmethod(_task, "get_task_range")
+
     async def fetch_state(self) -> None:
         """The server reads `state` without awaiting, so this must come first."""
         try:
@@ -104,8 +107,7 @@ class StandIn(Environment):  # type: ignore[misc]
     @property
     def state(self) -> Json:
         if isinstance(self._state, Exception):
-            # An AttributeError would be taken for this property's absence.
-            raise RuntimeError(str(self._state))
+            raise self._state
         return self._state
 
     def get_metadata(self) -> Any:

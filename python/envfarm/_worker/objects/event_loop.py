@@ -7,6 +7,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     import asyncio
 
+# A worker wakes with cold caches, where asking an abstract class about these is slow.
+_COMMON_RESULTS = dict, tuple, str
+
 
 async def _result_of(awaitable: Awaitable[Any]) -> Any:
     return await awaitable
@@ -20,7 +23,7 @@ class EventLoop:
 
     def resolve(self, returned: Any) -> Any:
         """What a function has returned, or the result of that if it is awaitable."""
-        if not inspect.isawaitable(returned):
+        if type(returned) in _COMMON_RESULTS or not inspect.isawaitable(returned):
             return returned
         if self._runner is None:
             import asyncio  # Importing it would cost every other worker time and memory.

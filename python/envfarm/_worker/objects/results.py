@@ -20,6 +20,8 @@ _TIME_TYPES = float, np.floating, datetime.date, datetime.timedelta
 
 
 def _flag(value: object) -> bool | None:
+    if value is None or type(value) is bool:
+        return value
     is_flag = isinstance(value, int | np.bool_ | np.integer) and value in (0, 1)
     return bool(value) if is_flag else None
 
@@ -33,7 +35,7 @@ def _flag_attribute(result: object, name: str) -> bool | None:
 
 def end_of(result: object) -> tuple[bool, bool] | None:
     """A step's terminated and truncated. None if its result does not show them."""
-    if isinstance(result, Mapping):
+    if isinstance(result, (dict, Mapping)):
         terminated, truncated, done = map(_flag, map(result.get, _END_FLAGS))
     else:
         terminated, truncated, done = (_flag_attribute(result, name) for name in _END_FLAGS)

@@ -29,45 +29,53 @@ def _as_plain_error(error: ValidationError) -> ValueError:
     return plain
 
 
-class _Method:
-    """An env's `reset` or `step`, in its async form if it has one of its own."""
+def _reply(observation: Any) -> Any:
+    return to_jsonable_python(env_server.serialize_observation(observation))
 
-    def __init__(self, env: Any, name: str) -> None:
-        inherited = getattr(env_server.Environment, f"{name}_async")
-        is_async = getattr(type(env), f"{name}_async") is not inherited
-        self._function = getattr(env, f"{name}_async" if is_async else name)
-        parameters = inspect.signature(self._function).parameters
-        takes_all = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
-        self._keywords = None if takes_all else set(parameters)
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Keywords that it does not take are dropped, since OpenEnv's clients count on that."""
-        if self._keywords is not None:
-            kwargs = {name: value for name, value in kwargs.items() if name in self._keywords}
-        return self._function(*args, **kwargs)
+def _method(env: Any, name: str, loop: EventLoop) -> Callable[..., Any]:
+    """An env's `reset` or `step` as a blocking function. An async form of its own is preferred."""
+    inherited = getattr(env_server.Environment, f"{name}_async")
+    is_async = getattr(type(env), f"{name}_async") is not inherited
+    function = getattr(env, f"{name}_async" if is_async else name)
+    is_async |= inspect.iscoroutinefunction(function)
+    parameters = inspect.signature(function).parameters
+    takes_all = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if kwargs and not takes_all:  # OpenEnv's clients count on the others being dropped.
+            kwargs = {key: value for key, value in kwargs.items() if key in parameters}
+        returned = function(*args, **kwargs)
+        return loop.resolve(returned) if is_async else returned
+
+    return call
 
 
 class Adapter:
-    """The object that a trainer's handle reaches. Other names are the environment's own."""
+    """Its public names take the place of the environment's own."""
 
     def __init__(self, env: Any, loop: EventLoop) -> None:
         self._env = env
         self._resolve = loop.resolve
         self._models = models_of(env)
-        self._reset, self._step = _Method(env, "reset"), _Method(env, "step")
+        self._has_tools = has_tools(env)
+        self._reset, self._step = _method(env, "reset", loop), _method(env, "step", loop)
         self._session = contextlib.AsyncExitStack()
         self._has_session = callable(getattr(env, "mcp_session", None))
         if self._has_session:
             self._resolve(self._session.enter_async_context(env.mcp_session()))
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._env, name)
-
     def reset(self, /, **kwargs: Any) -> Any:
-        return self._observe(lambda: self._reset(**kwargs))
+        try:
+            return _reply(self._reset(**kwargs))
+        except ValidationError as error:
+            raise _as_plain_error(error) from error
 
     def step(self, action: Any, /, **kwargs: Any) -> Any:
-        return self._observe(lambda: self._step(self._parse(action), **kwargs))
+        try:
+            return _reply(self._step(self._parse(action), **kwargs))
+        except ValidationError as error:
+            raise _as_plain_error(error) from error
 
     def close(self) -> None:
         try:
@@ -138,23 +146,16 @@ class Adapter:
             return {}
 
     def _parse(self, action: Any) -> Any:
+        if isinstance(action, dict):
+            is_for_tools = self._has_tools and action.get("type") in _TOOL_ACTIONS
+            model = env_server.CallToolAction if is_for_tools else self._models.action_cls
+            return env_server.deserialize_action(action, model)
         if isinstance(action, env_server.Action):
             return action
-        if not isinstance(action, dict):
-            raise TypeError(
-                f"an action is a dict of the fields of {self._models.action_cls.__name__}, "
-                f"not {type(action).__name__}"
-            )
-        is_for_tools = has_tools(self._env) and action.get("type") in _TOOL_ACTIONS
-        model = env_server.CallToolAction if is_for_tools else self._models.action_cls
-        return env_server.deserialize_action(action, model)
-
-    def _observe(self, run: Callable[[], Any]) -> Any:
-        try:
-            observation = self._resolve(run())
-        except ValidationError as error:
-            raise _as_plain_error(error) from error
-        return to_jsonable_python(env_server.serialize_observation(observation))
+        raise TypeError(
+            f"an action is a dict of the fields of {self._models.action_cls.__name__}, "
+            f"not {type(action).__name__}"
+        )
 
     def _use(self, client: Any, operation: Callable[[], Any]) -> Any:
         async def connected() -> Any:
@@ -166,4 +167,4 @@ class Adapter:
     def _step_for_tools(self, action: Any) -> Any:
         if self._models.action_cls not in (env_server.CallToolAction, env_server.ListToolsAction):
             raise NotImplementedError("Environment does not support MCP")
-        return self._resolve(self._step(action))
+        return self._step(action)

@@ -30,7 +30,9 @@ class HostedEnvironment(HostedObject):
         return results.digest_of_bytes(packed)
 
     def _run(self, target: Any, verb: str, *details: Any) -> Any:
-        return super()._run(self._object if verb == "get" else target, verb, *details)
+        name = details[0]
+        is_adapted = not name.startswith("_") and hasattr(Adapter, name)
+        return super()._run(self._object if is_adapted else self._layers[0], verb, *details)
 
 
 def warm_up() -> None:

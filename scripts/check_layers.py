@@ -29,7 +29,8 @@ LAYERS = [
     "python/ext/host > worker | worker/confine | python/ext > common/*",
     "envfarm.__init__ > envfarm.openenv | envfarm.trl > envfarm.aio | envfarm._trainer"
     " > envfarm.(shared)",
-    "envfarm.__init__ > envfarm.aio | envfarm.pettingzoo | envfarm.ray | envfarm.sb3"
+    "envfarm.__init__"
+    " > envfarm.aio | envfarm.check | envfarm.pettingzoo | envfarm.ray | envfarm.sb3"
     " > envfarm._trainer > envfarm._worker > envfarm._codec > envfarm.(shared)",
 ]
 C_ROOTS = ["common", "farm", "farmer", "worker", "python/ext"]

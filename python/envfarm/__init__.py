@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from envfarm._trainer.farmer import Farmer
     from envfarm._trainer.handles.object_env import FarmObject
     from envfarm._trainer.options import VectorOptions
+    from envfarm._trainer.state.checks import check
     from envfarm._trainer.state.snapshots import Snapshot
     from envfarm._trainer.vector import FarmVectorEnv, make_vec
 
@@ -48,6 +49,7 @@ __all__ = [
     "Unavailable",
     "UsageError",
     "VectorOptions",
+    "check",
     "gpu",
     "make_vec",
     "ports",
@@ -63,6 +65,7 @@ _LOADED_ON_USE = {
     "Farmer": "farmer",
     "Snapshot": "state.snapshots",
     "VectorOptions": "options",
+    "check": "state.checks",
     "make_vec": "vector",
 }
 

@@ -175,6 +175,20 @@ def test_an_env_without_spaces_is_refused_with_the_remedy(start_other_farm):
             envfarm.make_vec("echo", 2, farms=farmer)
 
 
+def test_a_snapshot_from_a_released_farm_is_restored_on_this_one(start_own_farm, start_other_farm):
+    if not hasattr(envfarm, "Snapshot"):
+        pytest.skip("the released trainer has no snapshots")
+    with (
+        envfarm.Farmer([start_other_farm(*WALKS).address]) as there,
+        envfarm.Farmer([start_own_farm(*WALKS).address]) as here,
+    ):
+        source, target = there.acquire("walk", snapshots=True), here.acquire("walk")
+        source.reset(seed=0)
+        source.step(1)
+        target.restore(source.snapshot())
+        assert_same(target.step(0), source.step(0))
+
+
 def test_an_env_on_a_released_farm_is_cloned_by_a_snapshot_or_refused(start_other_farm):
     with envfarm.Farmer([start_other_farm(*WALKS).address]) as farmer:
         with farmer.acquire("walk") as env:

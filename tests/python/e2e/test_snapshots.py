@@ -13,7 +13,7 @@ import pytest
 from envs import replayed
 from gymnasium.vector import AutoresetMode
 from oracles import assert_same
-from support import is_alive, wait_until
+from support import TESTS, is_alive, wait_until
 
 import envfarm
 from envfarm import Snapshot, UsageError
@@ -244,3 +244,25 @@ def test_an_sb3_state_goes_through_a_weights_only_checkpoint():
         state = torch.load(file, weights_only=True)["envs"]
         assert_same(envs.load_state_dict(state), (last[0], [{}, {}]))
         assert_same(run(envs), expected)
+
+
+@pytest.mark.parametrize(
+    ("file", "name", "oracle"),
+    [
+        ("format1_cartpole", "cartpole", "CartPole-v1"),
+        ("format1_frozenlake8x8", "FrozenLake8x8-v1", "FrozenLake8x8-v1"),
+    ],
+)
+def test_a_snapshot_that_an_earlier_release_stored_still_opens(farmer, file, name, oracle):
+    """Never write these files anew: they stand for what users have stored."""
+    stored = Snapshot.from_bytes((TESTS / f"stored/{file}.snapshot").read_bytes())
+    local = gym.make(oracle)
+    local.reset(seed=1)
+    local.step(1)
+    local.reset()
+    play(local, [1, 0, 1])
+    with farmer.acquire(name) as env:
+        env.restore(stored)
+        actions = [1, 1, 0] * 30
+        for ours, theirs in zip(play(env, actions), play(local, actions), strict=True):
+            assert np.array_equal(ours[0], theirs[0])

@@ -151,7 +151,7 @@ class _Checks:
             try:
                 env.clone(1)[0].close()
             except UsageError as error:
-                return Finding(True, f"But only by a snapshot: {error}.")
+                return Finding(True, f"But only with snapshots=True: {str(error).splitlines()[0]}.")
         return finding
 
 
@@ -159,7 +159,8 @@ def _move_both(envs: FarmVectorEnv, move: Move) -> Any:
     if not move.step:
         return envs.reset(seed=[move.argument] * 2)
     space = envs.single_action_space
-    return envs.step(concatenate(space, [move.argument] * 2, create_empty_array(space, 2)))
+    actions: Any = create_empty_array(space, 2)
+    return envs.step(concatenate(space, [move.argument] * 2, actions))
 
 
 def _answer(question: Callable[[], Finding]) -> Finding:

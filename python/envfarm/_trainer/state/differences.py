@@ -43,7 +43,7 @@ def _parts(value: Any) -> Mapping[str, Any] | None:
         return {f"[{key!r}]": part for key, part in value.items()}
     if isinstance(value, list | tuple):
         return {f"[{place}]": part for place, part in enumerate(value)}
-    has_no_equality = type(value).__eq__ is object.__eq__
+    has_no_equality = not any("__eq__" in vars(kind) for kind in type(value).__mro__[:-1])
     if (dataclasses.is_dataclass(value) or has_no_equality) and hasattr(value, "__dict__"):
         return {f".{name}": part for name, part in vars(value).items()}
     return None

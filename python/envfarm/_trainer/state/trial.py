@@ -51,7 +51,9 @@ class Trial:
         """By episode: how many moves had been made at a point late in it, and the snapshot."""
         self._env = env
         self._policy = policy or self._random_policy(seed)
-        self._plan = [(episode, None if episode > 1 else seed) for episode in range(1, episodes + 1)]
+        self._plan = [
+            (episode, None if episode > 1 else seed) for episode in range(1, episodes + 1)
+        ]
 
     def _random_policy(self, seed: int) -> Policy:
         if not isinstance(self._env, FarmEnv):

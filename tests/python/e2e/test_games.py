@@ -9,7 +9,7 @@ import sys
 import numpy as np
 import pettingzoo
 import pytest
-from envs.games import Chat, Skirmish, Unlisted, Unruly, skirmish_by_turns
+from envs.games import Chat, Leaky, Skirmish, Unlisted, Unruly, skirmish_by_turns
 from oracles import assert_same
 from playing import assert_same_steps, kill
 from support import BUILD, ROOT
@@ -278,6 +278,16 @@ def test_envfarm_and_its_workers_do_not_import_pettingzoo():
         assert "pettingzoo" not in sys.modules
     """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.slow
+def test_check_passes_a_sound_game_and_finds_what_a_flawed_one_shares():
+    report = envfarm.check("aec/classic/tictactoe-v3", episodes=2)
+    assert [finding.holds for finding in report.findings.values()] == [True] * 5, report
+    findings = envfarm.check(Leaky, episodes=2).findings
+    assert findings["deterministic"].holds
+    assert findings["packed"].holds is findings["recycled"].holds is False
+    assert "observation['scout_0']" in findings["recycled"].detail
 
 
 EXAMPLES = "pettingzoo.test.example_envs"

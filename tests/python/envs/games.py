@@ -105,6 +105,17 @@ class Unlisted(Skirmish):
         self.possible_agents.remove("medic_0")
 
 
+class Leaky(Skirmish):
+    """Counts its steps in the class, which every game in a process shares."""
+
+    all_steps = 0
+
+    def step(self, actions):
+        Leaky.all_steps += 1
+        self.total += Leaky.all_steps
+        return super().step(actions)
+
+
 class Chat(ParallelEnv):
     """Its agents are numbers, and its spaces have no fixed layout."""
 

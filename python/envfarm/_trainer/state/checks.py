@@ -7,16 +7,20 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from gymnasium.vector import AutoresetMode
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 from envfarm._trainer.env import FarmEnv
 from envfarm._trainer.farmer import Farmer
 from envfarm._trainer.handles.lease_plan import EnvSource
+from envfarm._trainer.handles.object_env import FarmObject
+from envfarm._trainer.options import VectorOptions
 from envfarm._trainer.state.differences import Difference, result_differences
 from envfarm._trainer.state.report import Finding, Report
 from envfarm._trainer.state.trial import Move, Policy, Trial, make_move
-from envfarm._trainer.vector import FarmVectorEnv, make_vec
+from envfarm._trainer.state.trial_games import GamePair, TrialGame
+from envfarm._trainer.vector import FarmVectorEnv, source_of
+from envfarm._trainer.vector_base import Source
 from envfarm.errors import UsageError
 
 _CAPACITY = 6
@@ -42,11 +46,15 @@ class _Checks:
         self._clone: tuple[int, Any] | Exception | None = None
 
     def _acquire(self, **options: Any) -> Any:
-        return self._farmer.acquire(self._source, env_kwargs=self._kwargs, **options)
+        env = self._farmer.acquire(self._source, env_kwargs=self._kwargs, **options)
+        return env if isinstance(env, FarmEnv | FarmObject) else TrialGame(env)
 
     def first_run(self, episodes: int, seed: int, policy: Policy | None) -> Trial:
         with self._acquire(snapshots=True) as env:
-            self._has_spaces = isinstance(env, FarmEnv)
+            self._layout = env.layout if isinstance(env, TrialGame) else None
+            self._has_spaces = isinstance(env, FarmEnv) or bool(
+                self._layout and self._layout.agents
+            )
             self._trial = Trial(env, episodes, seed, policy)
             for move in self._trial.play():
                 if move.episode == episodes - 1:
@@ -92,16 +100,17 @@ class _Checks:
             return Finding(True, f"Only {', '.join(sorted(self._noisy))} varies, as a timer would.")
         return finding
 
-    def _pair(self, envs_per_worker: int) -> FarmVectorEnv:
-        options: dict[str, Any] = {
-            "farms": self._farmer,
-            "envs_per_worker": envs_per_worker,
-            "autoreset_mode": AutoresetMode.NEXT_STEP,
-        }
+    def _pair(self, envs_per_worker: int) -> FarmVectorEnv | GamePair:
+        options: VectorOptions = {"farms": self._farmer, "envs_per_worker": envs_per_worker}
+        source: Source
         if callable(self._source):
-            factory = functools.partial(self._source, **self._kwargs or {})
-            return FarmVectorEnv([factory] * 2, **options)
-        return make_vec(self._source, 2, env_kwargs=self._kwargs, **options)
+            source = [functools.partial(self._source, **self._kwargs or {})] * 2
+        else:
+            env = self._source if isinstance(self._source, EnvSpec) else os.fspath(self._source)
+            source = source_of(env, 2, self._kwargs, (), options)
+        if self._layout:
+            return GamePair(source, self._layout, options)
+        return FarmVectorEnv(source, **options)
 
     def packed(self) -> Finding:
         if not self._has_spaces:
@@ -155,7 +164,9 @@ class _Checks:
         return finding
 
 
-def _move_both(envs: FarmVectorEnv, move: Move) -> Any:
+def _move_both(envs: FarmVectorEnv | GamePair, move: Move) -> Any:
+    if isinstance(envs, GamePair):
+        return envs.step(move.argument) if move.step else envs.reset(move.argument)
     if not move.step:
         return envs.reset(seed=[move.argument] * 2)
     space = envs.single_action_space
@@ -209,7 +220,7 @@ def check(
         env: A function or class that makes the env, a Gymnasium id, or a C env.
         episodes: How many to play, at least 2. Long ones are cut short.
         policy: Gives the action for an observation, or for the latest result of an env without
-            spaces. By default actions are random.
+            spaces. For a game, both are dicts by agent. By default actions are random.
     """
     if episodes < 2:
         raise UsageError(f"a check needs at least 2 episodes, not {episodes}")

@@ -1,12 +1,16 @@
 """A few episodes of an env, which are recorded so that other instances can be held to them."""
 
 import contextlib
+import functools
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from envfarm._trainer.env import FarmEnv
 from envfarm._trainer.state.snapshots import Snapshot
+from envfarm._trainer.state.trial_games import TrialGame
 from envfarm.errors import UsageError
 
 Policy = Callable[[Any], Any]
@@ -56,6 +60,8 @@ class Trial:
         ]
 
     def _random_policy(self, seed: int) -> Policy:
+        if isinstance(self._env, TrialGame):
+            return functools.partial(self._env.sample, generator=np.random.default_rng(seed))
         if not isinstance(self._env, FarmEnv):
             raise UsageError(
                 "this env has no action space to draw from, so give check a `policy`: a function "
@@ -83,7 +89,9 @@ class Trial:
             started = time.monotonic()
             latest = self.results[-1]
             yield Move(
-                episode, step, self._policy(latest[0] if isinstance(self._env, FarmEnv) else latest)
+                episode,
+                step,
+                self._policy(latest[0] if isinstance(self._env, FarmEnv | TrialGame) else latest),
             )
             seconds += time.monotonic() - started if step.bit_count() > 1 else 0
             if self._has_ended() or seconds > MOST_SECONDS:

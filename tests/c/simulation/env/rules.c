@@ -1,4 +1,4 @@
-/* What an env must report and do after each item, by docs/reliability.md and docs/replay.md. */
+/* What an env must report and do after each item, by docs/faults.md and docs/replay.md. */
 #include "tests/c/simulation/env/world.h"
 
 #define MOST_REPLACEMENTS 3

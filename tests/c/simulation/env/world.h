@@ -5,7 +5,7 @@
  *   farm.c        runs each item, and makes trouble
  *   host.c        hosts the game of game.c in the worker's code
  *   reference.c   an undisturbed game, against which results and instances are checked
- *   rules.c       what docs/reliability.md and docs/replay.md say must follow each item
+ *   rules.c       what docs/faults.md and docs/replay.md say must follow each item
  *   snapshots.c   takes and restores the trainer's own snapshots, and checks what comes of that
  *   coverage.c    what a run must have met
  *

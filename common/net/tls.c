@@ -18,6 +18,8 @@
 /* A record's header, then that of the handshake message in it. */
 #define OPENING_SIZE (SSL3_RT_HEADER_LENGTH + SSL3_HM_HEADER_LENGTH)
 #define MAX_CLIENT_HELLO 4096
+/* RFC 8446, section 5.5, allows an AES-GCM key 2^24.5 records. OpenSSL does not count them. */
+#define RECORDS_PER_KEY ((size_t)1 << 23)
 
 struct tls {
     int fd;
@@ -30,6 +32,9 @@ struct tls {
     struct buffer outgoing;
     size_t sent;   /* Of `outgoing`. */
     size_t sealed; /* Plain bytes that are encrypted, but not yet reported as written. */
+
+    size_t records; /* No fewer than have passed, both ways, since we last asked for new keys. */
+    size_t records_per_key;
 
     uint8_t opening[OPENING_SIZE]; /* The peer's first bytes. */
     size_t opening_size;
@@ -274,6 +279,7 @@ enum farm_status tls_read(struct tls *tls, void *data, size_t size, size_t *done
             break;
         }
         *done += got;
+        tls->records++;
     }
     if (*done == 0)
         return outcome(tls, err);
@@ -283,13 +289,25 @@ enum farm_status tls_read(struct tls *tls, void *data, size_t size, size_t *done
     return FARM_OK;
 }
 
+/* The peer is asked to change its key too, since release 0.1.0 never does so by itself. Each side's
+ * change goes out with its next write. */
+static bool update_keys_if_due(struct tls *tls)
+{
+    if (tls->records < tls->records_per_key)
+        return true;
+    tls->records = 0;
+    return SSL_key_update(tls->ssl, SSL_KEY_UPDATE_REQUESTED);
+}
+
 static bool seal(struct tls *tls, const uint8_t *data, size_t size)
 {
     if (size > BURST_SIZE)
         size = BURST_SIZE;
-    (void)buffer_reserve(&tls->outgoing,
-                         size + (size / SSL3_RT_MAX_PLAIN_LENGTH + 1) * RECORD_OVERHEAD);
-    if (SSL_write_ex(tls->ssl, data, size, &tls->sealed))
+
+    size_t records = size / SSL3_RT_MAX_PLAIN_LENGTH + 1;
+    (void)buffer_reserve(&tls->outgoing, size + records * RECORD_OVERHEAD);
+    tls->records += records;
+    if (update_keys_if_due(tls) && SSL_write_ex(tls->ssl, data, size, &tls->sealed))
         return true;
     note_stop(tls, 0);
     return false;
@@ -332,6 +350,7 @@ static struct tls *tls_new(int fd, const struct key *key, tls_key_source *keys, 
     if (!tls)
         return NULL;
     tls->fd = fd;
+    tls->records_per_key = RECORDS_PER_KEY;
     tls->psk = (struct tls_psk){.keys = keys, .context = context};
     if (key)
         tls->psk.key = *key;
@@ -348,6 +367,24 @@ static struct tls *tls_new(int fd, const struct key *key, tls_key_source *keys, 
     BIO_set_init(bio, 1);
     SSL_set_bio(tls->ssl, bio, bio);
     return tls;
+}
+
+enum farm_status tls_prepare(struct farm_error *err)
+{
+    const char *reason = tls_psk_prepare();
+
+    if (!reason)
+        return FARM_OK;
+    return farm_fail(
+        err, FARM_ECONFIG,
+        "this system's OpenSSL cannot set up TLS 1.3 with X25519 and AES-128-GCM (%s). "
+        "FIPS mode or openssl.cnf may forbid them; envfarm's wheel has its own OpenSSL",
+        reason);
+}
+
+void tls_set_records_per_key(struct tls *tls, size_t records)
+{
+    tls->records_per_key = records;
 }
 
 struct tls *tls_client(int fd, const struct key *key)

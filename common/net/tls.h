@@ -11,10 +11,14 @@ struct tls;
 /* A server's keys: the one at `index`, or NULL past the last. Asked anew in each handshake. */
 typedef const struct key *tls_key_source(void *context, size_t index);
 
-/* Both give NULL when out of memory. The client copies its key. */
+/* FARM_ECONFIG, with OpenSSL's reason, if no connection can be made in this process. */
+FARM_MUST_CHECK enum farm_status tls_prepare(struct farm_error *err);
+/* Both give NULL when out of memory, or where tls_prepare() fails. The client copies its key. */
 struct tls *tls_client(int fd, const struct key *key);
 struct tls *tls_server(int fd, tls_key_source *keys, void *context);
 void tls_free(struct tls *tls);
+/* How many records pass before both sides change their traffic keys. The default is safe. */
+void tls_set_records_per_key(struct tls *tls, size_t records);
 
 /* FARM_OK with `*done` 0 means that the socket would block. A short read means that nothing more is
  * buffered in here. A write that was cut short is continued with the bytes that remain, which may

@@ -1,5 +1,6 @@
 #include "common/net/tls_psk.h"
 
+#include <openssl/err.h>
 #include <openssl/hmac.h>
 #include <pthread.h>
 #include <string.h>
@@ -16,6 +17,7 @@
 
 static SSL_CTX *client_context;
 static SSL_CTX *server_context;
+static const char *setup_failure;
 
 static bool identity_of(const struct key *key, char out[PSK_IDENTITY_LENGTH + 1])
 {
@@ -152,13 +154,31 @@ static void make_contexts(void)
     }
 }
 
-SSL *tls_psk_connection(struct tls_psk *psk)
+static void set_up(void)
+{
+    ERR_clear_error();
+    make_contexts();
+    if (client_context && server_context)
+        return;
+    const char *reason = ERR_reason_error_string(ERR_peek_last_error());
+    setup_failure = reason ? reason : "it gives no reason";
+    ERR_clear_error();
+}
+
+const char *tls_psk_prepare(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
 
-    pthread_once(&once, make_contexts);
+    pthread_once(&once, set_up);
+    return setup_failure;
+}
+
+SSL *tls_psk_connection(struct tls_psk *psk)
+{
+    if (tls_psk_prepare())
+        return NULL;
     SSL_CTX *context = psk->keys ? server_context : client_context;
-    SSL *ssl = context ? SSL_new(context) : NULL;
+    SSL *ssl = SSL_new(context);
     if (!ssl || !SSL_set_app_data(ssl, psk) ||
         (!psk->keys && !identity_of(&psk->key, psk->identity))) {
         SSL_free(ssl);

@@ -17,6 +17,8 @@ struct tls_psk {
     const char *refusal; /* Why we turned the peer away, if we did. */
 };
 
+/* Sets OpenSSL up, once. Gives NULL, or OpenSSL's reason for failing. */
+const char *tls_psk_prepare(void);
 /* A connection that accepts only the keys in `psk`, which must outlive it. NULL on failure. */
 SSL *tls_psk_connection(struct tls_psk *psk);
 /* After the handshake: whether it rested on the key. If not, sets `refusal`. */

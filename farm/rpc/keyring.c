@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "common/base/log.h"
+#include "common/net/tls.h"
 
 struct entry {
     struct list link;
@@ -72,7 +73,7 @@ enum farm_status keyring_open(const struct config *config, struct keyring **out,
                               struct farm_error *err)
 {
     struct keyring *keyring = must_allocate(1, sizeof *keyring);
-    enum farm_status status = FARM_OK;
+    enum farm_status status = config->key_count ? tls_prepare(err) : FARM_OK;
 
     keyring->keyed = config->key_count > 0;
     keyring->everyone = (struct account){.quota = SIZE_MAX, .admin = true};

@@ -1,5 +1,6 @@
 #include "farmer/net/key_file.h"
 
+#include "common/net/tls.h"
 #include "farmer/net/context.h"
 
 struct key_read {
@@ -62,7 +63,11 @@ const char *key_file_path(const struct key_file *file)
 static void read_key(struct job *job)
 {
     struct key_read *read = (struct key_read *)job;
-    read->failure.status = key_load(read->path, &read->key, &read->failure);
+
+    /* A key is of no use without TLS, and setting that up reads files too. */
+    read->failure.status = tls_prepare(&read->failure);
+    if (read->failure.status == FARM_OK)
+        read->failure.status = key_load(read->path, &read->key, &read->failure);
 }
 
 static void free_read(struct job *job)

@@ -374,6 +374,48 @@ START_TEST(a_damaged_record_ends_the_connection_after_the_good_ones)
 }
 END_TEST
 
+/* A KeyUpdate has 5 bytes, to which its record adds a type and a tag. No other is as long here. */
+static size_t key_updates_of(const struct side *side)
+{
+    const uint8_t *wire = side->said.data;
+    size_t count = 0;
+
+    for (size_t at = 0, size; at < side->said.size; at += SSL3_RT_HEADER_LENGTH + size) {
+        size = (size_t)wire[at + 3] << 8 | wire[at + 4];
+        count += size == 5 + 1 + EVP_GCM_TLS_TAG_LEN;
+    }
+    return count;
+}
+
+/* A side whose limit stays high never asks, and so is like release 0.1.0. */
+START_TEST(both_keys_change_in_time_whichever_side_counts_the_records)
+{
+    enum { ROUNDS = 20, REPLIES = 9, RECORDS_PER_KEY = 20 };
+    static const char reply[20000] = "of two records";
+
+    converse(ALL);
+    buffer_clear(&client.heard);
+    buffer_clear(&server.heard);
+    if (_i != 0)
+        tls_set_records_per_key(client.tls, RECORDS_PER_KEY);
+    if (_i != 1)
+        tls_set_records_per_key(server.tls, RECORDS_PER_KEY);
+    for (int round = 0; round < ROUNDS; round++) {
+        ck_assert_uint_eq(say(&client, "?", 1), 1);
+        for (int i = 0; i < REPLIES; i++) {
+            ck_assert_uint_eq(say(&server, reply, sizeof reply), sizeof reply);
+            settle(7001);
+        }
+    }
+    ck_assert_uint_eq(server.heard.size, ROUNDS);
+    ck_assert_uint_eq(client.heard.size, sizeof reply * ROUNDS * REPLIES);
+    for (size_t at = 0; at < client.heard.size; at += sizeof reply)
+        ck_assert(memcmp(client.heard.data + at, reply, sizeof reply) == 0);
+    ck_assert_uint_ge(key_updates_of(&client), ROUNDS / 2);
+    ck_assert_uint_ge(key_updates_of(&server), ROUNDS / 2);
+}
+END_TEST
+
 static void *converse_alone(void *unused)
 {
     set_up();
@@ -413,6 +455,7 @@ Suite *test_suite(void)
     tcase_add_loop_test(pair, a_close_or_reset_during_the_handshake_is_a_loss_not_a_denial, 0, 2);
     tcase_add_test(pair, last_words_arrive_and_writing_to_the_dead_raises_no_signal);
     tcase_add_test(pair, a_damaged_record_ends_the_connection_after_the_good_ones);
+    tcase_add_loop_test(pair, both_keys_change_in_time_whichever_side_counts_the_records, 0, 3);
     suite_add_tcase(suite, pair);
     tcase_add_test(threads, threads_can_make_their_first_connections_at_once);
     suite_add_tcase(suite, threads);

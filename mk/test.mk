@@ -2,7 +2,8 @@
 # make test-quick     the tests that start no farm: the unit/ folders and the simulations
 # make test-c         the Check suites; `make check-NAME` runs tests/c/*/test_NAME.c alone
 # make test-python    pytest, with PYTEST_FLAGS
-# make test-oldest    the tests marked oldest_gymnasium, on that release
+# make test-oldest    the main job on the oldest libraries; `make test` runs only
+#                     test-oldest-gymnasium, the tests with that mark
 # make test-slow      the tests marked slow, which `make test` leaves out to stay quick
 # make test-envpool   the tests marked envpool, which `make test` leaves out for its size
 
@@ -24,7 +25,7 @@ SUPPORT_A := $(BUILD)/obj/support.a
 INTERNAL_ARCHIVES := $(CLI_A) $(FARMER_A) $(FARM_A) $(NATIVE_A) $(WORKER_A) $(COMMON_A)
 
 .PHONY: test test-quick test-build test-plugins test-c test-python test-oldest test-slow \
-        test-envpool
+        test-envpool test-oldest-gymnasium
 test-plugins: $(TEST_PLUGINS)
 
 $(BUILD)/tests/plugins/%.so: $(BUILD)/obj/tests/plugins/%.o
@@ -39,11 +40,30 @@ $(CHECK_PROGRAMS):
 	$(call announce,LD)
 	$(Q)$(LINK) $(filter %.o,$^) $(filter %.a,$^) $(CHECK_PROGRAM_LIBS) -o $@
 
-OLDEST_GYMNASIUM := 1.1.0
+OLDEST_LIST := scripts/requirements/oldest.txt
+OLDEST_GYMNASIUM := $(patsubst gymnasium==%,%,$(filter gymnasium==%,$(file <$(OLDEST_LIST))))
 OLDEST_DIR := build/gymnasium-$(OLDEST_GYMNASIUM)
 $(OLDEST_DIR):
 	@echo "Installing into $@: gymnasium==$(OLDEST_GYMNASIUM)"
 	$(Q)$(PIP_INSTALL) --no-deps --target $@ gymnasium==$(OLDEST_GYMNASIUM)
+
+OLDEST_LIBRARIES := build/oldest-libraries
+$(OLDEST_LIBRARIES)/installed: $(OLDEST_LIST) | setup
+	@echo "Installing into $(@D): $$(grep -v '^#' $< | xargs)"
+	$(Q)rm -rf $(@D) && $(PIP_INSTALL) --no-deps --target $(@D) -r $<
+	@touch $@
+
+# What must hold on the oldest and the newest versions: results equal to Gymnasium's, with shipped
+# code, recycling, replay and snapshots, on CartPole, MuJoCo and Atari. It needs no PyTorch or Box2D.
+MAIN_JOB := -m '' -k 'not LunarLander' --dist load $(addprefix tests/python/, \
+    unit/test_codec.py \
+    e2e/test_vector_oracle.py::test_random_spaces_infos_modes_and_placements_equal_sync \
+    e2e/test_vector_oracle.py::test_vector_wrappers_and_env_wrappers_work_as_on_sync \
+    e2e/test_carried_state.py::test_recycling_changes_nothing_and_warns_of_nothing \
+    e2e/test_carried_state.py::test_usual_simulators_are_recycled_exactly_and_without_a_warning \
+    e2e/test_replay.py::test_atari_with_sticky_actions_is_replayed_in_later_episodes_too \
+    e2e/test_replay.py::test_options_calls_and_errors_that_changed_the_env_are_replayed_too \
+    e2e/test_simulator_snapshots.py::test_a_simulator_goes_on_from_its_second_episode)
 
 # With sanitizers, a report from any process fails the run, however that process was expected to end.
 RUN_C = $(if $(SANITIZE),scripts/sanitized.sh native)
@@ -60,7 +80,7 @@ test: setup
 	@$(MAKE) $(PARALLEL) test-build $(OLDEST_DIR)
 	@status=0; \
 	$(MAKE) $(PARALLEL) --keep-going --output-sync test-c || status=1; \
-	$(MAKE) test-oldest || status=1; \
+	$(MAKE) test-oldest-gymnasium || status=1; \
 	$(MAKE) test-python || status=1; \
 	exit $$status
 
@@ -77,7 +97,11 @@ check-%: $(BUILD)/tests/test_% all $(TEST_PLUGINS)
 test-python: all python $(TEST_PLUGINS)
 	$(Q)$(call pytest)
 
-test-oldest: all python $(TEST_PLUGINS) $(OLDEST_DIR)
+test-oldest: $(OLDEST_LIBRARIES)/installed
+	@$(MAKE) $(PARALLEL) all python $(TEST_PLUGINS)
+	$(Q)$(call pytest,$(OLDEST_LIBRARIES)) $(MAIN_JOB)
+
+test-oldest-gymnasium: all python $(TEST_PLUGINS) $(OLDEST_DIR)
 	$(Q)$(call pytest,$(OLDEST_DIR)) -m oldest_gymnasium
 
 test-slow: setup

@@ -30,7 +30,8 @@ def reduce_generator(generator: np.random.Generator) -> list[Any]:
     bits = generator.bit_generator
     if not is_plain(generator):
         raise TypeError(f"its bit generator is a {type(bits).__name__}")
-    seeds = bits.seed_seq
+    # NumPy before 1.25 has only the private name.
+    seeds = getattr(bits, "seed_seq" if hasattr(bits, "seed_seq") else "_seed_seq")
     # The seed sequence decides what spawn() gives.
     sequence = seeds.state if isinstance(seeds, np.random.SeedSequence) else None
     return ["generator", bits.state, sequence]

@@ -20,7 +20,7 @@ from importlib import metadata
 from pathlib import Path
 
 _COPY = Path(__file__).absolute().parents[3]
-_OLDEST = {"gymnasium": [1, 1]}
+_OLDEST = {"cloudpickle": [3], "gymnasium": [1, 1], "numpy": [1, 23, 2]}
 
 
 def _answer(name: str, value: str) -> None:

@@ -11,7 +11,9 @@ class Emulator:
         self._env = env
 
     def save(self) -> bytes:
-        return bytes(self._env.clone_state(include_rng=True).serialize())
+        # Before ale-py 0.12, serialize() decodes the bytes as text, and this gives them in a tuple.
+        state = self._env.clone_state(include_rng=True).__getstate__()
+        return bytes(state[0] if isinstance(state, tuple) else state)
 
     def restore(self, state: object) -> None:
         try:

@@ -39,8 +39,11 @@ def seed_global_generators() -> None:
 
 
 def _versions() -> dict[str, str]:
+    import cloudpickle  # A worker that is sent no code is smaller without it.
+
     return {
         "Python": platform.python_version(),
+        "cloudpickle": cloudpickle.__version__,
         "envfarm": _host.VERSION,
         "gymnasium": gymnasium.__version__,
         "numpy": np.__version__,

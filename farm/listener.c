@@ -26,6 +26,7 @@ struct listener {
      * so. */
     int spare;
     bool paused;
+    bool warned_of_peers;
     struct periodic_thread *registrar;
 };
 
@@ -35,11 +36,21 @@ static in_port_t *port_of(struct sockaddr *address)
                                          : &((struct sockaddr_in6 *)address)->sin6_port;
 }
 
-static bool is_our_trainer(int fd)
+static bool is_our_trainer(struct listener *listener, int fd)
 {
     struct ucred peer;
     socklen_t size = sizeof peer;
-    return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.pid == getppid();
+
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0)
+        return false;
+    /* The user id is then our own too, so anyone could be asking us to run code. */
+    if (peer.pid == getpid() && !listener->warned_of_peers) {
+        listener->warned_of_peers = true;
+        log_error("a private farm cannot recognise its trainer here: the kernel does not say who "
+                  "has connected (SO_PEERCRED), as in gVisor before November 2025. Update gVisor, "
+                  "or start a farm with `farm serve` and name it in farms=");
+    }
+    return peer.pid == getppid();
 }
 
 static void admit(struct listener *listener, int fd, struct sockaddr *from, socklen_t size)
@@ -54,7 +65,7 @@ static void admit(struct listener *listener, int fd, struct sockaddr *from, sock
                         NI_NUMERICHOST | NI_NUMERICSERV) == 0)
             peer.port = (uint16_t)strtoul(port, NULL, 10);
         address_format(&peer, name);
-    } else if (!is_our_trainer(fd)) {
+    } else if (!is_our_trainer(listener, fd)) {
         close(fd);
         return;
     }

@@ -64,6 +64,30 @@ static void prepare_process(const struct config *config)
     descriptor_limit_raise();
 }
 
+static bool is_in_list(const char *word, const char *list)
+{
+    for (size_t size; *list; list += size + (list[size] == ',')) {
+        size = strcspn(list, ",");
+        if (size == strlen(word) && strncmp(list, word, size) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* A scheduler grants GPUs through the variable that --gpus replaces. */
+static void warn_of_foreign_gpus(const struct config *config)
+{
+    const char *granted = getenv("CUDA_VISIBLE_DEVICES");
+
+    for (size_t i = 0; granted && i < config->gpus.count; i++) {
+        if (!is_in_list(config->gpus.items[i], granted))
+            log_warning("--gpus: GPU %s is not in this farm's CUDA_VISIBLE_DEVICES (\"%s\"), so it "
+                        "may be another job's. The ids are the machine's, not places in that list; "
+                        "to use what was granted, pass --gpus \"$CUDA_VISIBLE_DEVICES\"",
+                        config->gpus.items[i], granted);
+    }
+}
+
 static int serve(int argc, char *const *argv)
 {
     bool private_farm = argc && strcmp(argv[0], "--private") == 0;
@@ -80,6 +104,7 @@ static int serve(int argc, char *const *argv)
         log_set_level(config->log_level);
         log_set_json(config->log_json);
         prepare_process(config);
+        warn_of_foreign_gpus(config);
         status = server_run(config, argc, argv, &err);
         /* Daemons that an import started. Children from before the farm was executed share its
          * session. */

@@ -1,9 +1,9 @@
 #include "worker/arena.h"
 
-#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include "common/base/memfd.h"
 #include "worker/descriptors.h"
 
 static bool holds(const struct arena *arena, struct arena_ref place)
@@ -20,7 +20,7 @@ static void map_again(struct arena *arena)
     *arena = (struct arena){0}; /* First, since another thread may fork at any time. */
     if (old.data)
         munmap(old.data, old.size);
-    if (fcntl(ARENA_FD, F_GET_SEALS) != F_SEAL_SHRINK || fstat(ARENA_FD, &file) != 0)
+    if (!memfd_is_shareable(ARENA_FD) || fstat(ARENA_FD, &file) != 0)
         return;
     void *data = mmap(NULL, (size_t)file.st_size, PROT_READ | PROT_WRITE, MAP_SHARED, ARENA_FD, 0);
     if (data != MAP_FAILED)

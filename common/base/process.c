@@ -184,12 +184,29 @@ mono_ms process_birth(pid_t pid)
     return clock_now() - ((mono_ms)uptime.tv_sec * 1000 + uptime.tv_nsec / 1000000 - since_boot);
 }
 
+/* Closes those that are open, since the limit on descriptors can be a billion. */
+static bool close_listed_from(int first)
+{
+    DIR *folder = opendir("/proc/self/fd");
+    if (!folder)
+        return false;
+    for (const struct dirent *entry; (entry = readdir(folder));) {
+        int fd = (int)strtol(entry->d_name, NULL, 10);
+        if (entry->d_name[0] != '.' && fd >= first && fd != dirfd(folder))
+            close(fd);
+    }
+    closedir(folder);
+    return true;
+}
+
 void process_close_from(int first)
 {
 #ifdef SYS_close_range
     if (syscall(SYS_close_range, first, ~0U, 0) == 0)
         return;
 #endif
+    if (close_listed_from(first))
+        return;
     for (long fd = sysconf(_SC_OPEN_MAX) - 1; fd >= first; fd--)
         close((int)fd);
 }

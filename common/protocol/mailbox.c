@@ -1,12 +1,13 @@
 #include "common/protocol/mailbox.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <linux/futex.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+#include "common/base/memfd.h"
 
 _Static_assert(sizeof(struct trainer_page) <= TRAINER_PAGE_SIZE, "the trainer's page is too small");
 
@@ -51,7 +52,7 @@ struct trainer_page *trainer_page_map(int arena)
 {
     struct stat file;
 
-    if (fcntl(arena, F_GET_SEALS) != F_SEAL_SHRINK || fstat(arena, &file) != 0 ||
+    if (!memfd_is_shareable(arena) || fstat(arena, &file) != 0 ||
         (size_t)file.st_size < TRAINER_PAGE_SIZE)
         return NULL;
     void *page = mmap(NULL, TRAINER_PAGE_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, arena, 0);

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/base/memfd.h"
 #include "common/protocol/worker_channel.h"
 #include "farmer/base/descriptor.h"
 #include "farmer/lease/free_cores.h"
@@ -410,7 +411,7 @@ static struct mailbox *map_offer(struct span offer, size_t *slot_count)
     int fd = open(path, O_RDWR | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
     if (fd < 0)
         return NULL;
-    if (fcntl(fd, F_GET_SEALS) == F_SEAL_SHRINK && fstat(fd, &file) == 0 &&
+    if (memfd_is_shareable(fd) && fstat(fd, &file) == 0 &&
         pread(fd, &header, sizeof header, MAILBOX_OFFSET) == sizeof header &&
         header.serial == wire_uint(wire_at(offer, 2), 0) &&
         (size_t)file.st_size == MAILBOX_OFFSET + mailbox_size(header.slot_count))

@@ -129,6 +129,8 @@ static PyObject *take_rare(const char *function, PyObject *argument, const char 
     return value;
 }
 
+#define MSGPACK_TIMESTAMP (-1) /* The one ext type that MessagePack itself defines. */
+
 static PyObject *take_ext(struct unpacking *unpacking, const struct farmer_space *space,
                           const struct wire_token *token)
 {
@@ -147,6 +149,9 @@ static PyObject *take_ext(struct unpacking *unpacking, const struct farmer_space
             return PyErr_Format(PyExc_ValueError, "refused a pickle: those pass only between a "
                                                   "trainer and workers that run its own code");
         return take_rare("unpickle", bytes_of(token->bytes), "a pickled object");
+    case MSGPACK_TIMESTAMP:
+        return PyErr_Format(PyExc_ValueError, "a MessagePack timestamp (ext type -1) is not "
+                                              "supported: send the time as a number or as text");
     default:
         return PyErr_Format(PyExc_ValueError, "malformed value: unknown ext type %d", token->ext);
     }

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
@@ -11,6 +12,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "common/base/error.h"
 #include "common/base/process.h"
 #include "worker/descriptors.h"
 
@@ -134,6 +136,13 @@ static bool leave_parents_group(void)
     return (shares_session ? setpgid(0, 0) : setsid()) >= 0;
 }
 
+/* The farm shows a worker's last output with its failure. */
+static _Noreturn void give_up(const int fds[SPAWN_FD_COUNT], const char *action)
+{
+    dprintf(fds[SPAWN_OUTPUT], "cannot %s: %s\n", action, error_text(errno));
+    _exit(1);
+}
+
 void guardian_split(const int fds[SPAWN_FD_COUNT])
 {
     sigset_t signals;
@@ -148,12 +157,16 @@ void guardian_split(const int fds[SPAWN_FD_COUNT])
     sigaddset(&signals, ADOPTION_SIGNAL);
     sigprocmask(SIG_BLOCK, &signals, &before);
     (void)signal(SIGCHLD, SIG_DFL);
-    if (!leave_parents_group() || prctl(PR_SET_CHILD_SUBREAPER, 1) != 0 || pipe(lifeline) != 0)
-        _exit(1);
+    if (!leave_parents_group())
+        give_up(fds, "start a process group");
+    if (prctl(PR_SET_CHILD_SUBREAPER, 1) != 0)
+        give_up(fds, "adopt orphans (PR_SET_CHILD_SUBREAPER, which gVisor has from July 2023)");
+    if (pipe(lifeline) != 0)
+        give_up(fds, "make a pipe");
 
     pid_t worker = fork();
     if (worker < 0)
-        _exit(1);
+        give_up(fds, "fork");
     if (worker > 0)
         guard(worker, fds[SPAWN_GUARD], lifeline[1], &signals);
     close(lifeline[1]);

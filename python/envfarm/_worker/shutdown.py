@@ -19,6 +19,10 @@ def flush() -> None:
 def forget_exit_handlers() -> None:
     """Drops a forked worker's inherited handlers, which would free what other processes use."""
     atexit._clear()
+    # multiprocessing registers one handler, at its import, for all later clean-up. Each of its
+    # finalizers runs only in the process that made it.
+    if util := sys.modules.get("multiprocessing.util"):
+        atexit.register(util._run_finalizers)
 
 
 def end(code: object) -> NoReturn:

@@ -100,8 +100,16 @@ class _LayerPlan:
             field.restore(self.layer, state)
         if diverge and wrapper_state.is_a(self.layer, wrapper_state.RECORD_VIDEO):
             _skip_lost_videos(self.layer)
+        if wrapper_state.is_a(self.layer, wrapper_state.ENV_CHECKER):
+            _skip_comparisons(self.layer)
         if self.hooked and HOOK in state:
             self.layer.envfarm_restore(state[HOOK])
+
+
+def _skip_comparisons(checker: Any) -> None:
+    """Gymnasium 1.4 compares each of the first two steps with a result that is not carried."""
+    if getattr(checker, "checked_reset", False) and hasattr(checker, "checked_data_reuse"):
+        checker.checked_step = checker.checked_data_reuse = True
 
 
 def _skip_lost_videos(recorder: Any) -> None:

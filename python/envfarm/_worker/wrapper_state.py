@@ -25,6 +25,7 @@ class Fields(NamedTuple):
 
 
 MONITOR = "stable_baselines3:Monitor"
+ENV_CHECKER = "gymnasium:PassiveEnvChecker"
 RECORD_VIDEO = "gymnasium:RecordVideo"
 EPISODIC_LIFE = "EpisodicLifeEnv"
 AEC_ENV = "pettingzoo:AECEnv"
@@ -58,9 +59,7 @@ _KNOWN = {f"gymnasium:{name}": Fields() for name in _STATELESS.split()} | {
     "gymnasium:DelayObservation": Fields((), ("observation_queue",)),
     "gymnasium:FrameStackObservation": Fields((), ("obs_queue",)),
     "gymnasium:OrderEnforcing": Fields((), ("_has_reset",)),
-    "gymnasium:PassiveEnvChecker": Fields(
-        (), ("checked_reset", "checked_step", "checked_data_reuse")
-    ),
+    ENV_CHECKER: Fields((), ("checked_reset", "checked_step", "checked_data_reuse")),
     "gymnasium:StickyAction": Fields(
         (), ("last_action", "is_sticky_actions", "num_repeats", "repeats_taken")
     ),

@@ -18,6 +18,7 @@ from typing import Any, NoReturn
 from envfarm import _host, _trainer_settings
 from envfarm._codec import pickling
 from envfarm._worker import debugger, shutdown
+from envfarm._worker.carry.streams import global_generators
 from envfarm._worker.objects.rehearsal import study_usual_wrappers
 from envfarm._worker.source import Source, seed_global_generators
 
@@ -96,6 +97,7 @@ def _serve(
     _host.become(os.fsencode(sys.executable))
     shutdown.forget_exit_handlers()
     _become_multiprocessing_child(trainer_pid)
+    global_generators.forget_draws()
     if reseeds:
         seed_global_generators()
     shutdown.end(_host.serve(source, source.pickles))

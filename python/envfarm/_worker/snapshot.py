@@ -147,6 +147,11 @@ def _space_parts(layers: list[Any]) -> list[tuple[str, Any]]:
         for name in ("observation_space", "action_space"):
             for path, part in walk(getattr(layer, name, None), f"{depth} {name}"):
                 parts.setdefault(id(part), (path, part))
+    for depth, layer in enumerate(reversed(layers)):  # An env may draw its goals from a space.
+        for name, value in values.attributes_of(layer).items():
+            if values.is_a(value, gymnasium.Space):
+                for path, part in walk(value, f"{depth} {name}"):
+                    parts.setdefault(id(part), (path, part))
     return list(parts.values())
 
 

@@ -200,6 +200,8 @@ PyObject *infos_refuse_none(void);
 
 /* ---- results/rewards.c ---- */
 
+/* Learns the rewards' shape from restored envs, whose next step may be an autoreset. 0 or -1. */
+int rewards_learn_shape(const struct batch_object *self, struct rows rows);
 /* An array with a row for each of `rows`. */
 PyObject *rewards_stack(const struct batch_object *self, struct rows rows);
 /* The reward of a single env: a float, or an array. */

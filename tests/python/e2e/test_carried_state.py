@@ -94,6 +94,14 @@ def test_global_generators_that_envs_share_are_warned_of(caplog):
     assert "numpy.random" in warning and "envs_per_worker" in warning
 
 
+def test_envs_that_share_a_fork_of_the_trainer_and_draw_nothing_are_not_warned_of(caplog):
+    options = {"context": "inherit", "recycle_episodes": 1, "envs_per_worker": 2}
+    with envfarm.FarmVectorEnv([lasting.Counter] * 2, **options) as envs:
+        envs.reset(seed=0)
+        play(envs, 20)
+    assert not state_warnings(caplog)
+
+
 @pytest.mark.slow
 def test_an_env_that_leaves_a_draining_farm_is_carried_and_compared(start_farm, caplog):
     old, new = (start_farm("--factory", "tasks=envs.lasting:CountingTasks") for _ in range(2))

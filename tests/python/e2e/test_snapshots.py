@@ -216,6 +216,15 @@ def test_a_state_dict_loads_on_a_listed_farm_with_other_packing(start_farm, mode
             assert_same(run(envs, 30), expected)
 
 
+def test_a_state_dict_that_lacks_a_key_is_refused():
+    with walks(1, context="inline") as envs:
+        envs.reset(seed=0)
+        state = envs.state_dict()
+        del state["space_generators"]
+        with pytest.raises(UsageError, match="it has no space_generators"):
+            envs.load_state_dict(state)
+
+
 def test_a_state_dict_from_just_after_a_fault_goes_on_as_the_run_does():
     with walks(2) as envs, walks(2) as resumed:
         envs.reset(seed=0)

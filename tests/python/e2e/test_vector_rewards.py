@@ -45,9 +45,9 @@ class Giving(gym.Env):
         return 0, self.reward, True, False, {}
 
 
-def giving(*rewards):
+def giving(*rewards, **options):
     factories = [functools.partial(Giving, reward) for reward in rewards]
-    return closing(envfarm.FarmVectorEnv(factories, context="inline"))
+    return closing(envfarm.FarmVectorEnv(factories, context="inline", **options))
 
 
 def farm_env(factories, **options):
@@ -161,3 +161,12 @@ def test_a_c_program_gets_each_objective(start_farm):
         _, _, _, objectives, _, _, action, *_ = line.split(",")
         expected = oracle.step([int(action)])[1][0]
         assert (np.array(objectives.split(), np.float32) == expected).all()
+
+
+def test_an_autoreset_just_after_a_resume_has_the_shape_of_the_saved_rewards():
+    reward, actions = np.ones(3, np.float32), np.zeros(1, int)
+    with giving(reward, snapshots=True) as envs, giving(reward) as resumed:
+        envs.reset(seed=0)
+        envs.step(actions)
+        resumed.load_state_dict(envs.state_dict())
+        assert_same(resumed.step(actions), envs.step(actions))

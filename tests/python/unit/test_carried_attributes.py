@@ -1,7 +1,12 @@
 """What a start record holds of an env's own attributes, and what it leaves out."""
 
+import collections
+import datetime
 import io
 import itertools
+import uuid
+import weakref
+from unittest import mock
 
 import gymnasium as gym
 import numpy as np
@@ -152,6 +157,8 @@ def test_what_a_hook_forgets_is_named():
         ["0 Stranger", "episodes", 1],
         ["0 Counter", "episodes", ["object", 0, None, "subprocess.Popen", {}]],
         ["0 Counter", "episodes", ["again", 9]],
+        ["0 Counter", "episodes", ["view", 0, None, [[2], 8, [8]], np.zeros(2)]],
+        ["0 Counter", "episodes", ["view", 0, None, [[2], 0, [-8]], np.zeros(2)]],
     ],
 )
 def test_an_entry_that_does_not_fit_is_named_and_changes_nothing(entry):
@@ -191,3 +198,117 @@ def test_objects_stay_apart_though_each_constructor_links_them_differently(landm
     new = take_over(old, Goals).env
     assert [each.at for each in new.landmarks] == [each.at for each in old.env.landmarks]
     assert getattr(new.goals[0], "goal", new.goals[0]) is new.landmarks[0]
+
+
+class Unlistable(dict):
+    def items(self):
+        raise NotImplementedError
+
+    values = items
+
+
+class Settings:
+    __slots__ = ()
+
+    def __getattr__(self, name):
+        raise KeyError(name)
+
+
+class Unconfigured:
+    @property
+    def __class__(self):
+        raise RuntimeError("it is not configured")
+
+
+def with_a_number_for_a_name():
+    thing = Thing(name="thing")
+    vars(thing)[1] = 1
+    return thing
+
+
+def tensor(dtype):
+    import torch
+
+    return torch.ones(2).to(getattr(torch, dtype))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        Unlistable,
+        Settings,
+        Unconfigured,
+        with_a_number_for_a_name,
+        datetime.datetime.now,
+        uuid.uuid4,
+        lambda: weakref.proxy(Thing()),
+        lambda: mock.Mock(spec=dict),
+        pytest.param(lambda: tensor("bfloat16"), marks=pytest.mark.slow),
+        pytest.param(lambda: tensor("float8_e4m3fn"), marks=pytest.mark.slow),
+    ],
+)
+def test_an_odd_attribute_that_is_no_state_neither_fails_nor_warns(make):
+    class Odd(lasting.Counter):
+        shared = make()
+
+        def __init__(self):
+            self.odd = make()
+
+        def begin(self):
+            return super().begin() + (self.shared is None)
+
+    old = build(Odd)
+    begin(old)
+    new = take_over(old, Odd)
+    assert begin(new)[1] == 2
+    assert not new.warning()
+
+
+def test_a_value_that_the_codec_refuses_does_not_fail_a_reset():
+    hosted = build(lasting.Counter)
+    hosted.env.dtype = np.dtype(object)
+    assert begin(take_over(hosted, lasting.Counter))[1] == 1
+
+
+class Assorted(lasting.Base):
+    def __init__(self):
+        self.visits = collections.defaultdict(lambda: 10)
+        self.goal_space = gym.spaces.Discrete(1000, seed=0)
+        self.day = np.datetime64("2020-01-01")
+        self.owner_and_count = [weakref.ref(self), 0]
+        self.state = np.zeros(4)
+        self.position = self.state[1:3]
+
+    def begin(self):
+        self.visits[len(self.visits)] += 1
+        self.day += 1
+        self.owner_and_count[1] += 1
+        self.position += 1
+        self.state = self.state * 2
+        self.position = self.state[1:3]
+        numbers = [*self.visits.values(), self.goal_space.sample(), self.day.astype(int)]
+        return sum(numbers) + self.owner_and_count[1] + self.state.sum()
+
+
+def test_views_spaces_and_default_factories_are_carried():
+    steady, rebuilt = Assorted(), build(Assorted)
+    for _ in range(4):
+        assert begin(rebuilt)[1] == steady.reset()[0][0]
+        assert not rebuilt.warning()
+        rebuilt = take_over(rebuilt, Assorted)
+
+
+def test_a_value_that_cannot_travel_is_named_though_each_reset_replaces_it_by_its_successor():
+    class Market(lasting.Base):
+        def __init__(self):
+            self.day = datetime.date(2020, 1, 1)
+
+        def begin(self):
+            self.day += datetime.timedelta(days=1)
+            return self.day.day
+
+    old = build(Market)
+    begin(old)
+    new = take_over(old, Market)
+    begin(new)
+    assert "Market.day (a date cannot be carried)" in new.warning()

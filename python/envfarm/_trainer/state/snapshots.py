@@ -97,13 +97,15 @@ def state_dict(
 
 
 def _snapshots_in(state: object, count: int) -> list[Snapshot]:
-    if not isinstance(state, Mapping) or not {"format", "snapshots"} <= state.keys():
+    if not isinstance(state, Mapping) or "format" not in state:
         raise UsageError("load_state_dict takes what a vector env's state_dict returned")
     if state["format"] != _STATE_FORMAT:
         raise UsageError(
             f"the state has format {state['format']!r}, and this envfarm reads only format "
             f"{_STATE_FORMAT}: upgrade it"
         )
+    if missing := {"snapshots", "space_generators"} - state.keys():
+        raise UsageError(f"the state is not whole: it has no {' and no '.join(sorted(missing))}")
     if len(state["snapshots"]) != count:
         raise UsageError(f"the state is of {len(state['snapshots'])} envs, and there are {count}")
     return [Snapshot(memoryview(data).tobytes()) for data in state["snapshots"]]

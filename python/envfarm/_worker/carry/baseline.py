@@ -1,7 +1,6 @@
 """An env's attributes as its constructor left them, and which of them have changed since."""
 
 import functools
-import itertools
 import types
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
@@ -61,7 +60,7 @@ class Owner:
         self.first_scalars: dict[str, Any] = {}
         self.local: set[str] = set()
         """The attributes that tell where or when the env was built."""
-        is_usual = hasattr(instance, "__dict__") and not values.slots_of(self.kind)
+        is_usual = values.has_dict(self.kind) and not values.slots_of(self.kind)
         self.mirror = None if is_usual else types.SimpleNamespace()
         """For a layer with slots, a copy of its attributes that the extension can read."""
 
@@ -122,7 +121,8 @@ class Baseline:
         kind = type(value)
         return (
             values.is_simple(kind)
-            and hasattr(value, "__dict__")
+            and values.has_dict(kind)
+            and all(type(name) is str for name in vars(value))
             and not values.slots_of(kind)
             and self.owner_of(value) is None
             and len(self.owners) < _MOST_OWNERS
@@ -152,7 +152,9 @@ class Baseline:
             if values.is_local(name, value):
                 owner.local.add(name)
             return
-        self.layers_are_referred_to |= isinstance(value, types.MethodType | functools.partial)
+        if values.is_stamp(value):
+            owner.local.add(name)
+        self.layers_are_referred_to |= values.is_a(value, types.MethodType | functools.partial)
         found = list(self._parts_with_depths(value))
         parts = [part for part, _ in found]
         owner.parts[name] = [hold(part) for part in parts]
@@ -175,7 +177,7 @@ class Baseline:
         for each, depth in pending:
             if not values.is_scalar(each) and self.owner_of(each) is None:
                 yield each, depth
-                inner = itertools.islice(values.parts_of(each), max(0, _MOST_PARTS - len(pending)))
+                inner = values.parts_of(each, max(0, _MOST_PARTS - len(pending)))
                 fresh = {id(part): part for part in inner if id(part) not in seen}
                 seen.update(fresh)
                 pending += ((part, depth + 1) for part in fresh.values())

@@ -5,6 +5,7 @@ import functools
 import re
 import types
 from collections.abc import Iterator
+from typing import Any
 
 from envfarm._worker.carry.caching import cached
 
@@ -16,16 +17,17 @@ _MUTATORS = re.compile(
 )
 
 
-def _functions_in(member: object) -> Iterator[types.FunctionType]:
-    if isinstance(member, types.FunctionType):
+def _functions_in(member: Any) -> Iterator[types.FunctionType]:
+    kind = type(member)  # isinstance() would ask the member, and a proxy may raise.
+    if kind is types.FunctionType:
         yield member
         yield from _functions_in(getattr(member, "__wrapped__", None))
-    elif isinstance(member, property):
+    elif issubclass(kind, property):
         yield from _functions_in(member.fget)
         yield from _functions_in(member.fset)
-    elif isinstance(member, staticmethod | classmethod):
+    elif issubclass(kind, staticmethod | classmethod):
         yield from _functions_in(member.__func__)
-    elif isinstance(member, functools.cached_property):
+    elif issubclass(kind, functools.cached_property):
         yield from _functions_in(member.func)
 
 
@@ -148,6 +150,17 @@ def guards_of(kind: type, name: str) -> frozenset[str]:
     )
 
 
+def _advanced_by(code: types.CodeType) -> Iterator[str]:
+    loaded = set()
+    for each in _instructions(code):
+        if each.opname in _LOADS:
+            loaded.add(each.argval)
+        elif each.opname == "STORE_ATTR" and each.argval in loaded:
+            yield each.argval
+        if _is_jump(each) or each.opname.startswith(("STORE", "POP_TOP")):
+            loaded.clear()
+
+
 class ResetEffects:
     """What a class's reset() does to its instance's attributes, on every path through it."""
 
@@ -161,6 +174,8 @@ class ResetEffects:
         """The attributes that it always assigns."""
         self.overwritten: set[str] = set()
         """Those of them whose earlier values it cannot have read."""
+        self.advanced: set[str] = set()
+        """Those that it may compute from their own values, as in `self.day += ONE_DAY`."""
         self.calls_reset = False
         """Whether it always calls the reset() of another object, as a wrapper should."""
         self._follow("reset", kind.__mro__, True)
@@ -170,11 +185,11 @@ class ResetEffects:
         for base in (each for each in bases if name in vars(each)):
             member = vars(base)[name]
             functions = list(_functions_in(member))
-            if not functions and hasattr(member, "__get__") and base is not object:
+            if not functions and hasattr(type(member), "__get__") and base is not object:
                 self._escaped = True
             for function in functions:
                 code, runs = function.__code__, certain and [member] == functions
-                if isinstance(member, staticmethod | classmethod):
+                if issubclass(type(member), staticmethod | classmethod):
                     continue
                 self._escaped |= not code.co_argcount
                 if code.co_argcount and (code, runs) not in self._followed:
@@ -194,7 +209,7 @@ class ResetEffects:
         calls.clear()
 
     def _note_store(self, name: str) -> None:
-        if any(hasattr(vars(base).get(name), "__set__") for base in self._kind.__mro__):
+        if any(hasattr(type(vars(base).get(name)), "__set__") for base in self._kind.__mro__):
             return
         self.assigned.add(name)
         if not self._escaped and name not in self._read:
@@ -202,6 +217,7 @@ class ResetEffects:
 
     def _scan(self, code: types.CodeType, me: str, base: type, certain: bool) -> None:
         mro = self._kind.__mro__
+        self.advanced.update(_advanced_by(code))
         handled = getattr(dis.Bytecode(code), "exception_entries", ())
         calls: list[tuple[str, tuple[type, ...], bool]] = []
         skippable_until, on_me, on_super = 0, False, False

@@ -46,16 +46,16 @@ def _globals_used(function: types.FunctionType, seen: set[str]) -> Iterator[str]
     for name in sorted(bytecode.names_in(function) & function.__globals__.keys() - seen):
         seen.add(name)
         value = function.__globals__[name]
-        if isinstance(value, types.FunctionType) and value.__globals__ is function.__globals__:
+        if values.is_a(value, types.FunctionType) and value.__globals__ is function.__globals__:
             yield from _globals_used(value, seen)
-        elif not isinstance(value, _CODE) and not name.startswith("__"):
+        elif not values.is_a(value, _CODE) and not name.startswith("__"):
             yield name
 
 
 def _shared_by(kind: type) -> Iterator[_Subject]:
     for name, value in vars(kind).items():
         is_private = name.startswith(("__", "_abc_", "_is_protocol"))
-        if not (is_private or isinstance(value, _CODE) or hasattr(type(value), "__get__")):
+        if not (is_private or values.is_a(value, _CODE) or hasattr(type(value), "__get__")):
             label = f"{kind.__name__}.{name}"
             yield _Subject(
                 f"class {label}",
@@ -187,16 +187,17 @@ class Comparison:
         return list(dict.fromkeys(self._losses))
 
     def _was_replaced(self, subject: _Subject, before: object) -> bool:
-        """A scalar is replaced by a count as well, so for those the reset's code must tell."""
+        """A count or a date is replaced by its successor too, so the reset's code must tell."""
         if values.is_scalar(before) and before is not None:
-            return subject.key in self._assigned_afresh()
-        return subject.value() is not before
+            return subject.key in self._keys(lambda effects: effects.overwritten)
+        is_advanced = subject.key in self._keys(lambda effects: effects.advanced)
+        return subject.value() is not before and not is_advanced
 
-    def _assigned_afresh(self) -> set[str]:
+    def _keys(self, names: Callable[[bytecode.ResetEffects], set[str]]) -> set[str]:
         return {
             f"{owner.key}.{name}"
             for owner in self._baseline.owners.values()
-            for name in bytecode.reset_effects(owner.kind).overwritten
+            for name in names(bytecode.reset_effects(owner.kind))
         }
 
 

@@ -18,6 +18,7 @@ from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
+import gymnasium
 import numpy as np
 
 from envfarm import _host
@@ -60,9 +61,11 @@ class Encoder:
         known, self._depth = len(self._numbers), 0
         try:
             return self._form(value, is_flat)
-        except Uncarriable:
+        except Exception as error:  # Looking into a foreign object must not fail the env's reset.
             self._numbers = dict(list(self._numbers.items())[:known])
-            raise
+            if isinstance(error, Uncarriable):
+                raise
+            raise Uncarriable(value, f"it cannot be carried: {error}") from None
 
     def _form(self, value: Any, is_flat: bool = False) -> Any:
         if values.is_scalar(value):
@@ -88,7 +91,8 @@ class Encoder:
         return ["built", place]
 
     def _forms(self, items: Any) -> list[Any]:
-        return [self._form(each) for each in items]
+        # The copy is made in one step, as another thread of the env may be adding to the items.
+        return [self._form(each) for each in list(items)]
 
     def _describe(self, value: Any, is_built: bool) -> tuple[str, Any, Any] | None:
         """The tag, head and contents."""
@@ -98,7 +102,7 @@ class Encoder:
                 return None
             if value.dtype.hasobject:
                 return "object_array", list(value.shape), self._forms(value.flat)
-            return "flat", None, value
+            return self._describe_array(value, is_built)
         if kind in (list, tuple, deque):
             return kind.__name__, getattr(value, "maxlen", None), self._forms(value)
         if kind in (set, frozenset):
@@ -112,8 +116,19 @@ class Encoder:
         if generator := streams.kind_of(value):
             return "generator", generator, streams.state_of(generator, value)
         if library := values.array_library(value):
-            return "tensor", library, values.as_numpy(library, value)
+            elements = values.as_numpy(library, value)
+            arrays.describe_dtype(elements.dtype)  # It raises for one that cannot travel.
+            return "tensor", library, elements
         return self._describe_instance(value, is_built)
+
+    def _describe_array(self, array: Any, is_built: bool) -> tuple[str, Any, Any]:
+        """A view stays one, so that what is written through it still reaches the whole."""
+        arrays.describe_dtype(array.dtype)  # It raises for one that cannot travel.
+        whole = array.base
+        if is_built or type(whole) is not np.ndarray or not _is_view_of(array, whole):
+            return "flat", None, array
+        offset = array.ctypes.data - whole.ctypes.data
+        return "view", [list(array.shape), offset, list(array.strides)], self._form(whole)
 
     def _describe_set(self, members: Any) -> tuple[str, Any, Any] | None:
         if not _host.digest(list(members), _nothing, values.MOST_COMPARED)[2]:
@@ -126,25 +141,38 @@ class Encoder:
         head = [name] if factory is not None and _FACTORIES.get(name) is factory else None
         if factory is not None and head is None:
             head = [None, self._form(factory)]
-        pairs = (part for pair in mapping.items() for part in pair)
+        pairs = (part for pair in list(mapping.items()) for part in pair)
         return type(mapping).__name__, head, self._forms(pairs)
 
     def _describe_instance(self, value: Any, is_built: bool) -> tuple[str, Any, Any] | None:
         kind = type(value)
-        if isinstance(value, enum.Enum):
+        if values.is_a(value, enum.Enum):
             return "enum", type_name(kind), self._form(value.value)
-        if isinstance(value, tuple) and hasattr(kind, "_fields"):
+        if values.is_a(value, tuple) and hasattr(kind, "_fields"):
             return "named_tuple", type_name(kind), self._forms(value)
-        if isinstance(value, types.MethodType) and value.__func__ is _method(
-            value.__self__, value.__name__
-        ):
+        if kind is types.MethodType and value.__func__ is _method(value.__self__, value.__name__):
             return "method", value.__name__, self._form(value.__self__)
-        if not is_built and hasattr(kind, "sample") and _is_plain_space(value):
+        if not is_built and _is_plain_space(value):
             return "flat", None, value
         if values.is_simple(kind) and (is_built or self._places.may_make(kind)):
             attributes = values.attributes_of(value).items()
             return "object", type_name(kind), {name: self._form(each) for name, each in attributes}
         return None
+
+
+def _is_view_of(array: Any, whole: Any) -> bool:
+    is_small = whole.nbytes <= _host.SMALL and 0 < array.size <= whole.size
+    return bool(is_small and whole.flags.c_contiguous and whole.dtype == array.dtype)
+
+
+def _view(whole: Any, shape: list[int], offset: int, strides: list[int]) -> Any:
+    """NumPy refuses a view that reaches outside its buffer."""
+    if type(whole) is not np.ndarray or whole.dtype.hasobject or offset < 0:
+        raise TypeError("a view must be of a plain array")
+    view = np.ndarray(shape, whole.dtype, whole, offset, strides)
+    if not _is_view_of(view, whole):
+        raise ValueError("a view does not fit its array")
+    return view
 
 
 def _nothing(value: object) -> None:
@@ -157,7 +185,7 @@ def _method(owner: object, name: str) -> Any:
 
 
 def _is_plain_space(value: Any) -> bool:
-    return type(value).__module__.startswith("gymnasium.spaces") and is_built_in(value)
+    return values.is_a(value, gymnasium.Space) and is_built_in(value)
 
 
 def _subclasses(kind: type, seen: set[int]) -> Iterator[type]:
@@ -306,6 +334,8 @@ class Decoder:
         match tag:
             case "flat":
                 return _overwrite(present, contents)
+            case "view":
+                return _view(self.decode(contents), *head)
             case "bytearray":
                 return _overwrite(present, bytearray(b"" + contents))
             case "tuple" | "frozenset":

@@ -15,9 +15,9 @@ from envfarm._codec import generators
 _MT19937_BYTES = 625 * 4
 
 
-def _is_jax_key(value: object) -> bool:
-    jax = sys.modules.get("jax")
-    return jax is not None and isinstance(value, jax.Array) and _is_typed_key(value)
+def is_jax_array(value: object) -> bool:
+    is_of_jax = "jax" in sys.modules and str(type(value).__module__).startswith("jax")
+    return is_of_jax and isinstance(value, sys.modules["jax"].Array)
 
 
 def _is_typed_key(array: Any) -> bool:
@@ -25,10 +25,8 @@ def _is_typed_key(array: Any) -> bool:
     return bool(jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key))
 
 
-def _is_raw_jax_key(value: Any) -> bool:
-    jax = sys.modules.get("jax")
-    is_array = jax is not None and isinstance(value, jax.Array)
-    return is_array and value.shape == (2,) and value.dtype == np.uint32
+def _is_key(array: Any) -> bool:
+    return _is_typed_key(array) or (array.shape == (2,) and array.dtype == np.uint32)
 
 
 def kind_of(value: Any) -> str | None:
@@ -40,7 +38,7 @@ def kind_of(value: Any) -> str | None:
     torch = sys.modules.get("torch")
     if torch is not None and type(value) is torch.Generator and value.device.type == "cpu":
         return "torch"
-    return "jax" if _is_jax_key(value) or _is_raw_jax_key(value) else None
+    return "jax" if is_jax_array(value) and _is_key(value) else None
 
 
 def state_of(kind: str, generator: Any) -> Any:
@@ -203,6 +201,10 @@ class GlobalGenerators:
         self._watch_new()
         for each in self._watched.values():
             each.seed(int.from_bytes(os.urandom(8), "little"))
+
+    def forget_draws(self) -> None:
+        """For a fork of the trainer, whose draws were not an env's. A fork reseeds `random` too."""
+        self._watched.clear()
 
     def overlook_draws(self) -> None:
         """What has been drawn since the last look, as by a constructor, does not count as a use."""

@@ -1,9 +1,12 @@
 """The kinds of value that an env's attributes hold, and what stands in for each in a digest."""
 
 import contextlib
+import copyreg
+import datetime
 import enum
 import functools
 import io
+import itertools
 import os
 import pickle
 import re
@@ -11,11 +14,12 @@ import sys
 import tempfile
 import time
 import types
+import uuid
 import weakref
 import zlib
 from collections import Counter, OrderedDict, defaultdict, deque
 from pathlib import PosixPath
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
@@ -31,6 +35,9 @@ MOST_COMPARED = 64 << 20
 MISSING: Any = object()
 MAPPINGS = (dict, OrderedDict, defaultdict, Counter)
 _SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes, PosixPath})
+_NUMPY_SCALARS = np.number, np.bool_, np.str_, np.bytes_, np.datetime64
+_SIGNS_OF_MORE = frozenset({"__new__", "__class__", "__del__", "__swig_destroy__", "thisown"})
+_CONTAINERS = OrderedDict, dict, list, tuple, deque
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
 # Their objects belong to a process, or draw on a screen. Each env has its own, and none is state.
@@ -45,8 +52,15 @@ _SIMULATORS = ("MjData", "ALEInterface")
 _PLACE_WORD = re.compile("p?pid|tid|fd|ports?|slot|gpu|device|host(name)?|addr(ess)?|url|[ug]uid")
 
 
-def is_scalar(value: object) -> bool:
-    return type(value) in _SCALARS or isinstance(value, np.number | np.bool_ | np.str_ | np.dtype)
+def is_a(value: object, kinds: Any) -> bool:
+    """As `isinstance`, but without asking the value, as a proxy or a mock may lie or raise."""
+    return issubclass(type(value), kinds)
+
+
+def is_scalar(value: Any) -> bool:
+    if type(value) in _SCALARS or is_a(value, _NUMPY_SCALARS):
+        return True
+    return is_a(value, np.dtype) and value.kind in "biufc"
 
 
 @cached
@@ -67,12 +81,16 @@ def is_simple(kind: type) -> bool:
     return (
         bool(bases)
         and all(base.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE for base in bases)
-        and not any("__new__" in vars(base) for base in bases)
-        and not any(hasattr(kind, name) for name in ("__del__", "__swig_destroy__", "thisown"))
+        and all(_SIGNS_OF_MORE.isdisjoint(vars(base)) for base in bases)
         and str(kind.__module__).partition(".")[0] not in sys.stdlib_module_names
         and not issubclass(kind, gymnasium.Space | EnvSpec)
         and not is_resource(kind)
     )
+
+
+@cached
+def has_dict(kind: type) -> bool:
+    return any("__dict__" in vars(base) for base in kind.__mro__)
 
 
 @cached
@@ -81,13 +99,13 @@ def slots_of(kind: type) -> dict[str, Any]:
         name: member
         for base in kind.__mro__[:-1]
         for name, member in vars(base).items()
-        if isinstance(member, types.MemberDescriptorType) and not name.startswith("__")
+        if is_a(member, types.MemberDescriptorType) and not name.startswith("__")
     }
 
 
 def attributes_of(instance: object) -> dict[str, Any]:
     """Those of a simple object, in its slots too."""
-    found = dict(getattr(instance, "__dict__", ()))
+    found = dict(vars(instance)) if has_dict(type(instance)) else {}
     for name, slot in slots_of(type(instance)).items():
         with contextlib.suppress(AttributeError):
             found[name] = slot.__get__(instance)
@@ -96,24 +114,38 @@ def attributes_of(instance: object) -> dict[str, Any]:
 
 def array_library(value: Any) -> str | None:
     """Which other library's array this is, if NumPy can hold its elements."""
-    torch, jax = sys.modules.get("torch"), sys.modules.get("jax")
+    torch = sys.modules.get("torch")
     if torch is not None and type(value) in (torch.Tensor, torch.nn.Parameter):
-        is_plain = value.is_cpu and value.layout == torch.strided and value.dtype != torch.bfloat16
-        return "torch" if is_plain else None
-    return "jax" if jax is not None and isinstance(value, jax.Array) else None
+        with contextlib.suppress(TypeError, RuntimeError):  # As for bfloat16, or on a GPU.
+            as_numpy("torch", value)
+            return "torch"
+    return "jax" if streams.is_jax_array(value) else None
 
 
 def as_numpy(library: str, array: Any) -> Any:
     return array.detach().numpy() if library == "torch" else np.asarray(array)
 
 
-def parts_of(value: Any) -> Any:
-    """The values that a container or a simple object holds, in a repeatable order."""
-    if isinstance(value, list | tuple | deque):
-        return value
-    if isinstance(value, dict):
-        return value.values()
-    return attributes_of(value).values() if is_simple(type(value)) else ()
+def _built_in_base(value: object) -> Any:
+    """A container is read with this class's methods, since a subclass's may do anything."""
+    return next((base for base in type(value).__mro__ if base in _CONTAINERS), None)
+
+
+def parts_of(value: Any, most: int) -> list[Any]:
+    """The first values that a container or a simple object holds, in a repeatable order."""
+    if base := _built_in_base(value):
+        parts = base.values(value) if issubclass(base, dict) else base.__iter__(value)
+    else:
+        parts = attributes_of(value).values() if is_simple(type(value)) else ()
+    if type(value) is defaultdict:
+        parts = itertools.chain([value.default_factory], parts)
+    return list(itertools.islice(parts, most))
+
+
+class _UsersReference(NamedTuple):
+    """A weak reference that is itself the value being held."""
+
+    reference: Any
 
 
 def hold(value: object) -> Any:
@@ -121,10 +153,12 @@ def hold(value: object) -> Any:
     try:
         return weakref.ref(value)
     except TypeError:
-        return value
+        return _UsersReference(value) if type(value) is weakref.ref else value
 
 
 def follow(held: Any) -> Any:
+    if type(held) is _UsersReference:
+        return held.reference
     if type(held) is not weakref.ref:
         return held
     value = held()
@@ -138,14 +172,14 @@ def contents(value: Any) -> Any:
         return streams.state_of(generator, value)
     if library := array_library(value):
         return as_numpy(library, value)
-    if isinstance(value, np.ndarray) and not is_resource(kind):
+    if is_a(value, np.ndarray) and not is_resource(kind):
         return [value.shape, list(value.flat) if value.dtype.hasobject else value.tobytes()]
-    if isinstance(value, enum.Enum):
+    if is_a(value, enum.Enum):
         return value.name
-    if isinstance(value, dict):
-        return list(value.items())
-    if isinstance(value, list | tuple | deque | bytearray):
-        return bytes(value) if isinstance(value, bytearray) else list(value)
+    if base := _built_in_base(value):
+        return list(base.items(value) if issubclass(base, dict) else base.__iter__(value))
+    if kind is bytearray:
+        return bytes(value)
     if is_scalar(value) or kind is range:
         return ascii(value)
     return attributes_of(value) if is_simple(kind) else MISSING
@@ -168,10 +202,21 @@ class _Checksum:
         self.value = zlib.crc32(view if view.c_contiguous else view.tobytes(), self.value)
 
 
+def _reduce_tensor(tensor: Any) -> tuple[Any, ...]:
+    """PyTorch's own pickles hold the address of each tensor's storage."""
+    if tensor.is_quantized or tensor.nbytes > MOST_COMPARED:
+        raise pickle.PicklingError
+    elements = tensor.detach().cpu().resolve_conj().contiguous().reshape(-1)
+    return tuple, ([tuple(tensor.shape), elements.view(sys.modules["torch"].uint8).numpy()],)
+
+
 def _pickle_checksum(value: object) -> int | None:
     checksum = _Checksum()
     pickler = pickle.Pickler(checksum, 5)
     pickler.fast = True  # Without its memo, a pickle does not depend on which texts are shared.
+    if torch := sys.modules.get("torch"):
+        tensors = dict.fromkeys((torch.Tensor, torch.nn.Parameter), _reduce_tensor)
+        pickler.dispatch_table = copyreg.dispatch_table | tensors
     try:
         pickler.dump(value)
     except Exception:
@@ -192,7 +237,7 @@ def opaque_contents(value: Any, deep: bool) -> Any:
 
     Only with `deep` is it pickled, which for a MuJoCo model takes megabytes.
     """
-    if is_resource(type(value)) or isinstance(value, gymnasium.Space | EnvSpec):
+    if is_resource(type(value)) or is_a(value, gymnasium.Space | EnvSpec):
         return None
     if isinstance(value, type):
         return value.__qualname__
@@ -226,11 +271,19 @@ def is_handle(name: str, value: object) -> bool:
     return type(value) is int and not {"pid", "fd", "port"}.isdisjoint(_words(name))
 
 
+def is_stamp(value: Any) -> bool:
+    """Whether an object seems to tell the runs of an env apart, as the time of day does."""
+    if type(value) is datetime.datetime:
+        # A day's leeway covers every time zone.
+        return abs(value.toordinal() - datetime.date.today().toordinal()) <= 1
+    return type(value) is uuid.UUID
+
+
 def is_local(name: str, value: object) -> bool:
     """Whether a scalar seems to say where or when its env was built, and so differs by right."""
     if any(map(_PLACE_WORD.fullmatch, _words(name))):
         return True
-    if isinstance(value, str | PosixPath):
+    if is_a(value, str | PosixPath):
         text = str(value)
         return text.startswith("/") or tempfile.gettempdir() in text or _words(name)[-1] == "id"
     if type(value) is float and not value.is_integer():

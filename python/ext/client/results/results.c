@@ -199,6 +199,8 @@ PyObject *results_of_reset(const struct batch_object *self)
         return shards_results(self, all, rows, true);
     if (self->front == FRONT_GAMES)
         return games_results(self, all);
+    if (rewards_learn_shape(self, rows) < 0)
+        return NULL;
 
     PyObject *items[2];
     if (self->front == FRONT_SINGLE) {

@@ -54,6 +54,18 @@ static PyObject *zero_reward(const struct batch_object *self, struct rows rows)
     return zero_like(self, declared_zero(self));
 }
 
+int rewards_learn_shape(const struct batch_object *self, struct rows rows)
+{
+    struct reward_form *form = self->reward_form;
+
+    for (size_t row = 0; row < rows.count && !form->zero; row++) {
+        struct span reward = batch_transition(self->batch, rows.envs[row])->reward_array;
+        if (reward.size && !(form->zero = zero_like(self, reward)))
+            return -1;
+    }
+    return 0;
+}
+
 static PyObject *reward_of(const struct transition *transition)
 {
     return transition->reward_array.size ? codec_unpack(transition->reward_array, false)

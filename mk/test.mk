@@ -54,8 +54,10 @@ $(OLDEST_LIBRARIES)/installed: $(OLDEST_LIST) | setup
 	@touch $@
 
 # What must hold on the oldest and the newest versions: results equal to Gymnasium's, with shipped
-# code, recycling, replay and snapshots, on CartPole, MuJoCo and Atari. It needs no PyTorch or Box2D.
-MAIN_JOB := -m '' -k 'not LunarLander' --dist load $(addprefix tests/python/, \
+# code, recycling, replay and snapshots, on CartPole, MuJoCo and Atari. It needs no PyTorch or Box2D,
+# nor Generator.spawn, which came in NumPy 1.25.
+MAIN_JOB := -m '' -k 'not LunarLander and not its_children' --dist load \
+    $(addprefix tests/python/, \
     unit/test_codec.py \
     e2e/test_vector_oracle.py::test_random_spaces_infos_modes_and_placements_equal_sync \
     e2e/test_vector_oracle.py::test_vector_wrappers_and_env_wrappers_work_as_on_sync \

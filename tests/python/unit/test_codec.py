@@ -21,8 +21,8 @@ from envfarm._host import pack, unpack
 
 pytestmark = pytest.mark.oldest_gymnasium
 
-# More than an ext array holds, where NumPy allows that.
-MANY_AXES = 32 if np.__version__.startswith("1.") else 40
+# NumPy 1 has neither more axes than an ext array holds, nor texts of any length.
+MANY_AXES, ANY_TEXT = (32, "U") if np.__version__.startswith("1.") else (40, "T")
 
 TUPLE, ARRAY, SCALAR, BIGINT, OBJECT, PICKLE = range(1, 7)
 DTYPES = "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 q >i4 >f8 c8 c16 g S3 U2 M8[ms] m8[s]"
@@ -41,7 +41,7 @@ VALUES = [
     *(np.array(1).astype(dtype)[()] for dtype in DTYPES.split()),
     *(GRID.T, GRID[:, ::2, ::-1], GRID.astype("c8").T, np.broadcast_to(1.5, (3, 2))),
     *(np.array(2.5), np.zeros((0, 3)), np.zeros((0, 3), "U2"), np.zeros((1,) * MANY_AXES)),
-    *(np.ones(2, STRUCTURE), np.array(["a", "bc"], "T"), np.dtype("f4")),
+    *(np.ones(2, STRUCTURE), np.array(["a", "bc"], ANY_TEXT), np.dtype("f4")),
     np.array([[None, (1, 2)], [[3], np.arange(2)]], object),
     spaces.GraphInstance(np.eye(2), None, None),
 ]

@@ -7,6 +7,7 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/base/quote.h"
@@ -18,9 +19,12 @@ static const char empty_list[] = "{\n  \"farms\": [\n  ]\n}\n";
 /* Some network file systems have no locks, and there this still orders our own threads. */
 static pthread_mutex_t changing = PTHREAD_MUTEX_INITIALIZER;
 
-static bool is_missing(const char *path)
+/* An empty file, as `touch` and `mktemp` make, is a list that is yet to be written too. */
+static bool is_unwritten(const char *path)
 {
-    return access(path, F_OK) != 0 && errno == ENOENT;
+    struct stat status;
+
+    return stat(path, &status) != 0 ? errno == ENOENT : S_ISREG(status.st_mode) && !status.st_size;
 }
 
 /* A list that is a link keeps its own name, since its relative paths start at the link's folder. */
@@ -55,7 +59,8 @@ enum farm_status list_file_locate(const char *given, char **out, struct farm_err
 
 enum farm_status list_file_load(const char *path, struct farmlist **out, struct farm_error *err)
 {
-    return is_missing(path) ? farmlist_parse(empty_list, out, err) : farmlist_load(path, out, err);
+    return is_unwritten(path) ? farmlist_parse(empty_list, out, err)
+                              : farmlist_load(path, out, err);
 }
 
 const struct farmlist_entry *list_file_find(const struct farmlist *list, const struct address *farm)
@@ -74,7 +79,7 @@ static enum farm_status rewrite(const char *path, const struct address *farm, co
     struct buffer text = {0};
     enum farm_status status = FARM_OK;
 
-    if (is_missing(path))
+    if (is_unwritten(path))
         buffer_assign(&text, span_of_text(empty_list));
     else
         status = whole_file_read(path, &text, err);

@@ -10,7 +10,7 @@
  * be changed. */
 FARM_MUST_CHECK enum farm_status list_file_locate(const char *given, char **out,
                                                   struct farm_error *err);
-/* A file that does not exist is an empty list. */
+/* A file that does not exist, or has no bytes, is an empty list. */
 FARM_MUST_CHECK enum farm_status list_file_load(const char *path, struct farmlist **out,
                                                 struct farm_error *err);
 /* The "host" entry for `farm`, or NULL. */

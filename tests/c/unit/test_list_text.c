@@ -110,6 +110,18 @@ START_TEST(a_list_with_a_mistake_is_left_as_it_is)
 }
 END_TEST
 
+START_TEST(an_empty_file_becomes_a_list)
+{
+    const char *path = temp_file("list.json", "");
+    bool changed;
+
+    EXPECT_OK(list_file_add(path, &farm, "/key", &changed, &err), err);
+    ck_assert_str_eq(file_text(path),
+                     "{\n  \"farms\": [\n"
+                     "    {\"host\": \"n:20099\", \"key_file\": \"/key\"}\n  ]\n}\n");
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("list_text");
@@ -120,6 +132,7 @@ Suite *test_suite(void)
     tcase_add_loop_test(tests, an_entry_is_removed_however_it_was_typed, 0, ROWS(removals));
     tcase_add_test(tests, a_linked_list_stays_a_link_and_keeps_its_permissions);
     tcase_add_test(tests, a_list_with_a_mistake_is_left_as_it_is);
+    tcase_add_test(tests, an_empty_file_becomes_a_list);
     suite_add_tcase(suite, tests);
     return suite;
 }

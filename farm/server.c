@@ -287,6 +287,7 @@ static enum farm_status start(struct server *server, struct farm_error *err)
     for (size_t i = 0; i < config->source_count; i++)
         env_source_init(&server->sources[i], server, &config->sources[i]);
     watch_events(server);
+    projects_prepare(server);
     if (config->private_shared_data)
         shared_data_adopt(server, span_of_text(config->private_shared_data),
                           PRIVATE_SHARED_DATA_FD);

@@ -41,6 +41,7 @@ struct server {
     struct telemetry telemetry;
     struct http *metrics;
 
+    bool takes_no_projects; /* It has nowhere to keep them. */
     bool serving;
     bool stopping;
     mono_ms stop_at;      /* After SIGTERM: when it stops, even with leases left. */

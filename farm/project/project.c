@@ -1,5 +1,9 @@
 #include "farm/project/project.h"
 
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
+
 #include "common/base/log.h"
 #include "common/base/random.h"
 
@@ -225,6 +229,23 @@ static bool is_due_to_close(const struct project *project, mono_ms now)
         break;
     }
     return !project->job.finished;
+}
+
+void projects_prepare(struct server *server)
+{
+    const struct config *config = server->config;
+
+    server->takes_no_projects = config->cache_dir && !config->cache_size;
+    if (!config->cache_dir || server->takes_no_projects)
+        return;
+    int folder = tree_open_root(config->cache_dir, 0700);
+    if (folder < 0 || faccessat(folder, ".", W_OK | X_OK, 0) != 0) {
+        log_warning("cannot write to %s: %s. Envs will run from this farm's own files, until it is "
+                    "started with a --cache-dir that can hold trainers' projects",
+                    config->cache_dir, error_text(errno));
+        server->takes_no_projects = true;
+    }
+    tree_close(folder);
 }
 
 void projects_sweep(struct server *server, mono_ms now)

@@ -56,6 +56,8 @@ void project_add_piece(struct project *project, struct span piece);
 /* Whether a worker of it is closing its envs, which may still write files. */
 bool project_has_closing_worker(const struct project *project);
 
+/* Makes the cache's folder. A farm that cannot use it serves without projects. */
+void projects_prepare(struct server *server);
 /* Call this just after env_source_sweep(), which tells which templates are in use. */
 void projects_sweep(struct server *server, mono_ms now);
 /* Closes all, once every worker has gone. */

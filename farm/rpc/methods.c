@@ -98,7 +98,7 @@ static enum farm_status hello(const struct request *request, struct farm_error *
     pack_field_text(out, "boot", server->boot.text);
     pack_field_uint(out, "max_message", config->max_message);
     pack_field_bool(out, "shared_data", true);
-    pack_field_bool(out, "projects", true);
+    pack_field_bool(out, "projects", !server->takes_no_projects);
     pack_field_bool(out, "clones", !config->confine);
     pack_length_of_time(out, "lease_ttl", server->pool->settings.ttl);
     pack_length_of_time(out, "construct_timeout", config->construct_timeout);

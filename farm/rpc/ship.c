@@ -154,8 +154,8 @@ enum farm_status ship_request(const struct request *request, struct farm_error *
         lease_spec_find_source(server->config, span_of_text(CODE_ENV_NAME), &source, err);
     if (status != FARM_OK)
         return status;
-    if (!server->config->cache_dir)
-        return farm_fail(err, FARM_EINVAL, "a private farm takes no project");
+    if (!server->config->cache_dir || server->takes_no_projects)
+        return farm_fail(err, FARM_EINVAL, "this farm takes no project");
     if (!manifest_read_id(wire_text(wire_get(wire_at(request->params, 0), "name")), &name))
         return farm_fail(err, FARM_EINVAL, "a project's name is %d hexadecimal digits", ID_LENGTH);
     if (connection->calls >= MAX_CALLS_IN_FLIGHT)

@@ -72,8 +72,8 @@ static enum farm_status ask_for_listing(const struct fetch *fetch, struct dialog
     size_t ids, tokens;
 
     if (!dialogue->connection->facts.takes_projects)
-        return farm_fail(&dialogue->failure, FARM_EINVAL,
-                         "its release of envfarm cannot send files back: upgrade envfarm there");
+        return project_explain_lack(&dialogue->connection->facts, FARM_EINVAL, "send files back",
+                                    &dialogue->failure);
     connection_request_releases(dialogue->connection, &ids, &tokens);
     pack_field_bool(ask(fetch, dialogue, fetch->path, 1), "settled",
                     dialogue->turn < MOST_CLOSING_POLLS);

@@ -205,3 +205,15 @@ void project_warn(struct project *project, const struct remote_farm *farm, struc
     farmer_log(farm->farmer, FARMER_LOG_WARNING, "%s: %s", farm->name, buffer_text(&safe));
     buffer_free(&safe);
 }
+
+enum farm_status project_explain_lack(const struct farm_facts *facts, enum farm_status status,
+                                      const char *what, struct farm_error *err)
+{
+    if (!facts->knows_projects)
+        return farm_fail(err, status, "its release of envfarm cannot %s: upgrade envfarm there",
+                         what);
+    return farm_fail(err, status,
+                     "it has no cache, and cannot %s: start it with a --cache-dir that it can "
+                     "write to, and a --cache-size above 0",
+                     what);
+}

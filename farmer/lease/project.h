@@ -40,5 +40,8 @@ void project_note_farm(struct project *project, const struct remote_farm *farm);
 void project_list_farms(struct project *project, struct buffer *out);
 /* Logs a warning about a farm, unless it has been logged before. */
 void project_warn(struct project *project, const struct remote_farm *farm, struct span text);
+/* For a farm that takes no projects: fails with `status`, saying why it cannot do `what`. */
+enum farm_status project_explain_lack(const struct farm_facts *facts, enum farm_status status,
+                                      const char *what, struct farm_error *err);
 
 #endif

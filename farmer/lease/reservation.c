@@ -296,7 +296,7 @@ static uint32_t request_reserve(const struct reservation *reservation, size_t wa
     pack_field_real(out, "wait", clock_to_seconds(wait));
     if (terms->shared_data)
         pack_field_text(out, "shared_data", terms->shared_data->name.text);
-    if (terms->project)
+    if (terms->project && connection->facts.takes_projects)
         pack_field_text(out, "project", project_name_at(terms->project, reservation->farm).text);
     if (watching)
         pack_field_uint(out, "seen", reservation->granted);
@@ -395,7 +395,7 @@ static enum farm_status begin_commit(struct reservation *reservation, mono_ms no
     if (project && reservation->channel->connection->facts.takes_projects)
         return upload(reservation, (struct span){NULL, 0}, now, err);
     enum farm_status status =
-        project ? upload_do_without(project, reservation->farm, err) : FARM_OK;
+        project ? upload_do_without(project, reservation->channel->connection, err) : FARM_OK;
     return status == FARM_OK ? request_commit(reservation, now, err) : status;
 }
 

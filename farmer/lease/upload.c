@@ -89,16 +89,19 @@ enum farm_status upload_continue(struct project *project, struct connection *con
     return FARM_OK;
 }
 
-enum farm_status upload_do_without(struct project *project, const struct remote_farm *farm,
+enum farm_status upload_do_without(struct project *project, const struct connection *connection,
                                    struct farm_error *err)
 {
+    const struct farm_facts *facts = &connection->facts;
+    struct farm_error warning;
+
     if (project->is_required)
-        return farm_fail(err, FARM_ENOENV,
-                         "its release of envfarm cannot take the files that `ship` names: upgrade "
-                         "envfarm there");
-    if (project->manifest.count > 1) /* One file is only the settings. */
-        project_warn(project, farm,
-                     span_of_text("its release of envfarm cannot take the project, so it uses its "
-                                  "own copies of your modules, unchecked: upgrade envfarm there"));
+        return project_explain_lack(facts, FARM_ENOENV, "take the files that `ship` names", err);
+    if (project->manifest.count > 1) { /* One file is only the settings. */
+        project_explain_lack(
+            facts, FARM_ENOENV,
+            "take the project, so it uses its own copies of your modules, unchecked", &warning);
+        project_warn(project, connection->farm, span_of_text(warning.message));
+    }
     return FARM_OK;
 }

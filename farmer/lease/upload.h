@@ -15,7 +15,8 @@ FARM_MUST_CHECK enum farm_status upload_continue(struct project *project,
                                                  struct connection *connection, struct span answer,
                                                  uint32_t *request, struct farm_error *err);
 /* For a farm that takes no projects: fails if it must not serve, and otherwise may warn. */
-FARM_MUST_CHECK enum farm_status
-upload_do_without(struct project *project, const struct remote_farm *farm, struct farm_error *err);
+FARM_MUST_CHECK enum farm_status upload_do_without(struct project *project,
+                                                   const struct connection *connection,
+                                                   struct farm_error *err);
 
 #endif

@@ -237,6 +237,7 @@ static enum farm_status read_greeting(struct connection *connection, struct span
     facts->ttl = read_length_of_time(greeting, "lease_ttl");
     facts->max_message = wire_uint(wire_get(greeting, "max_message"), 0);
     facts->takes_shared_data = wire_is_true(wire_get(greeting, "shared_data"));
+    facts->knows_projects = wire_get(greeting, "projects").size > 0;
     facts->takes_projects = wire_is_true(wire_get(greeting, "projects"));
     facts->knows_clones = wire_get(greeting, "clones").size > 0;
     facts->makes_clones = wire_is_true(wire_get(greeting, "clones"));

@@ -26,7 +26,9 @@ struct farm_facts {
     mono_ms ttl;
     struct deadlines deadlines;
     size_t max_message;
-    bool takes_shared_data, takes_projects;
+    bool takes_shared_data;
+    bool knows_projects;
+    bool takes_projects; /* A farm without a cache knows them, and takes none. */
     bool knows_clones;
     bool makes_clones; /* A farm that confines its leases knows them, and makes none. */
 };

@@ -1,5 +1,6 @@
 """The trainer's own modules and data go to farms that cannot see them, and files come back."""
 
+import json
 import os
 import resource
 import sys
@@ -297,6 +298,84 @@ def test_a_farm_without_room_says_so_and_is_passed_over(project, farms, start_fa
     assert served == [farms[0].address] * 2
     assert full.stop() == 0
     assert all(each.stat().st_size < 1 << 19 for each in cache.rglob("*"))
+
+
+@slow
+@pytest.mark.parametrize("flags", [(), ("--cache-size", "0")])
+def test_a_farm_without_a_cache_runs_its_own_files(project, start_farm, key, tmp_path, flags):
+    theirs = tmp_path / "theirs"
+    write_files(theirs, FILES | {"level.txt": "moon"})
+    # Not even root can make a folder in /dev/null.
+    home = {} if flags else {"HOME": "/dev/null", "XDG_CACHE_HOME": ""}
+    farm = start_farm("--allow-code", "--key-file", key, *flags, env=home, cwd=theirs)
+    ran, refusals = project.run(
+        [farm],
+        """
+        envs = envfarm.FarmVectorEnv([lambda: gym.make("Rover-v0", map_file="level.txt")], **FARMS)
+        show(envs.reset()[0], envs.get_attr("map"))
+        envs.close()
+        try:
+            envs.fetch("videos")
+        except envfarm.Unavailable as error:
+            assert error.__context__ is None
+            show(str(error), refusal(envfarm.FarmVectorEnv, [make], ship=["rover"], **FARMS))
+        """,
+    )
+    assert ran == [[7], ["moon"]]
+    assert "uses its own copies" in project.log
+    assert all("--cache-dir" in each for each in [*refusals, project.log])
+
+
+@slow
+def test_a_file_in_the_farms_directory_is_never_missed_silently(project, start_farm, key, tmp_path):
+    theirs = tmp_path / "theirs"
+    write_files(theirs, {"tuning.json": "", "level1.txt": "5", "unnamed.txt": ""} | FILES)
+    farm = start_farm("--allow-code", "--key-file", key, "--capacity", 2, cwd=theirs)
+    errors, found = project.run(
+        [farm],
+        """
+        def tuned():
+            return gym.make("Rover-v0", map_file=os.path.exists("tuning.json") and "tuning.json")
+
+        reads = "open('level%d.txt' % 1).read()", "__import__('numpy').loadtxt('level%d.txt' % 1)"
+        with envfarm.FarmVectorEnv([tuned], **FARMS) as envs:
+            show(*(refusal(envs.call, "run", each) for each in reads))
+        with envfarm.FarmVectorEnv([tuned], ship=False, **FARMS) as envs:
+            show(*envs.get_attr("map_file"), *envs.call("run", reads[0]))
+        """,
+    )
+    assert all(str(theirs) in each and "ship=False" in each for each in errors)
+    (warning,) = project.log.splitlines()
+    assert "tuning.json" in warning and "ship=False" in warning and farm.address in warning
+    assert found == ["tuning.json", "5"]
+
+
+@slow
+def test_a_strict_editable_install_travels_and_knows_its_version(project, farms, tmp_path):
+    """The files are laid out as by `pip install -e . --config-settings editable_mode=strict`."""
+    source = "from importlib.metadata import version\nVERSION = version('crawler-sim')"
+    project.write({"src/crawler/__init__.py": source, ".gitignore": "build"})
+    project.git("init")
+    links = project.folder / "build/__editable__.crawler_sim-1.2-py3-none-any"
+    (links / "crawler").mkdir(parents=True)
+    (links / "crawler/__init__.py").symlink_to(project.folder / "src/crawler/__init__.py")
+    origin = {"dir_info": {"editable": True}, "url": project.folder.as_uri()}
+    metadata = {
+        "METADATA": "Name: crawler-sim\nVersion: 1.2",
+        "direct_url.json": json.dumps(origin),
+    }
+    write_files(tmp_path / "site-packages/crawler_sim-1.2.dist-info", metadata)
+    shown = project.run(
+        farms,
+        f"""
+        sys.path += [{str(tmp_path / "site-packages")!r}, {str(links)!r}]
+        import crawler
+
+        with envfarm.FarmVectorEnv([lambda: crawler and make()], **FARMS) as envs:
+            show(*envs.call("run", "__import__('crawler').VERSION"))
+        """,
+    )
+    assert shown == [["1.2"]]
 
 
 def test_a_game_is_shipped_like_any_env(project, farms):

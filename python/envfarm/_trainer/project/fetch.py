@@ -34,9 +34,10 @@ def from_farms(
             )
         wanted = os.fsencode(os.path.normpath(os.path.join(project.directory, path)))
         destination = [] if to is None else [os.fsencode(os.path.abspath(to))]
-        try:
+        written = None
+        with contextlib.suppress(Closed):
             written = farmer.fetch(project.content, wanted, *destination)
-        except Closed:
+        if written is None:
             with contextlib.closing(reopen()) as another:
                 written = another.fetch(project.content, wanted, *destination)
         paths = [Path(os.fsdecode(each)) for each in written.split(b"\0") if each]

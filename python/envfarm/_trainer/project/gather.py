@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from envfarm._trainer.project.needs import Needs
 from envfarm.errors import UsageError
 
 _MOST_LEFT_OUT = 1000
+_RELATIVE_FILE = re.compile(r"[\w.][\w./-]*\.(?!py$)\w+")
 
 
 class Named(NamedTuple):
@@ -83,6 +85,7 @@ class _Search:
         self.selection = Selection()
         self.modules: dict[str, modules.Module] = {}
         self.named = named
+        self.words: set[str] = set()
         self._wanted = set(named.modules)
         self._seen: set[str] = set()
         for path in named.paths:
@@ -103,7 +106,7 @@ class _Search:
 
     def _add_module(self, module: modules.Module) -> None:
         for path in module.paths:
-            self.add(path, named=False)
+            self.add(path, named=modules.is_editable_link(path))
         if module.file in self.selection.files or not module.file:
             self.modules[module.name] = module
         if module.file in self.selection.files and not module.folders:
@@ -122,6 +125,7 @@ class _Search:
         for file in self.selection.add(path, named):
             needs.add_source(_source_of(file))
         self._wanted |= needs.modules
+        self.words |= needs.words
 
 
 def _source_of(path: str) -> str:
@@ -145,6 +149,13 @@ def _anchors(search: _Search, needs: Needs) -> set[str]:
         if any(modules.is_within(path, folder) for path in search.named.paths):
             anchors.add(folder)
     return anchors - {os.sep}
+
+
+def _unsent_files(search: _Search, needs: Needs) -> list[str]:
+    """Words of the code that look like relative paths of files, of which none was sent."""
+    sent = set(map(os.path.basename, search.selection.files))
+    words = filter(_RELATIVE_FILE.fullmatch, needs.words | search.words)
+    return sorted(word for word in words if os.path.basename(word) not in sent)
 
 
 def _settings(search: _Search, needs: Needs, preload: list[str]) -> dict[str, Any]:
@@ -172,6 +183,7 @@ def _settings(search: _Search, needs: Needs, preload: list[str]) -> dict[str, An
         "preload": preload,
         "libraries": dict(sorted(_libraries.installed().items())),
         "left_out": sorted(selection.left_out - selection.files)[:_MOST_LEFT_OUT],
+        "unsent": _unsent_files(search, needs)[:_MOST_LEFT_OUT],
     }
 
 
@@ -182,5 +194,6 @@ def gather(named: Named, needs: Needs, preload: list[str]) -> Project:
         search.add(path, named=False)
     search.follow(needs.modules)
     settings = json.dumps(_settings(search, needs, preload)).encode()
-    paths = tuple(map(os.fsencode, sorted(search.selection.files)))
+    files = search.selection.files.union(modules.editable_metadata(list(search.modules.values())))
+    paths = tuple(map(os.fsencode, sorted(files)))
     return Project(_client.read_project(paths, settings, bool(named.paths)), os.getcwd())

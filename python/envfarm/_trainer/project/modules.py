@@ -1,9 +1,13 @@
 """Where a top-level module lives, and whether it is the user's own. Nothing is imported."""
 
 import contextlib
+import glob
 import importlib.util
+import json
 import os
 import sys
+import urllib.parse
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from envfarm import _libraries
@@ -60,3 +64,32 @@ def locate_own(name: str) -> Module | None:
     if not own:
         return None
     return module._replace(folders=own) if module.folders else module
+
+
+def is_editable_link(path: str) -> bool:
+    """A strict editable install is a tree of links in `build`, which git usually ignores."""
+    return os.path.basename(os.path.dirname(path)).startswith("__editable__.")
+
+
+def _editable_source(metadata: str) -> str | None:
+    """The folder that was given to `pip install -e`."""
+    with (
+        contextlib.suppress(OSError, ValueError, KeyError, TypeError),
+        open(os.path.join(metadata, "direct_url.json"), "rb") as file,
+    ):
+        origin = json.load(file)
+        if origin["dir_info"]["editable"]:
+            return os.path.realpath(urllib.parse.unquote(urllib.parse.urlsplit(origin["url"]).path))
+    return None
+
+
+def editable_metadata(sent: list[Module]) -> Iterator[str]:
+    """The files from which `importlib.metadata` tells these their versions and entry points."""
+    paths = [os.path.realpath(path) for module in sent for path in module.paths]
+    for folder in sys.path if paths else ():
+        for name in glob.glob("*.dist-info", root_dir=str(folder) or None):
+            metadata = os.path.abspath(os.path.join(folder, name))
+            source = _editable_source(metadata)
+            if source and any(is_within(path, source) for path in paths):
+                files = (os.path.join(metadata, each) for each in ("METADATA", "entry_points.txt"))
+                yield from filter(os.path.isfile, files)

@@ -84,6 +84,7 @@ class Project:
         sys.path += filter(os.path.isdir, map(self.paths.here, self._settings["path"]))
 
     def move_in(self) -> None:
+        self._warnings += self.remedies.for_files_left_behind()
         os.chdir(self._directory)
         os.environ["PWD"] = self._directory
 

@@ -10,8 +10,11 @@ from typing import Any
 
 from envfarm._worker.project.paths import Paths
 
-# MuJoCo and Gymnasium give the path only in the message.
-_MISSING_FILE = re.compile(r"File (.+) does not exist|Error opening file '(.+?)'")
+# Gymnasium, MuJoCo and NumPy give the path only in the message.
+_MISSING_FILE = re.compile(
+    r"File (.+) does not exist|Error opening file '(.+?)'|^(.+) not found\.$"
+)
+_FILES_NAMED = 3
 
 
 def install_command(libraries: list[Any]) -> str:
@@ -35,7 +38,7 @@ def _missing_file(error: BaseException) -> str | None:
         return os.fsdecode(error.filename)
     message = error.args[0] if isinstance(error, OSError | ValueError) and error.args else None
     match = _MISSING_FILE.search(message[:4096]) if isinstance(message, str) else None
-    return (match[1] or match[2]) if match else None
+    return (match[1] or match[2] or match[3]) if match else None
 
 
 class Remedies:
@@ -53,6 +56,22 @@ class Remedies:
             if path := _missing_file(cause):
                 return self._for_file(path)
         return None
+
+    def for_files_left_behind(self) -> list[str]:
+        """Warnings, since an env may do without a file that it cannot find, and raise nothing."""
+        behind = [
+            name
+            for name in self._settings["unsent"]
+            if os.path.isfile(os.path.join(self._farms_directory, name))
+        ]
+        return [self._for_farms_file(name) for name in behind[:_FILES_NAMED]]
+
+    def _for_farms_file(self, relative: str) -> str:
+        return (
+            f"envs start in a folder of their own, and do not see {relative} in the farm's "
+            f"directory, {self._farms_directory}. If they read it, pass ship=False to run them "
+            f'there, or ship=["{relative}"] to send the trainer\'s'
+        )
 
     def _for_module(self, name: str) -> str:
         top = name.partition(".")[0]
@@ -77,7 +96,6 @@ class Remedies:
         if any(f"{trainers}/".startswith(f"{each}/") for each in self._settings["left_out"]):
             cause = "git ignores it, or it looks like a key"
             return f'{relative} was not shipped, as {cause}. To send it, pass ship=["{relative}"]'
-        remedy = f'if the trainer has {relative}, pass ship=["{relative}"] to send it'
-        if os.path.exists(os.path.join(self._farms_directory, relative)):
-            remedy += ", or ship=False to run in the farm's own directory, which has it"
-        return remedy
+        if not os.path.isabs(path) and os.path.exists(os.path.join(self._farms_directory, path)):
+            return self._for_farms_file(relative)
+        return f'if the trainer has {relative}, pass ship=["{relative}"] to send it'

@@ -13,6 +13,7 @@
 
 #define OWNER_ONLY (S_IRUSR | S_IWUSR)
 #define OPEN_TO_OTHERS (S_IRGRP | S_IWGRP | S_IROTH | S_IWOTH)
+#define MOST_LINE_END_BYTES 4
 #define HOW_TO_MAKE "make one with: farm keygen FILE"
 
 /* One recorded handshake lets a weak secret be guessed offline. Random bytes look like this less
@@ -35,6 +36,15 @@ static enum farm_status refuse_unreadable(const char *path, struct farm_error *e
     return farm_fail(err, FARM_ECONFIG, "cannot read the key file %s: %s", path, error_text(errno));
 }
 
+/* Editors, `echo` and secret stores add a line end to what they copy. */
+static bool has_only_line_ends_after_key(int fd, off_t size)
+{
+    char tail[MOST_LINE_END_BYTES + 1] = "";
+
+    return size > KEY_SIZE && pread(fd, tail, MOST_LINE_END_BYTES, KEY_SIZE) == size - KEY_SIZE &&
+           strspn(tail, "\r\n") == (size_t)(size - KEY_SIZE);
+}
+
 static enum farm_status read_key(int fd, const char *path, struct key *key, struct farm_error *err)
 {
     struct stat file;
@@ -48,13 +58,16 @@ static enum farm_status read_key(int fd, const char *path, struct key *key, stru
                          "others can read or write the key file %s (mode %03o); run: chmod 600 %s",
                          path, (unsigned)(file.st_mode & 0777), path);
 
-    ssize_t size = file.st_size == KEY_SIZE ? read(fd, key->secret, KEY_SIZE) : file.st_size;
+    bool fits = file.st_size == KEY_SIZE || has_only_line_ends_after_key(fd, file.st_size);
+    ssize_t size = fits ? read(fd, key->secret, KEY_SIZE) : file.st_size;
     if (size < 0)
         return refuse_unreadable(path, err);
     if (size != KEY_SIZE)
         return farm_fail(err, FARM_ECONFIG,
-                         "%s is not a key: it has %zd bytes, and a key has %d; " HOW_TO_MAKE, path,
-                         size, KEY_SIZE);
+                         "%s is not a key: it has %zd bytes, and a key has %d. A key that was "
+                         "copied as text is damaged: copy it again with scp -p. If the farm has no "
+                         "key yet, " HOW_TO_MAKE,
+                         path, size, KEY_SIZE);
     if (looks_typed(key))
         return farm_fail(err, FARM_ECONFIG,
                          "%s is not a key: its bytes are not random, and a passphrase can be "

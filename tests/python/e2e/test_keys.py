@@ -414,3 +414,16 @@ def test_the_private_farm_answers_its_trainer_and_no_other_process():
         script = HELLO_FROM_ANOTHER_PROCESS, name.replace("\0", "@"), hello.hex()
         assert subprocess.check_output([sys.executable, "-c", *script], timeout=60) == b"0\n"
         envs.reset()
+
+
+def test_a_key_that_gained_a_line_end_is_the_same_key(start_farm, tmp_path):
+    key, copy = make_key(tmp_path / "lab.key"), make_key(tmp_path / "copy.key")
+    farm = start_farm("--env", "cartpole", "--key-file", key)
+    for end in b"\n", b"\r\n", b"\r", b"\n\n":
+        copy.write_bytes(key.read_bytes() + end)
+        with envfarm.Farmer([farm.address], key_file=copy) as farmer:
+            farmer.acquire("cartpole", timeout=0).close()
+    for damaged in key.read_bytes() + b"x\n", key.read_bytes().hex().encode():
+        copy.write_bytes(damaged)
+        with pytest.raises(envfarm.FarmError, match="copy it again"):
+            envfarm.Farmer([farm.address], key_file=copy)

@@ -26,7 +26,9 @@ def chosen(folder, *named):
 def test_keys_dot_files_and_what_git_ignores_go_only_if_they_are_named(tmp_path):
     files = {"a.py": "", "data/b.xml": "", ".env": "", "runs/c.pt": "", "data/d.log": ""}
     write_files(tmp_path, files | KEYS | {".gitignore": "runs\n*.log", "lab": b"\xff" * 32})
-    (tmp_path / "lab").chmod(0o600)
+    (tmp_path / "copied").write_bytes(b"\xff" * 32 + b"\r\n")
+    for name in "lab", "copied":
+        (tmp_path / name).chmod(0o600)
     (tmp_path / "data/circle").symlink_to(tmp_path)
     subprocess.run(["git", "init", "-q", tmp_path], check=True)
     assert chosen(tmp_path) == {"a.py", "data/b.xml"}

@@ -23,7 +23,9 @@ def _is_key(path: str) -> bool:
         return False
     with open(path, "rb", buffering=0) as file:
         content = file.read()
-    if len(content) == _FARM_KEY_SIZE and not status.st_mode & 0o066:
+    # A farm reads a key that has gained a line end, so that is a key too.
+    fits = len(content) >= _FARM_KEY_SIZE and not content[_FARM_KEY_SIZE:].strip(b"\r\n")
+    if fits and not status.st_mode & 0o066:
         return not content.isascii()
     return b"PRIVATE KEY-----" in content
 

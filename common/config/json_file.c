@@ -68,16 +68,29 @@ static enum farm_status parse_strict(struct span text, json_t **out, struct farm
     return *out ? FARM_OK : refuse_syntax(&why, err);
 }
 
-enum farm_status json_file_parse(struct span text, json_t **out, struct farm_error *err)
+/* `as_typed` may be NULL. */
+static enum farm_status parse(struct span text, json_t **out, json_t **as_typed,
+                              struct farm_error *err)
 {
-    struct buffer strict = {0};
+    struct buffer strict = {0}, quoted = {0};
 
     *out = NULL;
     enum farm_status status = json_lenient_make_strict(text, &strict, err);
     if (status == FARM_OK)
         status = parse_strict(buffer_span(&strict), out, err);
+    if (status == FARM_OK && as_typed) {
+        json_lenient_quote_numbers(buffer_span(&strict), &quoted);
+        status = quoted.failed ? farm_out_of_memory(err)
+                               : parse_strict(buffer_span(&quoted), as_typed, err);
+    }
+    buffer_free(&quoted);
     buffer_free(&strict);
     return status;
+}
+
+enum farm_status json_file_parse(struct span text, json_t **out, struct farm_error *err)
+{
+    return parse(text, out, NULL, err);
 }
 
 static enum farm_status refuse_unreadable(struct farm_error *err)
@@ -102,7 +115,8 @@ static enum farm_status read_all(int fd, struct buffer *out, struct farm_error *
                      JSON_FILE_MAX_SIZE >> 20);
 }
 
-enum farm_status json_file_load(const char *path, json_t **out, struct farm_error *err)
+static enum farm_status load(const char *path, json_t **out, json_t **as_typed,
+                             struct farm_error *err)
 {
     struct buffer raw = {0};
 
@@ -115,9 +129,21 @@ enum farm_status json_file_load(const char *path, json_t **out, struct farm_erro
         fcntl(fd, F_SETFL, 0) == 0 ? read_all(fd, &raw, err) : refuse_unreadable(err);
     close(fd);
     if (status == FARM_OK)
-        status = json_file_parse(buffer_span(&raw), out, err);
+        status = parse(buffer_span(&raw), out, as_typed, err);
     buffer_free(&raw);
     return status;
+}
+
+enum farm_status json_file_load(const char *path, json_t **out, struct farm_error *err)
+{
+    return load(path, out, NULL, err);
+}
+
+enum farm_status json_file_load_as_typed(const char *path, json_t **out, json_t **as_typed,
+                                         struct farm_error *err)
+{
+    *as_typed = NULL;
+    return load(path, out, as_typed, err);
 }
 
 enum farm_status json_file_fields(json_t *object, const char *const *names, size_t count,

@@ -14,7 +14,11 @@
  * line; the caller adds the file's name. The caller owns `*out`. */
 FARM_MUST_CHECK enum farm_status json_file_load(const char *path, json_t **out,
                                                 struct farm_error *err);
-/* The same for text of any size. */
+/* The same, and `*as_typed` is a second reading, in which each number is the text that was typed.
+ * The caller owns both, on failure too. */
+FARM_MUST_CHECK enum farm_status json_file_load_as_typed(const char *path, json_t **out,
+                                                         json_t **as_typed, struct farm_error *err);
+/* As json_file_load(), for text of any size. */
 FARM_MUST_CHECK enum farm_status json_file_parse(struct span text, json_t **out,
                                                  struct farm_error *err);
 

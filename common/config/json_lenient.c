@@ -147,3 +147,26 @@ enum farm_status json_lenient_make_strict(struct span raw, struct buffer *out,
                          line_at(buffer_span(out), (size_t)(zero - out->data)));
     return blank_extras(out, err);
 }
+
+static size_t number_end(struct span text, size_t at)
+{
+    while (at < text.size && strchr("+-.0123456789eE", text.data[at]))
+        at++;
+    return at;
+}
+
+void json_lenient_quote_numbers(struct span strict, struct buffer *out)
+{
+    for (size_t at = 0, end; at < strict.size; at = end) {
+        uint8_t c = strict.data[at];
+        bool is_number = c == '-' || (c >= '0' && c <= '9');
+
+        if (is_number)
+            end = number_end(strict, at);
+        else
+            end = c == '"' ? string_end(strict, at) : at + 1;
+        buffer_append(out, "\"", is_number);
+        buffer_append(out, strict.data + at, end - at);
+        buffer_append(out, "\"", is_number);
+    }
+}

@@ -9,5 +9,7 @@
  * that everything else stays on its line. */
 FARM_MUST_CHECK enum farm_status json_lenient_make_strict(struct span raw, struct buffer *out,
                                                           struct farm_error *err);
+/* Appends strict JSON with each of its numbers put in quotes. */
+void json_lenient_quote_numbers(struct span strict, struct buffer *out);
 
 #endif

@@ -6,6 +6,7 @@
 
 #include "common/base/quote.h"
 #include "common/config/json_file.h"
+#include "common/config/suggest.h"
 #include "farm/config/cpus.h"
 #include "farm/config/settings_envs_keys.h"
 
@@ -140,13 +141,29 @@ static enum farm_status read_root(struct loader *loader, json_t *root, struct fa
                         "keys", err);
 }
 
+/* A variable's value is text, so the version 1.10 must not become the number 1.1. */
+static void keep_variables_as_typed(json_t *root, json_t *as_typed)
+{
+    const char *name;
+    json_t *value;
+
+    json_object_foreach(as_typed, name, value)
+    {
+        if (suggest_same(name, "worker_env") && json_is_object(value))
+            json_object_set(root, name, value);
+    }
+}
+
 static enum farm_status read_file(struct loader *loader, struct farm_error *err)
 {
-    json_t *root;
-    enum farm_status status = json_file_load(loader->file, &root, err);
+    json_t *root, *as_typed;
+    enum farm_status status = json_file_load_as_typed(loader->file, &root, &as_typed, err);
 
-    if (status == FARM_OK)
+    if (status == FARM_OK) {
+        keep_variables_as_typed(root, as_typed);
         status = read_root(loader, root, err);
+    }
+    json_decref(as_typed);
     json_decref(root);
     return json_file_at(status, loader->file, err);
 }

@@ -11,8 +11,10 @@
 #include "common/base/log.h"
 #include "common/protocol/private_farm.h"
 #include "farm/own_address.h"
+#include "farm/process/limits.h"
 #include "farm/registrar.h"
 #include "farm/rpc/connections.h"
+#include "farm/watch_socket.h"
 
 #define MAX_SOCKETS 8
 #define ACCEPTS_AT_ONCE 16
@@ -22,6 +24,7 @@ struct listener {
     struct address address;
     struct event *events[MAX_SOCKETS];
     size_t count;
+    int watch_socket; /* One of `events` has it. Or -1. */
     /* A descriptor that is closed when they run out, so that one more peer can be accepted and told
      * so. */
     int spare;
@@ -74,6 +77,17 @@ static void admit(struct listener *listener, int fd, struct sockaddr *from, sock
     connection->is_local = from->sa_family == AF_UNIX || sockaddr_is_loopback(from);
 }
 
+static void admit_watcher(struct listener *listener, int fd)
+{
+    if (!watch_socket_admits(fd)) {
+        close(fd);
+        return;
+    }
+    struct connection *connection =
+        connections_add(listener->server->connections, fd, "a watcher", listener->spare < 0);
+    connection->is_local = connection->only_watches = true;
+}
+
 static void set_paused(struct listener *listener, bool paused)
 {
     listener->paused = paused;
@@ -91,7 +105,10 @@ static void on_acceptable(evutil_socket_t socket, short what, void *context)
         socklen_t size = sizeof from;
         int fd = accept4(socket, (struct sockaddr *)&from, &size, SOCK_NONBLOCK | SOCK_CLOEXEC);
         if (fd >= 0) {
-            admit(listener, fd, (struct sockaddr *)&from, size);
+            if (socket == listener->watch_socket)
+                admit_watcher(listener, fd);
+            else
+                admit(listener, fd, (struct sockaddr *)&from, size);
             continue;
         }
         if (errno == EAGAIN || errno == ECONNABORTED)
@@ -196,6 +213,7 @@ enum farm_status listener_open(struct server *server, struct listener **out, str
     listener->server = server;
     listener->address = server->config->listen;
     listener->spare = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    listener->watch_socket = -1;
     if (server->config->private_farm) {
         add_socket(listener, PRIVATE_LISTENER_FD);
         return FARM_OK;
@@ -210,11 +228,24 @@ enum farm_status listener_open(struct server *server, struct listener **out, str
     return status == FARM_OK ? registrar_prepare(server->config, err) : status;
 }
 
+static void warn_of_limits(const struct config *config)
+{
+    struct worker_room room = limits_room();
+
+    if (room.workers < config->capacity)
+        log_warning("this farm can start workers for only %zu of its %zu slots, under %s. %s",
+                    room.workers, config->capacity, room.limit, room.remedy);
+}
+
 enum farm_status listener_start(struct listener *listener, struct farm_error *err)
 {
     const struct config *config = listener->server->config;
     char text[ADDRESS_TEXT_SIZE];
 
+    listener->watch_socket = watch_socket_open(config);
+    if (listener->watch_socket >= 0)
+        add_socket(listener, listener->watch_socket);
+    limits_measure(config->capacity);
     for (size_t i = 0; i < listener->count; i++) {
         if (listen(event_get_fd(listener->events[i]), SOMAXCONN) != 0)
             return cannot_listen(listener, error_text(errno), err);
@@ -230,6 +261,7 @@ enum farm_status listener_start(struct listener *listener, struct farm_error *er
     address_format(&listener->address, text);
     log_info("farm %s serves %zu slots on %s, %s", FARMER_VERSION, config->capacity, text,
              config->key_count ? "with TLS" : "without a key");
+    warn_of_limits(config);
     printf("listening on %s\n", text);
     (void)fflush(stdout);
     return FARM_OK;

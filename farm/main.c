@@ -138,6 +138,19 @@ static int keygen(int argc, char *const *argv)
     return key_generate(argv[0], &err) == FARM_OK ? EXIT_SUCCESS : complain(&err, EXIT_FAILURE);
 }
 
+static bool is_farmers_command(const char *word)
+{
+    static const char *const commands[] = {"run",    "up",     "down",    "check",
+                                           "status", "leases", "logs",    "errors",
+                                           "trace",  "drain",  "restart", "dashboard"};
+
+    for (size_t i = 0; i < sizeof commands / sizeof *commands; i++) {
+        if (strcmp(word, commands[i]) == 0)
+            return true;
+    }
+    return false;
+}
+
 int main(int argc, char **argv)
 {
     static const char *const commands[] = {"serve", "keygen"};
@@ -156,7 +169,11 @@ int main(int argc, char **argv)
     if (asks_for_help(argv[1]))
         return fputs(usage, stdout) < 0;
 
-    suggest_unknown(argv[1], "command", commands, sizeof commands / sizeof *commands,
-                    "see farm --help", &err);
+    if (is_farmers_command(argv[1]))
+        error_set(&err, FARM_EINVAL, "%s is a command of farmer, not of farm; run: farmer %s",
+                  argv[1], argv[1]);
+    else
+        suggest_unknown(argv[1], "command", commands, sizeof commands / sizeof *commands,
+                        "see farm --help", &err);
     return complain(&err, EXIT_USAGE);
 }

@@ -4,6 +4,7 @@
 #include "farmer/base/options.h"
 #include "farmer/discovery/farmlist.h"
 #include "farmer/discovery/list_watcher.h"
+#include "farmer/discovery/private_farms.h"
 #include "farmer/net/blocking.h"
 #include "farmer/net/channel.h"
 #include "farmer/net/farm_table.h"
@@ -16,11 +17,13 @@ struct settings {
     const char *name;
     mono_ms connect_timeout;
     bool compression;
+    bool watch_private;
 };
 
 static const struct option_rule rules[] = {
     {"key_file", option_text, offsetof(struct settings, key_file)},
     {"compression", option_bool, offsetof(struct settings, compression)},
+    {"watch_private", option_bool, offsetof(struct settings, watch_private)},
     {"name", option_text, offsetof(struct settings, name)},
     {"connect_timeout", option_duration, offsetof(struct settings, connect_timeout)},
 };
@@ -94,6 +97,23 @@ static void free_list_watcher(struct farmer *farmer)
     list_watcher_free(farmer->list_watcher);
 }
 
+static enum farm_status find_farms(struct farmer *farmer, const char *list,
+                                   const struct settings *settings, struct farm_error *err)
+{
+    if (settings->watch_private && list)
+        return farm_fail(err, FARM_EINVAL,
+                         "private farms are in no list; ask for one or the other");
+    if (settings->watch_private)
+        return private_farms_list(farmer, err);
+
+    enum farm_status status =
+        settings->key_file ? adopt_key_file(farmer, settings->key_file, err) : FARM_OK;
+    if (status != FARM_OK)
+        return status;
+    return list_watcher_open(farmer, list ? list : environment_or("ENVFARM_LIST", "farmlist.json"),
+                             err);
+}
+
 static enum farm_status start(struct farmer *farmer, const char *list,
                               const struct farmer_option *options, struct farm_error *err)
 {
@@ -108,11 +128,8 @@ static enum farm_status start(struct farmer *farmer, const char *list,
     farmer->compression = settings.compression;
     farmer->free_parts = free_list_watcher;
     span_copy_text(span_of_text(settings.name), farmer->name, sizeof farmer->name);
-    if (status == FARM_OK && settings.key_file)
-        status = adopt_key_file(farmer, settings.key_file, err);
     if (status == FARM_OK)
-        status = list_watcher_open(
-            farmer, list ? list : environment_or("ENVFARM_LIST", "farmlist.json"), err);
+        status = find_farms(farmer, list, &settings, err);
     return status == FARM_OK ? heartbeat_start(farmer, err) : status;
 }
 

@@ -14,6 +14,10 @@
 /* The construct, reset and step deadlines of a farm whose flags do not set them. */
 #define FARM_DEFAULT_DEADLINE "5m"
 
+/* Its owner can watch it on an abstract Unix socket. The name is this format with the user's id,
+ * then the farm's name for people, a slash, and random text. */
+#define PRIVATE_WATCH_PREFIX "envfarm-watch/%u/"
+
 /* A Unix socket that is listening already. */
 #define PRIVATE_LISTENER_FD 3
 /* A socket. PRIVATE_STOP_BYTE from the trainer stops the farm in good order, and end of file stops

@@ -5,6 +5,7 @@
 
 #include "common/msgpack/writer.h"
 #include "farm/admin/summary.h"
+#include "farm/process/limits.h"
 #include "farm/process/worker_process.h"
 #include "farm/telemetry/fields.h"
 
@@ -93,6 +94,21 @@ static void pack_env(struct buffer *out, const struct env_source *source,
     pack_map_close(out, map);
 }
 
+static void pack_room(struct buffer *out, size_t capacity)
+{
+    struct worker_room room = limits_room();
+
+    pack_text(out, "room");
+    if (room.workers >= capacity) {
+        pack_nil(out);
+        return;
+    }
+    pack_map(out, 3);
+    pack_field_uint(out, "workers", room.workers);
+    pack_field_text(out, "limit", room.limit);
+    pack_field_text(out, "remedy", room.remedy);
+}
+
 void status_pack(struct buffer *out, struct server *server, const struct account *viewer)
 {
     struct summary *summary = summary_take(server);
@@ -111,6 +127,7 @@ void status_pack(struct buffer *out, struct server *server, const struct account
     pack_field_uint(out, "recovering", summary->slots.recovering);
     pack_field_uint(out, "waiting", summary->waiting);
     pack_field_uint(out, "workers", summary->workers);
+    pack_room(out, server->pool->settings.capacity);
     pack_grid(out, server->pool);
     pack_field_uint(out, "memory", summary->memory);
     pack_reading(out, &summary->reading);

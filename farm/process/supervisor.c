@@ -5,11 +5,13 @@
 
 #include "common/base/log.h"
 #include "common/msgpack/writer.h"
+#include "farm/process/limits.h"
 #include "farm/process/orphans.h"
 #include "farm/process/template_exec.h"
 #include "farm/process/worker_process.h"
 
 #define LAST_LINES 12
+#define LIMIT_WARNING_PAUSE_MS 60000
 
 struct supervisor {
     struct server *server;
@@ -19,6 +21,7 @@ struct supervisor {
     size_t *gpu_loads; /* How many envs each GPU has. */
     struct orphans orphans;
     struct trainer_bell bell;
+    mono_ms next_limit_warning;
 };
 
 struct supervisor *supervisor_new(struct server *server)
@@ -133,6 +136,18 @@ static void on_channel(evutil_socket_t fd, short what, void *context)
     server_settle(process->server);
 }
 
+static void fail_to_start(struct worker_process *process, const char *cause)
+{
+    buffer_printf(&process->exit_reason, "could not be started: %s", cause);
+    count_as_gone(process);
+}
+
+static void fail_with_errno(struct worker_process *process, int cause)
+{
+    fail_to_start(process, error_text(cause));
+    process->met_limit = limits_explain(&process->exit_reason, cause);
+}
+
 static void on_guard(evutil_socket_t fd, short what, void *context)
 {
     struct worker_process *process = context;
@@ -146,6 +161,11 @@ static void on_guard(evutil_socket_t fd, short what, void *context)
     if (got < 0 && errno == EAGAIN)
         return;
     process->reported += got > 0 ? (size_t)got : 0;
+    if (process->reports[0] < 0) { /* There is no worker, and this is the fork's errno. */
+        fail_with_errno(process, -process->reports[0]);
+        process->reports[0] = 0;
+        process->reported = 0;
+    }
     process->stats.origin->pid = process->reports[0];
     if (got <= 0 || process->reported == sizeof process->reports) {
         read_channel(process); /* What it answered before it died still counts. */
@@ -156,12 +176,6 @@ static void on_guard(evutil_socket_t fd, short what, void *context)
         supervisor_template_changed(process->tmpl, NULL);
     }
     server_settle(process->server);
-}
-
-static void fail_to_start(struct worker_process *process, const char *cause)
-{
-    buffer_printf(&process->exit_reason, "could not be started: %s", cause);
-    count_as_gone(process);
 }
 
 void supervisor_template_changed(struct env_template *tmpl, const struct farm_error *failure)
@@ -175,8 +189,10 @@ void supervisor_template_changed(struct env_template *tmpl, const struct farm_er
         struct worker_process *process =
             list_item(list_shift(&tmpl->waiting), struct worker_process, waiting_link);
         mark_dirty(process);
-        if (failure || !worker_process_spawn(process, NULL, on_channel, on_guard))
-            fail_to_start(process, failure ? failure->message : error_text(errno));
+        if (failure)
+            fail_to_start(process, failure->message);
+        else if (!worker_process_spawn(process, NULL, on_channel, on_guard))
+            fail_with_errno(process, errno);
     }
 }
 
@@ -201,7 +217,7 @@ static bool fork_from(struct worker_process *parent, struct worker_process *clon
     bool asked = worker_process_spawn(clone, parent, on_channel, on_guard);
 
     if (!asked)
-        fail_to_start(clone, error_text(errno));
+        fail_with_errno(clone, errno);
     mark_dirty(clone);
     mark_dirty(parent); /* If it waits at its mailbox, that is where it must be woken. */
     return asked;
@@ -359,6 +375,19 @@ static const char *exit_reason_of(struct worker_process *process)
     return buffer_text(&process->exit_reason);
 }
 
+/* A limit stops many workers at once, and one warning does for them all. */
+static bool is_news(const struct worker_process *process)
+{
+    struct supervisor *supervisor = process->server->supervisor;
+
+    if (!process->met_limit)
+        return true;
+    if (clock_now() < supervisor->next_limit_warning)
+        return false;
+    supervisor->next_limit_warning = clock_now() + LIMIT_WARNING_PAUSE_MS;
+    return true;
+}
+
 static void remove_process(struct worker_process *process)
 {
     struct server *server = process->server;
@@ -366,7 +395,7 @@ static void remove_process(struct worker_process *process)
     struct span printed = output_tail_lines(&process->output, LAST_LINES);
     const char *exit_reason = exit_reason_of(process);
 
-    if (worker->leases || worker->kill_reason[0])
+    if ((worker->leases || worker->kill_reason[0]) && is_news(process))
         log_warning("a worker of %s (pid %d) %s%s%.*s", process->stats.origin->env,
                     process->reports[0], worker->kill_reason[0] ? worker->kill_reason : exit_reason,
                     printed.size ? "\n" : "", (int)printed.size, (const char *)printed.data);

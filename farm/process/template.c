@@ -13,6 +13,7 @@
 #include "common/net/descriptor_passing.h"
 #include "common/protocol/private_farm.h"
 #include "farm/process/env_source.h"
+#include "farm/process/limits.h"
 #include "farm/process/supervisor.h"
 #include "farm/process/template_exec.h"
 
@@ -173,9 +174,13 @@ enum farm_status template_launch(struct env_template *tmpl, struct farm_error *e
     close_if_open(&lifeline[0]);
     close_if_open(&output);
     if (tmpl->pid < 0) {
+        struct buffer limit = {0};
         close_template(tmpl);
-        return farm_fail(err, FARM_ESYSTEM, "cannot start a process for %s: %s",
-                         tmpl->source->config->source, error_text(cause));
+        limits_explain(&limit, cause);
+        error_set(err, FARM_ESYSTEM, "cannot start a process for %s: %s%s",
+                  tmpl->source->config->source, error_text(cause), buffer_text(&limit));
+        buffer_free(&limit);
+        return FARM_ESYSTEM;
     }
     await_loading(tmpl);
     return FARM_OK;

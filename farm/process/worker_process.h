@@ -35,6 +35,7 @@ struct worker_process {
     struct worker_stats stats;
 
     bool gone;
+    bool met_limit;            /* A limit on descriptors or processes kept it from starting. */
     struct buffer exit_reason; /* Completes "its worker ...". Empty if the wait status says it. */
 };
 

@@ -30,7 +30,8 @@ struct connection {
 
     struct stream stream;
     struct event *readable, *writable, *next_turn;
-    bool is_local; /* On loopback or a Unix socket. */
+    bool is_local;     /* On loopback or a Unix socket. */
+    bool only_watches; /* It came to a private farm from another process than the trainer. */
     bool takes_notices;
     bool may_compress;
     struct compression_policy compression;

@@ -239,12 +239,28 @@ static enum farm_status unknown_method(const struct server *server, struct span 
     return suggest_unknown(typed, "method", names, count, NULL, err);
 }
 
+static enum farm_status check_watcher(struct span name, struct farm_error *err)
+{
+    static const char *const allowed[] = {"hello",  "heartbeat", "describe", "status",
+                                          "leases", "logs",      "errors"};
+
+    for (size_t i = 0; i < sizeof allowed / sizeof *allowed; i++) {
+        if (span_is(name, allowed[i]))
+            return FARM_OK;
+    }
+    return farm_fail(err, FARM_EDENIED,
+                     "a private farm can be watched, but only its trainer may use or change it");
+}
+
 static enum farm_status run_method(const struct request *request, struct span name,
                                    struct farm_error *err)
 {
     if (!request->connection->holder && !span_is(name, "hello"))
         return farm_fail(err, FARM_EPROTOCOL, "the first request must be hello({\"version\": %d})",
                          PROTOCOL_VERSION);
+
+    if (request->connection->only_watches && check_watcher(name, err) != FARM_OK)
+        return err->status;
 
     const struct server *server = request->connection->server;
     method *run = find_method(lease_methods, name);

@@ -6,6 +6,7 @@
 #include "common/msgpack/writer.h"
 #include "common/protocol/lease_options.h"
 #include "farm/process/env_source.h"
+#include "farm/process/limits.h"
 #include "farm/process/shared_data.h"
 #include "farm/rpc/lease_spec.h"
 #include "farm/rpc/run.h"
@@ -174,6 +175,17 @@ static enum farm_status read_shared_data(struct server *server, struct span pack
     return FARM_OK;
 }
 
+/* Only descriptors are checked, since the room for processes changes as other programs run. */
+static enum farm_status check_room(size_t workers, struct farm_error *err)
+{
+    struct worker_room room = limits_descriptor_room();
+
+    if (workers <= room.workers)
+        return FARM_OK;
+    return farm_fail(err, FARM_ENOFIT, "it cannot start %zu workers: %s leaves room for %zu. %s",
+                     workers, room.limit, room.workers, room.remedy);
+}
+
 static enum farm_status commit_new(struct reservation *reservation, size_t count,
                                    struct lease_spec *spec, struct span packed_codes,
                                    struct span shared_data, struct lease **leases,
@@ -187,6 +199,8 @@ static enum farm_status commit_new(struct reservation *reservation, size_t count
     spec->version = source->newest->version;
     spec->release_grace = reservation->release_grace;
     enum farm_status status = read_codes(source->config, packed_codes, count, &codes, err);
+    if (status == FARM_OK && spec->workers > 1)
+        status = check_room(spec->workers, err);
     if (status == FARM_OK)
         status = ship_choose_template(reservation->connection, &reservation->project, spec, err);
     if (status == FARM_OK)

@@ -34,7 +34,7 @@ static void note_if_meant(const struct query *query, json_t *row, const char *na
 }
 
 /* The farm's status, cut down to what a check is about. */
-static enum farm_status take_status(const struct query *query, struct dialogue *dialogue,
+static enum farm_status take_status(struct query *query, struct dialogue *dialogue,
                                     const struct rpc_message *answer)
 {
     enum farm_status status = dialogue_check(dialogue, answer);
@@ -53,6 +53,7 @@ static enum farm_status take_status(const struct query *query, struct dialogue *
     json_object_update_new(dialogue->row,
                            json_pack("{ss ss so}", "state", text_at(all, "state"), "release",
                                      text_at(all, "release"), "envs", envs));
+    diagnosis_judge_room(query, PROBLEM, dialogue->row, all);
     json_decref(all);
     return FARM_OK;
 }
@@ -109,7 +110,8 @@ static enum farm_status next_request(void *context, struct dialogue *dialogue,
     json_t *envs = json_object_get(dialogue->row, "envs");
     if (next)
         take_spaces(query, dialogue->row, json_array_get(envs, next - 1), answer);
-    if (next < json_array_size(envs)) {
+    /* A private farm builds envs only for its trainer. */
+    if (next < json_array_size(envs) && !query->fanout.selection.are_private) {
         pack_text(dialogue_ask(dialogue, "spaces", 1), text_at(json_array_get(envs, next), "name"));
         dialogue->patience += BUILD_PATIENCE_MS;
     }
@@ -157,7 +159,8 @@ static void conclude(struct query *query)
         json_object_set_new_nocheck(names, query->question.env, json_null());
     document_each (row, farms) {
         document_each (env, json_object_get(row, "envs")) {
-            json_object_set_new(names, text_at(env, "name"), json_null());
+            if (!query->fanout.selection.are_private)
+                json_object_set_new(names, text_at(env, "name"), json_null());
             diagnosis_judge_code(query, PROBLEM, row, env);
             judge_spaces(query, row, env);
         }

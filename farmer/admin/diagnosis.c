@@ -40,6 +40,8 @@ static struct diagnosis diagnose(const struct dialogue *dialogue)
         return (struct diagnosis){
             "local",
             "The trouble is on this machine. Each farm takes a descriptor: see `ulimit -n`."};
+    if (dialogue->fanout->selection.are_private && dialogue->was_refused)
+        return (struct diagnosis){"port", "Its trainer has closed it, or has ended."};
     if (dialogue->reached == CONNECTION_READY)
         return diagnose_greeted(status);
     if (dialogue->reached == CONNECTION_READING_KEY && status != FARM_ECONFIG)
@@ -91,6 +93,20 @@ void diagnosis_add_gaps(struct query *query)
     }
 }
 
+void diagnosis_judge_room(struct query *query, enum severity severity, const json_t *row,
+                          const json_t *status)
+{
+    const json_t *room = json_object_get(status, "room");
+
+    if (json_is_object(room))
+        diagnosis_add(
+            query, severity, "limit", row, NULL,
+            document_printf("it can start workers for only %.0f of its %.0f slots, under %s",
+                            number_at(room, "workers"), number_at(status, "capacity"),
+                            text_at(room, "limit")),
+            json_string(text_at(room, "remedy")));
+}
+
 json_t *diagnosis_env(const json_t *row, const char *name)
 {
     json_t *env;
@@ -136,7 +152,9 @@ void diagnosis_judge_code(struct query *query, enum severity severity, const jso
                           const json_t *env)
 {
     const char *name = text_at(env, "name");
-    const json_t *other = diagnosis_outvoted_by(query, env, "fingerprint");
+    const json_t *other = query->fanout.selection.are_private
+                              ? NULL
+                              : diagnosis_outvoted_by(query, env, "fingerprint");
 
     if (*text_at(env, "problem"))
         diagnosis_add(query, PROBLEM, "load", row, name,

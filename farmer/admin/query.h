@@ -51,6 +51,9 @@ void diagnosis_add(struct query *query, enum severity severity, const char *kind
 void diagnosis_add_failure(struct query *query, const struct dialogue *dialogue);
 /* Tells of each folder and DNS name that gives no farms, or not all that it might. */
 void diagnosis_add_gaps(struct query *query);
+/* Notes if the limits in a farm's `status` leave room for fewer workers than it has slots. */
+void diagnosis_judge_room(struct query *query, enum severity severity, const json_t *row,
+                          const json_t *status);
 /* The env of this name in a farm's status, or NULL. */
 json_t *diagnosis_env(const json_t *row, const char *name);
 /* Notes if `env` does not load on the farm of `row`, or has other code than on most farms. */

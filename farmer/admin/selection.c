@@ -37,6 +37,8 @@ static bool take_listed(struct selection *selection)
     selection->count = selection->farms ? farmer->farm_count : 0;
     for (size_t i = 0; i < selection->count; i++)
         selection->farms[i] = remote_farm_retain(farmer->farms[i]);
+    selection->are_private = selection->count && !farmer->farms[0]->is_private &&
+                             remote_farm_has_unix_socket(farmer->farms[0]);
     selection->more_may_come = farmer->search.goes_on;
     buffer_assign(&selection->gaps, buffer_span(&farmer->search.gaps));
     farmer_unlock(farmer);

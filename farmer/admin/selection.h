@@ -8,6 +8,7 @@ struct selection {
     struct farmer *farmer;
     struct remote_farm **farms;
     size_t count;
+    bool are_private;   /* They belong to other trainers, and need not offer the same envs. */
     bool more_may_come; /* These two are as in struct search. */
     struct buffer gaps;
 };

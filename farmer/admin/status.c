@@ -92,6 +92,7 @@ static void conclude_status(struct query *query)
     document_each (row, farms) {
         if (!json_is_null(json_object_get(row, "error")))
             json_object_set_new(row, "state", json_string("unreachable"));
+        diagnosis_judge_room(query, HINT, row, row);
         document_each (env, json_object_get(row, "envs")) {
             diagnosis_judge_code(query, HINT, row, env);
             judge_speed(query, row, env);

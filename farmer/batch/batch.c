@@ -1,6 +1,8 @@
 /* A batch's life, and what can be read from it. */
 #include "farmer/batch/batch.h"
 
+#include <math.h>
+
 #include "farmer/batch/c_results.h"
 #include "farmer/batch/clone.h"
 #include "farmer/batch/operations.h"
@@ -285,4 +287,18 @@ const char *farmer_batch_farm(const struct farmer_batch *batch, size_t index)
     const char *name = lease->farm ? farm_table_lasting_name(lease->farm) : "";
     loop_unlock(&batch->farmer->loop);
     return name;
+}
+
+enum farm_status farmer_batch_set_timeout(struct farmer_batch *batch, double timeout,
+                                          struct farm_error *err)
+{
+    if (isnan(timeout))
+        return farm_fail(err, FARM_EINVAL, "the timeout is not a number");
+    enum farm_status status = farmer_check_usable(batch->farmer, err);
+    if (status != FARM_OK)
+        return status;
+    loop_lock(&batch->farmer->loop);
+    batch->config.acquire_timeout = clock_from_seconds(timeout);
+    loop_unlock(&batch->farmer->loop);
+    return FARM_OK;
 }

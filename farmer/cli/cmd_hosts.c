@@ -115,10 +115,11 @@ static enum farm_status conclude(const struct invocation *invocation, const stru
     }
     if (invocation->json)
         print_json(hosts, !failures);
-    if (failures)
-        return farm_fail(err, FARM_EFAULT, "%zu of %zu host%s failed", failures, hosts->count,
-                         hosts->count == 1 ? "" : "s");
-    return FARM_OK;
+    if (!failures)
+        return FARM_OK;
+    terminal_note_failure_printed();
+    return farm_fail(err, FARM_EFAULT, "%zu of %zu host%s failed", failures, hosts->count,
+                     hosts->count == 1 ? "" : "s");
 }
 
 static enum farm_status up(const struct invocation *invocation, struct farm_error *err)

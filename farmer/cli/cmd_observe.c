@@ -184,6 +184,7 @@ static const struct flag trace_flags[] = {
 
 const struct command status_command = {
     .name = "status",
+    .takes_private = true,
     .summary = "Show each farm's state, slots and speed, and the pool's totals.",
     .example = "farmer status --watch",
     FLAGS(status_flags),
@@ -192,6 +193,7 @@ const struct command status_command = {
 
 const struct command leases_command = {
     .name = "leases",
+    .takes_private = true,
     .summary = "Show who holds what.",
     .example = "farmer leases --farm node7",
     FLAGS(leases_flags),
@@ -200,6 +202,7 @@ const struct command leases_command = {
 
 const struct command check_command = {
     .name = "check",
+    .takes_private = true,
     .summary = "Go through the farms, and say what is wrong and how to mend it.",
     .example = "farmer check --env CartPole-v1 --key-file lab.key",
     FLAGS(check_flags),
@@ -208,6 +211,7 @@ const struct command check_command = {
 
 const struct command logs_command = {
     .name = "logs",
+    .takes_private = true,
     .summary = "Show what workers have printed.",
     .example = "farmer logs -f --farm node7 --lease 12",
     FLAGS(entry_flags),
@@ -217,6 +221,7 @@ const struct command logs_command = {
 
 const struct command errors_command = {
     .name = "errors",
+    .takes_private = true,
     .summary = "Show recent crashes, timeouts and exceptions.",
     .example = "farmer errors --limit 5",
     FLAGS(entry_flags),

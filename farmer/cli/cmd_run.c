@@ -20,7 +20,7 @@ static const struct flag flags[FLAG_COUNT] = {
     [ENVS_PER_WORKER] = {"--envs-per-worker", "K|auto", "envs that share a process (default: 1)"},
     [ENV_KWARGS] = {"--env-kwargs", "JSON", "the env's arguments, as an object"},
     [SEED] = {"--seed", "S", "seeds the actions, and env i with S + i (default: any)"},
-    [TIMEOUT] = {"--timeout", "T", "how long to wait for slots (default: 60s)"},
+    [TIMEOUT] = {"--timeout", "T", "how long to wait for slots, or a replacement (default: 60s)"},
 };
 
 struct settings {
@@ -81,11 +81,13 @@ static enum farm_status acquire(struct farmer *farmer, const struct invocation *
     /* It is worth asking again after a refusal. A fixed list refuses again at once, but one with a
      * folder or a name waits for other farms, and logs why. */
     bool refused = status == FARM_EDENIED || status == FARM_ENOENV || status == FARM_EVERSION;
+    double timeout =
+        settings->timeout >= NEVER ? FARMER_FOREVER : clock_to_seconds(settings->timeout);
+    if (status == FARM_OK)
+        return farmer_batch_set_timeout(*batch, timeout, err);
     if (settings->timeout == 0 || !(lacks_room || refused))
         return status;
 
-    double timeout =
-        settings->timeout >= NEVER ? FARMER_FOREVER : clock_to_seconds(settings->timeout);
     if (lacks_room)
         terminal_print(stderr, "farmer: waiting: ", err->message);
     return farmer_batch_acquire(farmer, env, settings->envs, timeout, options, batch, err);

@@ -3,12 +3,16 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { LIST, KEY_FILE, JSON, SHARED_COUNT };
+#include "common/config/suggest.h"
+
+/* Not every command takes PRIVATE. */
+enum { LIST, KEY_FILE, JSON, PRIVATE, SHARED_COUNT };
 
 static const struct flag shared_flags[SHARED_COUNT] = {
     [LIST] = {"--list", "PATH", "a farm list or folder (default: $ENVFARM_LIST, or farmlist.json)"},
     [KEY_FILE] = {"--key-file", "FILE", "the farms' key (default: $ENVFARM_KEY_FILE)"},
     [JSON] = {"--json", NULL, "print JSON, for programs"},
+    [PRIVATE] = {"--private", NULL, "the private farms of your trainers here, instead of a list"},
 };
 
 #define MAX_ALL_FLAGS (MAX_FLAGS + SHARED_COUNT)
@@ -21,9 +25,34 @@ static size_t list_flags(const struct command *command, struct flag flags[MAX_AL
     INVARIANT(command->flag_count <= MAX_FLAGS);
     for (size_t i = 0; i < command->flag_count; i++)
         flags[count++] = command->flags[i];
-    for (size_t i = 0; i < SHARED_COUNT; i++)
+    if (command->takes_private)
+        flags[count++] = shared_flags[PRIVATE];
+    for (size_t i = 0; i < PRIVATE; i++)
         flags[count++] = shared_flags[i];
     return count;
+}
+
+int command_find_name(int argc, char *const *argv)
+{
+    struct flag_parser parser = {
+        .flags = shared_flags, .flag_count = SHARED_COUNT, .argc = argc, .argv = argv};
+    struct flag_argument argument;
+    struct farm_error unknown;
+
+    while (parser.argc && flags_next(&parser, &argument, &unknown) == FARM_OK) {
+        if (argument.index == FLAG_OPERAND)
+            return argc - parser.argc - 1;
+    }
+    return 0;
+}
+
+bool command_asks_for_json(int argc, char *const *argv)
+{
+    for (int i = 0; i < argc && strcmp(argv[i], "--") != 0; i++) {
+        if (argv[i][0] == '-' && suggest_same(argv[i], shared_flags[JSON].name))
+            return true;
+    }
+    return false;
 }
 
 static enum farm_status add_operand(struct invocation *out, const char *word,
@@ -87,9 +116,11 @@ enum farm_status command_parse(const struct command *command, int argc, char *co
 
     for (size_t i = 0; i < command->flag_count; i++)
         out->values[i] = values[i];
-    out->list = values[command->flag_count + LIST];
-    out->key_file = values[command->flag_count + KEY_FILE];
-    out->json = values[command->flag_count + JSON] != NULL;
+    const char *const *shared = values + command->flag_count + command->takes_private;
+    out->private_farms = command->takes_private && values[command->flag_count];
+    out->list = shared[LIST];
+    out->key_file = shared[KEY_FILE];
+    out->json = shared[JSON] != NULL;
     return FARM_OK;
 }
 

@@ -16,6 +16,7 @@ struct invocation {
     const char *list;
     const char *key_file;
     bool json;
+    bool private_farms;
     bool help; /* The rest has not been checked. */
 };
 
@@ -24,6 +25,7 @@ struct command {
     const char *operand; /* What help calls its operands. NULL if it takes none. */
     enum { EXACTLY_ONE, ONE_OR_MORE, ANY_NUMBER } operand_count;
     const char *passes_on; /* What help calls the words after "--". NULL if it takes none. */
+    bool takes_private;    /* It can be aimed at private farms, with --private. */
     const char *summary;
     const char *example;
     const struct flag *flags;
@@ -37,6 +39,11 @@ extern const struct command run_command, status_command, leases_command, logs_co
     errors_command, trace_command, check_command, drain_command, restart_command, dashboard_command,
     up_command, down_command;
 
+/* The place of the command's name among `argc` words, after any flags that commands share. It is 0
+ * if those are followed by no name. */
+int command_find_name(int argc, char *const *argv);
+/* Whether --json is among the words, even if others are wrong. */
+bool command_asks_for_json(int argc, char *const *argv);
 /* `argv` holds the words after the command's name and then NULL, and must outlive the
  * invocation. The caller frees `out->operands`, even after a failure. */
 FARM_MUST_CHECK enum farm_status command_parse(const struct command *command, int argc,

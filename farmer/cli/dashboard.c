@@ -128,6 +128,7 @@ static enum farm_status run(const struct invocation *invocation, struct farm_err
 
 const struct command dashboard_command = {
     .name = "dashboard",
+    .takes_private = true,
     .summary = "Serve a live page of slots, throughput and errors, on loopback.",
     .example = "farmer dashboard --port 8080",
     .flags = flags,

@@ -11,6 +11,7 @@
 #define SLICE_MS 50
 #define HISTORY_LENGTH 300
 #define ERRORS_FROM_EACH "20"
+#define ERRORS_KEPT 20 /* As many as the page shows. */
 
 enum { STATUS, ERRORS, POLLER_COUNT };
 
@@ -43,6 +44,32 @@ static void extend_history(json_t *history, const json_t *status)
         json_array_remove(history, 0);
 }
 
+static bool has_entry(const json_t *entries, const json_t *entry)
+{
+    const json_t *other;
+
+    document_each (other, entries) {
+        if (json_equal(other, entry))
+            return true;
+    }
+    return false;
+}
+
+/* A farm's errors go when it dies or restarts, which is when they are wanted most. So the newest of
+ * the last document's are added to `fresh`. */
+static void keep_errors(const json_t *last, json_t *fresh)
+{
+    const json_t *known = json_object_get(last, "entries");
+    json_t *entries = json_object_get(fresh, "entries");
+    size_t count = json_array_size(known);
+
+    for (size_t i = count - size_min(count, ERRORS_KEPT); i < count; i++) {
+        if (!has_entry(entries, json_array_get(known, i)))
+            json_array_append(entries, json_array_get(known, i));
+    }
+    document_sort(entries, "time", false);
+}
+
 static enum farm_status refresh(const struct poller *poller, struct farm_error *err)
 {
     struct dashboard_feed *feed = poller->feed;
@@ -60,7 +87,11 @@ static enum farm_status refresh(const struct poller *poller, struct farm_error *
                             status == FARM_OK ? json_null()
                                               : document_text(span_of_text(err->message)));
     }
-    json_object_set_new(feed->data, poller->topic, document);
+    if (poller == &feed->pollers[ERRORS])
+        keep_errors(json_object_get(feed->data, poller->topic), document);
+    if (poller == &feed->pollers[STATUS] || status == FARM_OK)
+        json_object_set(feed->data, poller->topic, document);
+    json_decref(document);
     pthread_mutex_unlock(&feed->lock);
     return status;
 }

@@ -37,6 +37,9 @@ static enum farm_status find_command(const char *name, const struct command **ou
             return FARM_OK;
         }
     }
+    if (name[0] == '-' && !suggest_nearest(name, names, 2))
+        return farm_fail(err, FARM_EINVAL,
+                         "name a command first, and then its flags, as in: farmer status --watch");
     return suggest_unknown(name, "command", names, COMMAND_COUNT + 2, NULL, err);
 }
 
@@ -54,6 +57,16 @@ static enum farm_status perform(const struct command *command, int argc, char *c
     }
     free((void *)invocation.operands);
     return status;
+}
+
+/* Moves the command's name ahead of the flags that were typed before it. */
+static void put_name_first(int argc, char **argv)
+{
+    int place = command_find_name(argc, argv);
+    char *name = argv[place];
+
+    memmove((void *)(argv + 1), (const void *)argv, (size_t)place * sizeof *argv);
+    argv[0] = name;
 }
 
 static int exit_status(const struct command *command, enum farm_status status,
@@ -83,6 +96,7 @@ int main(int argc, char **argv)
         print_help(stderr);
         return EXIT_USAGE;
     }
+    put_name_first(argc - 1, argv + 1);
     if (strcmp(argv[1], "--version") == 0)
         printf("farmer %s\n", farmer_version());
     else if (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0 ||
@@ -92,5 +106,7 @@ int main(int argc, char **argv)
         status = find_command(argv[1], &command, &err);
     if (command)
         status = perform(command, argc - 2, argv + 2, &err);
+    if (status != FARM_OK && !terminal_stop_signal() && command_asks_for_json(argc - 1, argv + 1))
+        terminal_print_json_failure(status, err.message);
     return exit_status(command, status, &err);
 }

@@ -84,6 +84,7 @@ enum farm_status query_command_check(const struct query_command *query, struct f
 
     if (json_is_true(json_object_get(query->document, "ok")))
         return FARM_OK;
+    terminal_note_failure_printed();
     return farm_fail(err, FARM_EFAULT, "found %zu %s%s", count, problems ? "problem" : "error",
                      count == 1 ? "" : "s");
 }

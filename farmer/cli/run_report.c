@@ -109,6 +109,7 @@ void run_report_print_json(const struct run_report *report)
     }
 
     json_t *root = json_object();
+    json_object_set_new(root, "ok", json_boolean(!report->interrupted));
     json_object_set_new(root, "env", document_text(span_of_text(report->env)));
     json_object_set_new(root, "seed", json_integer((json_int_t)report->seed));
     json_object_set_new(root, "farms", farms);

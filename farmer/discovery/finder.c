@@ -52,8 +52,11 @@ static void note_file(struct finder *finder, const struct registry_file *file)
         buffer_append(&draft->addresses, &entry->address, sizeof entry->address);
         return;
     }
+    if (draft->gap.is_fault) /* A farm that is meant for its own host must not hide a fault. */
+        return;
     error_set(&why, FARM_EUNREACHABLE, "a farm on %s listens only on its loopback", entry->only_on);
-    note_gap(&draft->gap, true, why.message, "Start it with a key, and with --listen 0.0.0.0:0.");
+    note_gap(&draft->gap, false, why.message,
+             "To use it from here, start it with a key, and with --listen 0.0.0.0:0.");
 }
 
 static void look_in_folder(struct finder *finder)

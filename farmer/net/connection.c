@@ -96,7 +96,8 @@ static enum farm_status greet(struct connection *connection, struct farm_error *
     const struct farmer *farmer = connection->farm->farmer;
     struct buffer *out = &connection->stream.out;
 
-    if (connection->farm->is_private && !is_run_by_us(connection->stream.fd))
+    if (connection->endpoints->items[0].address.ss_family == AF_UNIX &&
+        !is_run_by_us(connection->stream.fd))
         return farm_fail(err, FARM_EDENIED, "its socket belongs to another user");
     if (connection->has_key)
         connection->stream.tls = tls_client(connection->stream.fd, &connection->key);
@@ -155,7 +156,8 @@ static enum farm_status try_next_address(struct connection *connection, int caus
             return FARM_OK;
     }
     if (cause == EMFILE || cause == ENFILE)
-        return farm_fail(err, FARM_ESYSTEM, "cannot make a socket (%s)", error_text(cause));
+        return farm_fail(err, FARM_ESYSTEM, "cannot make a socket (%s); raise `ulimit -n`",
+                         error_text(cause));
     remote_farm_doubt_endpoints(connection->farm);
     if (!connection->was_refused || !connection->only_refused)
         return farm_fail(err, FARM_EUNREACHABLE, "cannot connect (%s)", error_text(cause));

@@ -73,7 +73,7 @@ enum farm_status remote_farm_find_endpoints(struct remote_farm *farm, struct end
     enum farm_status status = FARM_OK;
 
     farmer_lock(farm->farmer);
-    if (!farm->is_private && (farm->endpoints_stale || !farm->endpoints.count))
+    if (!remote_farm_has_unix_socket(farm) && (farm->endpoints_stale || !farm->endpoints.count))
         status = refresh_endpoints(farm, err);
     *out = farm->endpoints;
     farmer_unlock(farm->farmer);

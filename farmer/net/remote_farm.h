@@ -96,6 +96,12 @@ static inline bool remote_farm_is_starting(const struct remote_farm *farm)
     return farm->is_private && !farm->has_answered;
 }
 
+/* True of a private farm, whether ours or one that is watched. It needs the farmer's lock. */
+static inline bool remote_farm_has_unix_socket(const struct remote_farm *farm)
+{
+    return farm->endpoints.items[0].address.ss_family == AF_UNIX;
+}
+
 /* The rest take the farmer's lock. Those with an epoch do nothing if it is past. */
 
 bool remote_farm_is_listed(struct remote_farm *farm);

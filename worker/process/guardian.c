@@ -34,6 +34,12 @@ static void report(int number)
     (void)send(GUARD_FD, &number, sizeof number, MSG_NOSIGNAL);
 }
 
+void guardian_report_failed_fork(const int fds[SPAWN_FD_COUNT])
+{
+    int number = -errno;
+    (void)send(fds[SPAWN_GUARD], &number, sizeof number, MSG_NOSIGNAL);
+}
+
 /* False when there is no child left. */
 static bool reap(struct guarded_worker *guarded, int flags)
 {
@@ -165,8 +171,10 @@ void guardian_split(const int fds[SPAWN_FD_COUNT])
         give_up(fds, "make a pipe");
 
     pid_t worker = fork();
-    if (worker < 0)
-        give_up(fds, "fork");
+    if (worker < 0) {
+        guardian_report_failed_fork(fds);
+        _exit(1);
+    }
     if (worker > 0)
         guard(worker, fds[SPAWN_GUARD], lifeline[1], &signals);
     close(lifeline[1]);

@@ -18,6 +18,9 @@ void guardian_share_session(void);
  */
 void guardian_split(const int fds[SPAWN_FD_COUNT]);
 
+/* Tells the farm that a fork has failed: it gets the negated errno in the place of a pid. */
+void guardian_report_failed_fork(const int fds[SPAWN_FD_COUNT]);
+
 /* Forks this worker into another, under a new guardian that outlives this one. It returns as fork()
  * does. This worker's guardian adopts no orphans meanwhile, so the new one passes to the farm. The
  * worker must therefore have no descendants. */

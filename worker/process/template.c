@@ -107,7 +107,7 @@ static bool fork_worker(const struct fork_hooks *hooks, char *const *argv,
         return true;
     }
     if (guardian < 0)
-        dprintf(fds[SPAWN_OUTPUT], "cannot fork: %s\n", error_text(errno));
+        guardian_report_failed_fork(fds);
     run_hook(hooks->after_in_template);
     for (int i = 0; i < SPAWN_FD_COUNT && fds[i] >= 0; i++)
         close(fds[i]);

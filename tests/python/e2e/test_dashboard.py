@@ -75,6 +75,22 @@ def test_the_data_follows_the_pool(dashboard):
         wait_until(leased, timeout=30)
 
 
+def test_a_dead_farms_errors_stay(start_farm):
+    farm = start_farm("--env", "cartpole")
+    with running([farm], "dashboard", "--port", 0) as process:
+        page = SimpleNamespace(url=urlsplit(process.stdout.readline().split()[-1]))
+
+        def errors_with(key):
+            errors = json.loads(fetch(page, "/data.json").body)["errors"]
+            return errors and errors[key] and errors
+
+        with envfarm.Farmer([farm.address]) as holder, pytest.raises(envfarm.FarmError):
+            holder.acquire("cartpole", env_kwargs={"nonsense": 1})
+        entries = wait_until(lambda: errors_with("entries"), timeout=30)["entries"]
+        farm.kill()
+        assert wait_until(lambda: errors_with("problems"), timeout=30)["entries"] == entries
+
+
 @pytest.mark.parametrize("path", ["/", "/data.json"])
 def test_it_answers_only_to_loopback_names(dashboard, path):
     assert dashboard.url.hostname == "127.0.0.1"

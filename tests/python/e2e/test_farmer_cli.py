@@ -8,7 +8,7 @@ import statistics
 import subprocess
 
 import pytest
-from support import built_path, built_plugin, built_program, wait_until
+from support import ROOT, built_path, built_plugin, built_program, wait_until
 
 PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
 
@@ -81,6 +81,8 @@ def test_kwargs_reach_the_env_and_the_list_may_come_from_the_environment(farms, 
     [
         ([], "Usage: farmer COMMAND"),
         (["rnu"], 'unknown command "rnu"; did you mean "run"?'),
+        (["--watch", "status"], "name a command first"),
+        (["--list", "[]"], "name a command first"),
         (["run"], "run needs ENV"),
         (["run", "a", "b"], 'unexpected argument "b"'),
         (["run", "a", "--episode=3"], 'did you mean "--episodes"?'),
@@ -97,8 +99,12 @@ def test_kwargs_reach_the_env_and_the_list_may_come_from_the_environment(farms, 
 )
 def test_a_wrong_command_line_is_explained(args, complaint):
     result = farmer(*args)
-    assert (result.returncode, result.stdout) == (2, "")
+    assert result.returncode == 2
     assert complaint in result.stderr
+    if "--json" in args:
+        assert complaint in json.loads(result.stdout)["problems"][0]["message"]
+    else:
+        assert result.stdout == ""
 
 
 @pytest.mark.parametrize("args", [["--help"], ["run", "--help"], ["run", "--nonsense", "-h"]])
@@ -144,6 +150,70 @@ def test_an_episode_cut_short_by_a_fault_is_marked_and_left_out(start_farm):
     assert "1 episode cut short by a fault" in out
     assert "mean return" not in out
     assert "warning" in err
+
+
+def test_run_waits_for_a_replacement_when_its_farm_dies(start_farm):
+    farm = start_farm("--env", "pendulum")
+    args = "run", "pendulum", list_of(farm), "--episodes=1", '--env-kwargs={"max_episode_steps":-1}'
+    with subprocess.Popen(command_line(*args), **PIPES) as process:
+        process.stdout.readline()
+        wait_until(lambda: any(map(is_stepping, farm.descendants())))
+        farm.kill()
+        assert "warning" in process.stderr.readline()
+        start_farm("--env", "pendulum", "--listen", farm.address)
+        out, err = process.communicate(timeout=60)
+    assert process.returncode == 0, err
+    assert "1 episode cut short by a fault" in out
+
+
+@pytest.mark.parametrize(
+    ("args", "kind"),
+    [
+        (["run", "cartpol"], "unknown_env"),
+        (["drain", "elsewhere"], "invalid"),
+        (["rnu"], "invalid"),
+    ],
+)
+def test_a_failure_is_json_too(farms, args, kind):
+    result = farmer(*args, list_of(*farms), "--json")
+    document = json.loads(result.stdout)
+    [problem] = document["problems"]
+    assert (document["ok"], problem["kind"]) == (False, kind)
+    assert problem["message"] in result.stderr
+
+
+def test_the_keys_of_a_runs_json_are_documented(farms):
+    report = report_of("cartpole", list_of(*farms))
+    section = (ROOT / "docs/operations.md").read_text().partition("`farmer run --json`")[2]
+    for key in (*report, *report["episodes"][0], *report["farms"][0]):
+        assert re.search(rf"[`{{ ]{key}[`}},]", section), key
+
+
+def test_shared_flags_may_come_before_the_command(farms):
+    result = farmer("--list", json.dumps([farms[0].address]), "--json", "status", "--timeout", 30)
+    assert [farm["farm"] for farm in json.loads(result.stdout)["farms"]] == [farms[0].address]
+
+
+def test_farm_points_to_each_command_of_farmer():
+    commands = re.findall(r"^  (\w+)  ", farmer("--help").stdout, re.MULTILINE)
+    assert "status" in commands
+    for command in commands:
+        result = subprocess.run([built_program("farm"), command], timeout=60, **PIPES)
+        assert result.returncode == 2
+        assert f"run: farmer {command}" in result.stderr
+
+
+def test_a_farm_registered_for_another_hosts_own_use_is_only_a_hint(start_farm, tmp_path):
+    farm = start_farm("--env", "cartpole", "--register", tmp_path)
+    entry = {"envfarm_registry": 1, "address": farm.address, "life": 600, "only_on": "elsewhere"}
+    (tmp_path / "z.farm").write_text(json.dumps(entry))
+    wait_until(lambda: len(list(tmp_path.glob("*.farm"))) == 2)
+    result = farmer("status", "--list", tmp_path)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert re.search("hint: .* a farm on elsewhere", result.stdout)
+
+    (tmp_path / "a.farm").write_text("{}")
+    assert farmer("status", "--list", tmp_path).returncode == 1
 
 
 def is_stepping(pid):

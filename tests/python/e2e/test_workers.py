@@ -379,3 +379,33 @@ def test_a_fault_supplies_the_length_that_statistics_under_a_frame_skip_have_cou
         for _ in range(3):
             envs.step([1])
         assert envs.step([replayed.POISON])[4]["episode"]["l"].tolist() == [12]
+
+
+def test_numbers_in_worker_env_reach_the_worker_as_typed(start_farm, tmp_path):
+    config = tmp_path / "farm.json"
+    config.write_text(
+        '{"capacity": 2.0, /* 1.10 */ "worker_env": '
+        '{"A": 1.10, "B": -1e3, "C": 3.0, "D": "x \\"2.50", "E": true, "F": 7,}}'
+    )
+    farm = start_farm("--env", "cartpole", "--config", config)
+    [template] = farm.descendants()
+    with open(f"/proc/{template}/environ") as file:
+        variables = set(file.read().split("\0"))
+    assert {"A=1.10", "B=-1e3", "C=3.0", 'D=x "2.50', "E=true", "F=7"} <= variables
+
+
+@pytest.mark.parametrize("confined", [False, True])
+def test_a_killed_workers_temporary_files_go_only_if_it_is_confined(start_farm, tmp_path, confined):
+    flags = ["--confine", "--memory-limit", 0] if confined else []
+    source = "shell=envs.shell:Shell"
+    farm = start_farm("--factory", source, *flags, env={"TMPDIR": str(tmp_path)})
+    with envfarm.Farmer([farm.address]) as farmer:
+        env = farmer.acquire("shell")
+        pid, left = env.call("run", "os.getpid(), tempfile.mkstemp()[1]")
+        assert os.path.exists(left)
+        os.kill(pid, signal.SIGKILL)
+        if confined:
+            wait_until(lambda: not os.path.exists(left))
+        else:
+            farm.stop()
+            assert os.path.exists(left)

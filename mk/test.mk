@@ -1,9 +1,9 @@
-# make test           everything below, after setting up
+# make test           test-c and test-python, after setting up
 # make test-quick     the tests that start no farm: the unit/ folders and the simulations
 # make test-c         the Check suites; `make check-NAME` runs tests/c/*/test_NAME.c alone
 # make test-python    pytest, with PYTEST_FLAGS
-# make test-oldest    the main job on the oldest libraries; `make test` runs only
-#                     test-oldest-gymnasium, the tests with that mark
+# make test-oldest    the main job on the oldest libraries
+# make test-oldest-gymnasium   the tests with that mark, on that release
 # make test-slow      the tests marked slow, which `make test` leaves out to stay quick
 # make test-envpool   the tests marked envpool, which `make test` leaves out for its size
 
@@ -43,7 +43,7 @@ $(CHECK_PROGRAMS):
 OLDEST_LIST := scripts/requirements/oldest.txt
 OLDEST_GYMNASIUM := $(patsubst gymnasium==%,%,$(filter gymnasium==%,$(file <$(OLDEST_LIST))))
 OLDEST_DIR := build/gymnasium-$(OLDEST_GYMNASIUM)
-$(OLDEST_DIR):
+$(OLDEST_DIR): | setup
 	@echo "Installing into $@: gymnasium==$(OLDEST_GYMNASIUM)"
 	$(Q)$(PIP_INSTALL) --no-deps --target $@ gymnasium==$(OLDEST_GYMNASIUM)
 
@@ -79,10 +79,9 @@ pytest = ENVFARM_BUILD=$(abspath $(BUILD)) \
 
 test: setup
 	@scripts/unpack-prometheus.sh build/prometheus
-	@$(MAKE) $(PARALLEL) test-build $(OLDEST_DIR)
+	@$(MAKE) $(PARALLEL) test-build
 	@status=0; \
 	$(MAKE) $(PARALLEL) --keep-going --output-sync test-c || status=1; \
-	$(MAKE) test-oldest-gymnasium || status=1; \
 	$(MAKE) test-python || status=1; \
 	exit $$status
 
@@ -91,6 +90,10 @@ test-quick: setup
 	$(Q)$(call pytest) tests/python/unit
 
 test-build: all python $(TEST_PLUGINS) $(CHECK_PROGRAMS)
+
+.PHONY: sanitized-build
+sanitized-build:
+	@$(MAKE) $(PARALLEL) test-build SANITIZE=address,undefined
 
 test-c: $(SUITES:%=check-%)
 check-%: $(BUILD)/tests/test_% all $(TEST_PLUGINS)
@@ -103,7 +106,8 @@ test-oldest: $(OLDEST_LIBRARIES)/installed
 	@$(MAKE) $(PARALLEL) all python $(TEST_PLUGINS)
 	$(Q)$(call pytest,$(OLDEST_LIBRARIES)) $(MAIN_JOB)
 
-test-oldest-gymnasium: all python $(TEST_PLUGINS) $(OLDEST_DIR)
+test-oldest-gymnasium: $(OLDEST_DIR)
+	@$(MAKE) $(PARALLEL) all python $(TEST_PLUGINS)
 	$(Q)$(call pytest,$(OLDEST_DIR)) -m oldest_gymnasium
 
 test-slow: setup

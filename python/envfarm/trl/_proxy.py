@@ -14,9 +14,12 @@ _CLOSE_TOOL = "_envfarm_close_tool"
 
 def _call(remote: Remote, name: str, /, *args: Any, **kwargs: Any) -> Any:
     def request(env: FarmObject) -> Any:
-        if name in ("reset", "step"):
-            return getattr(env, name)(*args, **kwargs)
-        return env.call(_CLOSE_TOOL if name == "close" else name, *args, **kwargs)
+        if name == "reset":
+            env._batch.drain()
+            return env._begin_reset(*args, **kwargs)
+        if name == "step":
+            return env._begin_step(*args, **kwargs)
+        return env._begin_call(_CLOSE_TOOL if name == "close" else name, *args, **kwargs)
 
     return {"reset": remote.reset, "get_reward": remote.score}.get(name, remote.run)(request)
 
@@ -66,10 +69,10 @@ class Proxy:
             return functools.partial(_call, self._envfarm_remote, name)
         if inspect.isfunction(member) or isinstance(member, staticmethod):
             return functools.partial(_forwarding(self._envfarm_class, name), self)
-        return self._envfarm_remote.run(lambda env: env.get_attr(name))
+        return self._envfarm_remote.run(lambda env: env._begin_get_attr(name))
 
     def __setattr__(self, name: str, value: Any) -> None:
-        self._envfarm_remote.run(lambda env: env.set_attr(name, value))
+        self._envfarm_remote.run(lambda env: env._begin_set_attr(name, value))
 
 
 @functools.cache  # TRL gives each class a column of rewards.

@@ -8,11 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NoReturn
 
 from envfarm._trainer.handles.object_env import FarmObject
-from envfarm.errors import EnvFault, raised_by_env
+from envfarm.errors import EnvFault, FarmError, raised_by_env
 
 _log = logging.getLogger("envfarm")
 
-Request = Callable[[FarmObject], Any]
+Request = Callable[[FarmObject], Callable[[], Any]]
+"""Sends a call, and gives the function that waits for its result."""
 
 
 class RolloutLost(BaseException):
@@ -39,10 +40,14 @@ class Remote:
     def run(self, request: Request) -> Any:
         with self._turn:
             if not self.fault:
+                finish = None
                 try:
-                    return request(self._env)
+                    finish = request(self._env)
+                    return finish()
                 except Exception as error:
-                    if raised_by_env(error):
+                    # Arguments that cannot travel are the caller's mistake, and the env is intact.
+                    is_unsent = finish is None and not isinstance(error, FarmError)
+                    if is_unsent or raised_by_env(error):
                         raise
                     self._lose(error)
             self._report()

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import inspect
+import json
 import os
 import pickle
 import signal
@@ -70,6 +71,15 @@ def test_it_shows_the_classs_own_functions_and_runs_them_elsewhere():
         assert not hasattr(env, "absent")
         pid = env.pid
     support.wait_until(lambda: not support.is_alive(pid))
+
+
+def test_an_argument_that_cannot_travel_is_the_models_mistake_and_keeps_the_env(make):
+    env = make()()
+    env.reset(target=9)
+    total = env.add(n=2)
+    with pytest.raises(ValueError, match="nested more than"):
+        env.add(n=json.loads("[" * 60 + "]" * 60))
+    assert envfarm.trl.fault(env) is None and env.total == total
 
 
 def test_the_models_mistakes_read_as_they_would_here(make):

@@ -319,6 +319,12 @@ def test_pettingzoos_own_api_and_seed_tests_pass(local, name):
 
 
 @pytest.mark.slow
+def test_check_finds_nothing_lost_in_a_game_whose_constructor_places_its_agents_at_random():
+    report = envfarm.check("mpe2:parallel/mpe/simple_speaker_listener-v4")
+    assert report.ok, report
+
+
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", ["parallel/mpe/simple_spread-v4", "aec/classic/tictactoe-v3"])
 def test_torchrls_wrapper_rolls_out_a_leased_game_as_it_does_the_game_itself(local, name):

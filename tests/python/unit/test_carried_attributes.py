@@ -60,6 +60,48 @@ def test_a_constant_table_is_not_sent_until_a_call_rewrites_it():
     assert begin(new)[1] == -6
 
 
+class Piece:
+    def __init__(self, **attributes):
+        vars(self).update(attributes)
+
+
+class Scattered(gym.Env):
+    """Its constructor places pieces at random, and a reset moves only the first."""
+
+    observation_space, action_space = gym.spaces.Box(0, 9, (1,), float), gym.spaces.Discrete(1)
+
+    def __init__(self):
+        self.pieces = [Piece(at=self.np_random.uniform(size=1)) for _ in range(2)]
+        self.fixed = [Piece(at=1)]
+        self.servers = [Piece(port=None)]
+
+    def reset(self, *, seed=None, options=None):
+        self.pieces[0].at = self.np_random.uniform(size=1)
+        return self.pieces[0].at + self.pieces[1].at, {}
+
+
+def test_objects_that_a_constructor_places_at_random_survive_a_rebuild_in_the_first_episode():
+    old, new = build(Scattered), build(Scattered)
+    record, observed = begin(old)
+    new.restore(unpack(record), False)
+    assert begin(new)[1] == observed and not new.warning()
+    first, second = ({x[1] for x in unpack(each)["attributes"]} for each in (record, old.save()))
+    assert (first, second) == ({"pieces", "fixed"}, {"pieces"})
+
+
+def test_an_env_that_asks_where_it_is_keeps_its_own_objects(monkeypatch):
+    monkeypatch.setattr("envfarm._placement.was_asked", True)
+    assert "attributes" not in unpack(build(Scattered).save())
+
+
+def test_watching_an_env_keeps_its_attributes_and_their_order():
+    env = Scattered()
+    attributes = vars(env)
+    before = list(attributes.items())
+    build(lambda: env)
+    assert vars(env) is attributes and list(attributes.items()) == before
+
+
 def test_what_a_reset_overwrites_is_not_sent():
     hosted = build(lambda: gym.make("CartPole-v1"))
     for _ in range(3):

@@ -1,6 +1,6 @@
 """Saves and restores the attributes in which an env differs from a newly built one."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from envfarm import _host
@@ -51,20 +51,34 @@ class Attributes:
         self._was_referred_to = self._baseline.layers_are_referred_to
         self._lasting = [each for each in self._changed() if not self.is_overwritten(*each)]
 
-    def save(self, mid_episode: bool, most: bool) -> tuple[list[Any], list[Left]]:
+    def save(
+        self, mid_episode: bool, most: bool, drawn: Sequence[tuple[Owner, str]] = ()
+    ) -> tuple[list[Any], list[Left]]:
         """The attributes' entries, and those left out. `most` lifts the routine limit on size."""
         chosen = self._changed() if mid_episode else self._lasting
-        if not chosen:
+        if not chosen and not drawn:
             return [], []
-        entries, left = self.encode(chosen, most)
+        entries, left = self.encode([*chosen, *drawn], most)
         if self._baseline.layers_are_referred_to != self._was_referred_to:
             self.plan()
-            return self.save(mid_episode, most)
+            return self.save(mid_episode, most, drawn)
         self._last_left = {
             (each.owner, each.name): values.hold(self._value(each.owner, each.name))
             for each in left
         }
         return entries, left
+
+    def save_first(self, mid_episode: bool, most: bool) -> tuple[list[Any], list[Left]]:
+        """As `save`, with the objects that the constructor may have drawn, if all can travel."""
+        owners = self._baseline.owners.values()
+        carried = (each for each in owners if each.layer.key not in self._hooked)
+        drawn = [(owner, name) for owner in carried for name in sorted(owner.drawn)]
+        if drawn and self.encode(drawn, most)[1]:
+            drawn = []
+        saved = self.save(mid_episode, most, drawn) if drawn else None
+        for owner in owners:
+            owner.drawn.clear()
+        return saved or self.save(mid_episode, most)
 
     def digests(self) -> dict[tuple[Owner, str], int]:
         """Of the start of each attribute that has changed and outlives a reset."""

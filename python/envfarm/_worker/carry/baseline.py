@@ -3,10 +3,10 @@
 import functools
 import types
 from collections import ChainMap
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from envfarm import _host
+from envfarm import _host, _placement
 from envfarm._worker.carry import bytecode, streams, values
 from envfarm._worker.carry.values import MISSING, follow, hold
 
@@ -14,6 +14,7 @@ _MOST_OWNERS = 256
 _MOST_OWNER_DEPTH = 8
 # Of one attribute's parts, only so many can be found again in a new env. Others travel as copies.
 _MOST_PARTS = 4096
+_MOST_DRAWN = 256 << 10  # In the units of _host.digest().
 _GENERATOR = ["np_random"]
 
 
@@ -53,6 +54,8 @@ class Owner:
 
         self.changed: dict[str, None] = {}
         """A set that keeps its order. An attribute that has changed once is not compared again."""
+        self.drawn: set[str] = set()
+        """Until the first record is made, the unchanged attributes that it is to hold."""
         self.tables: dict[str, tuple[int, int]] = {}
         """The digest of each large attribute, and the number of resets between two looks at it."""
         self.parts: dict[str, list[Any]] = {}
@@ -79,8 +82,29 @@ class Owner:
     def mark_changed(self, name: str) -> None:
         self.changed[name] = None
         self.skipped.add(name)
+        self.drawn.discard(name)
         for known in (self.held, self.digests, self.tables):
             known.pop(name, None)
+
+
+def _may_be_drawn(owner: Owner, name: str, stand_in: Callable[[object], Any]) -> bool:
+    """Whether an attribute holds a few objects of plain data, such as the agents of a world.
+
+    A constructor may place them at random, and a reset moves them without replacing them. So only
+    by carrying them can a rebuild in the first episode be known to lose nothing.
+    """
+    parts = [follow(part) for part in owner.parts[name]]
+    objects = [part for part in parts if values.is_simple(type(part))]
+    if not objects or any(map(values.is_opaque, parts)):
+        return False
+    if _host.digest(parts[0], stand_in, _MOST_DRAWN)[1] >= _MOST_DRAWN:
+        return False
+    named = [pair for each in objects for pair in values.attributes_of(each).items()]
+    named += (pair for each in parts if type(each) in values.MAPPINGS for pair in each.items())
+    named += ((name, item) for each in parts if type(each) in (list, tuple) for item in each)
+    # In the first hour after a boot, any small fraction could pass for a reading of the clock.
+    telling = ((key, value) for key, value in named if type(value) is not float or value > 10)
+    return not any(values.is_local(str(key), value) for key, value in telling)
 
 
 class Baseline:
@@ -103,6 +127,16 @@ class Baseline:
         found = [self._add_owner(each.key, each.instance, None, each.ignored) for each in layers]
         self._mirrored = [owner for owner in found if owner.mirror is not None]
         self._take([(owner, name) for owner in reversed(found) for name in owner.attributes()])
+        # An env that asks where it is may build itself differently in each place.
+        if self._has_generators() and not _placement.was_asked:
+            for owner in self.owners.values():
+                unchanged = (name for name in owner.parts if name not in owner.changed)
+                owner.drawn = {x for x in unchanged if _may_be_drawn(owner, x, self.stand_in)}
+
+    def _has_generators(self) -> bool:
+        """In a new env, the only attributes that count as changed are those that hold one."""
+        has_own = any(owner.changed for owner in self.owners.values())
+        return has_own or getattr(self._core, "_np_random", None) is not None
 
     def _add_owner(self, key: str, instance: Any, layer: Owner | None, skip: set[str]) -> Owner:
         owner = self.owners[key] = self._by_address[id(instance)] = Owner(
@@ -140,6 +174,8 @@ class Baseline:
         depths: dict[int, int] = {}
         for owner, name in attributes:
             self._take_one(owner, name, owner.attributes()[name], depths)
+        for owner in self.owners.values():
+            values.keep_quick(follow(owner.instance))
         self._watches = tuple(
             (owner, owner.mirror or owner.instance, owner.held, owner.digests, owner.skipped)
             for owner in self.owners.values()
@@ -158,6 +194,9 @@ class Baseline:
         found = list(self._parts_with_depths(value))
         parts = [part for part, _ in found]
         owner.parts[name] = [hold(part) for part in parts]
+        for part in parts:
+            if values.is_simple(type(part)):
+                values.keep_quick(part)
         # A shared object's place is its nearest: one further off, such as an agent's goal among
         # the landmarks, may have been drawn at random, and so be another's in a new env.
         for index, (part, depth) in enumerate(found):
@@ -248,12 +287,14 @@ class Baseline:
     def place_of(self, value: object) -> tuple[Any, bool]:
         if value is getattr(self._core, "_np_random", MISSING):
             return _GENERATOR, False
+        if id(value) not in self._places and id(value) not in self._by_address:
+            return None, True
         if owner := self.owner_of(value):
             return [owner.key], False
         if (place := self._built_place(value)) is None:
             return None, True
         owner, name, index = place
-        return [owner.key, name, index], name in owner.changed
+        return [owner.key, name, index], name in owner.changed or name in owner.drawn
 
     def find(self, place: Any) -> Any:
         if place == _GENERATOR:

@@ -95,7 +95,8 @@ class Carrier:
         self._resets += 1
         thorough = is_last or self._is_stale or self._resets & (self._resets - 1) == 0
         has_changes = self._look(thorough)
-        entries, left = self._attributes.save(mid_episode, is_last)
+        save = self._attributes.save_first if self._resets == 1 else self._attributes.save
+        entries, left = save(mid_episode, is_last)
         if thorough or has_changes:
             self._take_digests(record, entries, is_last)
         if self._digests:

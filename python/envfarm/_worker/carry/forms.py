@@ -103,6 +103,8 @@ class Encoder:
             if value.dtype.hasobject:
                 return "object_array", list(value.shape), self._forms(value.flat)
             return self._describe_array(value, is_built)
+        if values.is_simple(kind):
+            return self._describe_object(value, is_built)
         if kind in (list, tuple, deque):
             return kind.__name__, getattr(value, "maxlen", None), self._forms(value)
         if kind in (set, frozenset):
@@ -123,7 +125,8 @@ class Encoder:
 
     def _describe_array(self, array: Any, is_built: bool) -> tuple[str, Any, Any]:
         """A view stays one, so that what is written through it still reaches the whole."""
-        arrays.describe_dtype(array.dtype)  # It raises for one that cannot travel.
+        if array.dtype.kind not in "biuf":
+            arrays.describe_dtype(array.dtype)  # It raises for one that cannot travel.
         whole = array.base
         if is_built or type(whole) is not np.ndarray or not _is_view_of(array, whole):
             return "flat", None, array
@@ -154,10 +157,16 @@ class Encoder:
             return "method", value.__name__, self._form(value.__self__)
         if not is_built and _is_plain_space(value):
             return "flat", None, value
-        if values.is_simple(kind) and (is_built or self._places.may_make(kind)):
-            attributes = values.attributes_of(value).items()
-            return "object", type_name(kind), {name: self._form(each) for name, each in attributes}
         return None
+
+    def _describe_object(self, value: Any, is_built: bool) -> tuple[str, Any, Any] | None:
+        if not (is_built or self._places.may_make(type(value))):
+            return None
+        forms = values.attributes_of(value)
+        for name, each in forms.items():
+            if type(each) not in values.SCALARS:  # Most are, and a call for each would show.
+                forms[name] = self._form(each)
+        return "object", type_name(type(value)), forms
 
 
 def _is_view_of(array: Any, whole: Any) -> bool:

@@ -34,7 +34,7 @@ MOST_COMPARED = 64 << 20
 
 MISSING: Any = object()
 MAPPINGS = (dict, OrderedDict, defaultdict, Counter)
-_SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes, PosixPath})
+SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes, PosixPath})
 _NUMPY_SCALARS = np.number, np.bool_, np.str_, np.bytes_, np.datetime64
 _SIGNS_OF_MORE = frozenset({"__new__", "__class__", "__del__", "__swig_destroy__", "thisown"})
 _CONTAINERS = OrderedDict, dict, list, tuple, deque
@@ -58,9 +58,10 @@ def is_a(value: object, kinds: Any) -> bool:
 
 
 def is_scalar(value: Any) -> bool:
-    if type(value) in _SCALARS or is_a(value, _NUMPY_SCALARS):
+    kind = type(value)
+    if kind in SCALARS or issubclass(kind, _NUMPY_SCALARS):
         return True
-    return is_a(value, np.dtype) and value.kind in "biufc"
+    return issubclass(kind, np.dtype) and value.kind in "biufc"
 
 
 @cached
@@ -110,6 +111,19 @@ def attributes_of(instance: object) -> dict[str, Any]:
         with contextlib.suppress(AttributeError):
             found[name] = slot.__get__(instance)
     return found
+
+
+def keep_quick(instance: object) -> None:
+    """Call this on an object whose `__dict__` has been read, so that the env does not pay for it.
+
+    Before 3.13, CPython then reads its attributes by the slow path for as long as that dict shares
+    its keys with the class. `popitem` ends the sharing.
+    """
+    if sys.version_info < (3, 13) and has_dict(type(instance)):
+        attributes = vars(instance)
+        if type(attributes) is dict and attributes:
+            # No bytecode runs while the item is out, so no other thread can miss it.
+            attributes.update(itertools.islice(iter(attributes.popitem, None), 1))
 
 
 def array_library(value: Any) -> str | None:

@@ -104,7 +104,7 @@ class FlatVectorEnv(VectorEnv[Any, Any, Any]):
 
     def _infos(self, results: Results, shown: NDArray[np.bool_]) -> dict[str, Any]:
         infos: dict[str, Any] = {}
-        if results.faults or any(any(each.values()) for each in results.infos):
+        if results.faults or any(map(any, map(dict.values, results.infos))):
             for row, game, agent in self._rows.where(shown):
                 self._add_info(infos, results.info_of(game, agent), row)
         return infos

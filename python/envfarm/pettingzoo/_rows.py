@@ -47,16 +47,23 @@ class Rows:
     def send(self, actions: Any) -> None:
         self.games._check_begun()
         if isinstance(self.action_space, ARRAY_SPACES):
-            rows = list(np.atleast_1d(actions))
+            has_gaps = isinstance(actions, list) and any(each is None for each in actions)
+            rows = actions if has_gaps else list(np.atleast_1d(actions))
         else:
             rows = list(iterate(self.actions_space, actions))
         if len(rows) != self.count:
             raise UsageError(f"got {len(rows)} actions for {self.count} rows")
         agents, width = self.agents, len(self.agents)
+        if not isinstance(actions, np.ndarray) or actions.dtype.hasobject:
+            rows = self.games._filled(rows, self.action_space, self._refuse_if_alive)
         starts = range(0, self.count, width)
         self.games._batch.start_step(
             [dict(zip(agents, rows[at : at + width], strict=True)) for at in starts]
         )
+
+    def _refuse_if_alive(self, row: int) -> None:
+        game, place = divmod(row, len(self.agents))
+        self.games._refuse_if_needed(self.agents[place], game)
 
     def _interleaved(self, *by_agent: NDArray[Any]) -> NDArray[Any]:
         join: Any = np.concatenate if by_agent[0].ndim > 1 else np.stack  # The first is quicker.

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import repeat
 from typing import TYPE_CHECKING, Any, ClassVar, Self, Unpack
 
 import numpy as np
@@ -190,7 +191,9 @@ class GameVectorEnv(vector.FarmVectorEnv):
         """Taking the same results again, as after Ctrl-C, changes nothing."""
         results = Results(self._layout, *raw)
         self._alive[games] = results.frames["alive"]
-        self._latest.update((game, (results, row)) for row, game in enumerate(games.tolist()))
+        self._latest.update(
+            zip(games.tolist(), zip(repeat(results), range(len(games))), strict=True)
+        )
         return results
 
     def _wait(

@@ -73,6 +73,15 @@ def test_first_ready_games_equal_a_serial_loop_on_a_listed_farm(start_farm):
         assert serial.ends > 3
 
 
+def test_a_flat_view_takes_none_only_for_the_dead(lease):
+    flat = lease(functools.partial(EQUAL, danger=0), 2).flat()
+    flat.reset(seed=0)
+    with pytest.raises(envfarm.UsageError, match="no action for 'archer_0'.* alive in game 1"):
+        flat.step([1, 1, None, 1, None, None])
+    flat.step([1, 1, None, 2, 2, None])
+    assert flat.games.get_attr("total") == (3, 6)
+
+
 @pytest.mark.oldest_gymnasium
 @MODES
 def test_a_fault_truncates_the_live_agents_of_one_game(lease, mode):

@@ -13,7 +13,8 @@ from envfarm._worker.calls import InvalidRequest
 
 _Step: TypeAlias = tuple[Frame, float, bool, bool, dict[str, Any]]
 _NUMBERS = {float, int, *(np.dtype(code).type for code in "bhilBHILefd")}
-_STEP_FORM = "(observations, rewards, terminations, truncations, infos)"
+_FIVE_DICTS = [dict] * 5
+_STEP_FORM = "step() must return (observations, rewards, terminations, truncations, infos)"
 
 
 def _dicts(returned: Any, count: int, problem: str) -> Any:
@@ -125,8 +126,10 @@ class ParallelGame(GameEnv):
         else:
             actions = {agent: self._action_of(agent, action) for agent in self.game.agents}
             acted = self._mask(actions)
-        returned = _dicts(self.game.step(actions), 5, f"step() must return {_STEP_FORM}")
-        observations, rewards, terminations, truncations, infos = returned
+        returned = self.game.step(actions)
+        if step := self._uneventful(returned, acted):
+            return step
+        observations, rewards, terminations, truncations, infos = _dicts(returned, 5, _STEP_FORM)
         rewards = _as_numbers(rewards)
         results = {
             "observation": observations,
@@ -142,6 +145,29 @@ class ParallelGame(GameEnv):
         truncated = not living and any(truncations.values())
         terminated = not living and not truncated
         return frame, sum(rewards.values()), terminated, truncated, self._info(infos, agents)
+
+    def _uneventful(self, returned: Any, acted: list[bool]) -> _Step | None:
+        """What `step` gives if every agent is there and lives on, which needs no search."""
+        if type(returned) is not tuple or list(map(type, returned)) != _FIVE_DICTS:
+            return None
+        observations, rewards, terminations, truncations, infos = returned
+        everyone = self.layout.agents
+        if not (everyone and self.game.agents == everyone == [*observations] == [*rewards]):
+            return None
+        numbers, ended, cut = [*rewards.values()], [*terminations.values()], [*truncations.values()]
+        if any(ended) or any(cut) or not everyone == [*terminations] == [*truncations]:
+            return None
+        if not _NUMBERS.issuperset(map(type, numbers)):
+            return None
+        frame = {
+            "alive": self._all,
+            "acted": acted,
+            "observation": observations,
+            "rewards": numbers,
+            "terminations": ended,
+            "truncations": cut,
+        }
+        return frame, sum(numbers), False, False, {"infos": infos}
 
 
 class AECGame(GameEnv):

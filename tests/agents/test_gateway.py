@@ -270,6 +270,26 @@ async def test_a_gymnasium_env_gives_what_it_would_here(start, farm):
 
 
 @run
+async def test_a_c_env_gives_what_its_handle_does(start):
+    farm = start.farm("--env", "corridor=" + support.built_path("examples/plugins/corridor.so"))
+    url = start.gateway("corridor", [farm], "--env-kwargs", '{"slip": 0.4}').url
+    with envfarm.Farmer([farm.address]) as farmer:
+        handle = farmer.acquire("corridor", env_kwargs={"slip": 0.4})
+        async with GenericEnvClient(url) as client:
+            with pytest.raises(RuntimeError, match="start.*EXECUTION_ERROR"):
+                await client.reset(options={"start": 99})
+            result = await client.reset(seed=3, options={"start": 4})
+            assert result.observation["observation"] == [4]
+            handle.reset(seed=3, options={"start": 4})
+            while not result.done:
+                result = await client.step({"action": 1})
+                observation, reward, terminated, truncated, info = handle.step(1)
+                assert result.observation["observation"] == observation.tolist()
+                assert (result.reward, result.metadata) == (reward, info)
+                assert result.done == (terminated or truncated)
+
+
+@run
 async def test_nested_spaces_travel_as_json_that_fits_their_schemas(start, farm):
     gateway = start.gateway("mirror", [farm])
     schemas = httpx.get(f"{gateway.url}/schema").json()

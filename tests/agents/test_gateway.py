@@ -303,7 +303,9 @@ async def test_nested_spaces_travel_as_json_that_fits_their_schemas(start, farm)
         assert result.observation["observation"] == action["action"]
         assert (result.reward, result.done, result.observation["truncated"]) == (0.5, True, True)
         assert result.metadata == {"dtype": "float32", "sum": 1.5}
-        for wrong in {"push": [0.5]}, {"push": ["a", "b"]}, {"pair": [0, [0.5, 0]]}, {"more": 1}:
+        misshapen = {"push": [0.5]}, {"push": ["a", "b"]}, {"pair": [0, [0.5, 0]]}, {"more": 1}
+        too_large = {"push": [1e300, 0]}, {"pair": [0, [4, 0]]}, {"pair": [0, [-1, 0]]}
+        for wrong in misshapen + too_large:
             with pytest.raises(RuntimeError, match="VALIDATION_ERROR"):
                 await client.step({"action": action["action"] | wrong})
 

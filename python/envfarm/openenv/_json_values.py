@@ -30,6 +30,10 @@ def _array(space: spaces.Space[Any], value: Any) -> Any:
         array = given.astype(space.dtype)
     if array.dtype.kind != "f" and not np.array_equal(array, given):
         raise ValueError(f"expected whole numbers that fit {array.dtype}, for {space}")
+    if np.isinf(array).sum() > np.isinf(given).sum():
+        raise ValueError(f"expected numbers that fit {array.dtype}, for {space}")
+    if not isinstance(space, spaces.Box) and not space.contains(array):
+        raise ValueError(f"expected whole numbers in {space}")
     return array
 
 

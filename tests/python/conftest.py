@@ -49,3 +49,9 @@ def start_module_farm(tmp_path_factory):
     """The same, for a farm that the tests of one file share."""
     with _farm_starter(tmp_path_factory) as start:
         yield start
+
+
+@pytest.fixture(autouse=True)
+def _forget_placement_questions(monkeypatch):
+    """An env that asks for its slot in this process must not affect later tests."""
+    monkeypatch.setattr("envfarm._placement.was_asked", False)

@@ -273,7 +273,7 @@ def test_a_farm_out_of_descriptors_says_so_and_recovers(start_watched, dial):
 def test_a_wrong_action_from_a_bare_client_does_not_reach_the_env(start_watched, dial):
     peer = dial(start_watched()).hello()
     lease = peer.lease()
-    for action in [0], [0, 0, 0], [[0, 0]], bytes(15), "left", None, {"a": 1}, [0, "b"]:
+    for action in [0], [0, 0, 0], [[0, 0], [0, 0]], bytes(15), "left", None, {"a": 1}, [0, "b"]:
         with refused("invalid", "action"):
             peer.call("step", lease, action)
     assert peer.count_step(lease) == 1

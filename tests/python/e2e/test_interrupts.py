@@ -155,7 +155,7 @@ def test_an_exception_from_a_logging_handler_loses_nothing(envs, interrupt):
 def test_an_interrupted_conversion_loses_nothing(interrupt):
     with envfarm.FarmVectorEnv([Talker] * 2) as envs:
         envs.reset()
-        with interrupted_at("call", "_stack", interrupt):
+        with interrupted_at("call", "_array_parts", interrupt):
             envs.step([GO, GO])
         assert envs.step_wait()[0] == ("1", "1")
 

@@ -219,16 +219,21 @@ def test_a_recycled_normalised_run_equals_a_local_one(make, mode, packing):
 def test_a_wrapper_that_cannot_be_carried_is_named_once_that_matters(make, caplog):
     with make("with_curriculum") as envs:
         envs.reset()
+        envs.reset()
         assert "Curriculum" not in caplog.text
         kill(envs.call("pid")[0])
         step(envs)
-        wait_until(lambda: "Curriculum is not carried over" in caplog.text)
+        step(envs)  # The new env is compared with the old at its first reset.
+        wait_until(lambda: "not been given Curriculum.levels" in caplog.text)
 
-    caplog.clear()
-    with make("normalised", recycle_episodes=1):
-        assert "not carried" not in caplog.text
-    with make("with_curriculum", recycle_episodes=1):
-        wait_until(lambda: "Curriculum is not carried over" in caplog.text)
+
+@pytest.mark.parametrize(("name", "warns"), [("normalised", False), ("with_curriculum", True)])
+def test_recycling_names_a_wrapper_only_if_it_cannot_be_carried(make, caplog, name, warns):
+    with make(name, recycle_episodes=1) as envs:
+        for _ in range(3):
+            envs.reset()
+            step(envs)
+    assert ("not been given" in caplog.text) == warns
 
 
 @pytest.mark.parametrize("nonsense", CHANNEL_NONSENSE)

@@ -144,10 +144,12 @@ class Client(Simulator):
 class Curriculum(gymnasium.Wrapper):
     """Keeps state that nothing carries."""
 
-    level = 0
+    def __init__(self, env):
+        super().__init__(env)
+        self.levels = (level for level in range(1000))
 
     def reset(self, **arguments):
-        self.level += 1
+        next(self.levels)
         return self.env.reset(**arguments)
 
 

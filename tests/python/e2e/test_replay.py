@@ -36,7 +36,9 @@ def walks(count=2, kind=replayed.Walk, options=None, **kwargs):
     return envfarm.FarmVectorEnv(factories, on_fault="replay", **options or {})
 
 
-@pytest.mark.parametrize("normalised", [False, True], ids=["bare", "normalised"])
+@pytest.mark.parametrize(
+    "normalised", [pytest.param(False, marks=pytest.mark.slow), True], ids=["bare", "normalised"]
+)
 @pytest.mark.parametrize("mode", AutoresetMode, ids=lambda mode: mode.name)
 def test_cheetahs_on_three_farms_give_the_undisturbed_stream_through_twenty_kills(
     start_farm, tmp_path, mode, normalised
@@ -116,6 +118,7 @@ def test_atari_with_sticky_actions_is_replayed_in_later_episodes_too():
         assert envs.fault_counts == {"faults": 5, "replays": 5, "fallbacks": 0, "moves": 0}
 
 
+@pytest.mark.slow
 def test_ppo_ends_with_the_same_weights_with_and_without_kills(start_farm, tmp_path):
     from stable_baselines3 import PPO
     from stable_baselines3.common.callbacks import BaseCallback

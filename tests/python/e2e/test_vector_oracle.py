@@ -23,6 +23,7 @@ def farms(start_module_farm):
     return [start_module_farm(*offer).address for _ in range(2)]
 
 
+@pytest.mark.slow
 def test_half_cheetah_on_two_farms_equals_sync_for_2500_steps(start_farm, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # MuJoCo may write a log there.
     offer = "--env", "HalfCheetah-v5", "--capacity", 4

@@ -341,7 +341,8 @@ def test_the_scratch_folders_go_with_their_farm(
     farm = open_farm(start_farm, project, "--confine", env=variables, program=unprivileged)
     with farm.farmer:
         assert run_on(farm, read(project / "game/lab.key")) == DENIED
-        scratch = litter(farm.farmer.acquire("shell"), tmp_path)
+        env = farm.farmer.acquire("shell")  # A handle that is dropped gives up its folder.
+        scratch = litter(env, tmp_path)
         start_farm("--env", "cartpole", "--confine", env=variables).stop()
         assert scratch.exists()
         if ending == "kill both":

@@ -8,13 +8,13 @@ core=farmer/core
 
 # Replay
 mutant $core/recovery.c $'cause.message);\n    release_instance(env);' \
-    'cause.message); env->instance = INSTANCE_CURRENT;' 'a half-restored instance is never used'
+    'cause.message); env->instance = INSTANCE_CURRENT;' 'a replacement has the lasting state'
 mutant $core/recovery.c 'else if (failure->delivered)' \
-    'else if (failure->error.status == FARM_EENV)' 'a verified replay leaves the instance equal'
+    'else if (failure->error.status == FARM_EENV)' 'no step runs twice'
 mutant $core/recovery.c 'return env->state == ENV_DEPARTING && ' 'return false && ' \
     'a verified replay leaves the instance equal'
 mutant $core/recovery.c 'bool same = !differs;' 'bool same = true;' \
-    'a replay that went otherwise is not trusted'
+    'a half-restored instance is never used'
 mutant $core/recovery.c ' && env->state != ENV_REPLAYING' '' 'unless a documented limit'
 mutant $core/recovery.c 'replays > MOST_REPLAYS' 'replays > MOST_REPLAYS + 1' \
     'eight replays at most'
@@ -22,8 +22,7 @@ mutant $core/recorder.c $'if (!recorder_can_replay(recorder))\n        compact(r
     "the recorder's memory is bounded"
 mutant worker/restore.c 'now == FARM_OK && (first == FARM_ELIMIT || first == FARM_ENOMEM)' 'false' \
     'a faithful replay is accepted'
-mutant worker/restore.c 'now == first || ' 'now == first || now == FARM_OK || ' \
-    'a verified replay leaves the instance equal'
+mutant worker/restore.c 'now == first || ' 'now == first || now == FARM_OK || ' 'no step runs twice'
 
 # Replacement
 mutant $core/recovery.c $'its state");\n    release_instance(env);' \
@@ -46,7 +45,7 @@ mutant $core/recovery.c $'INSTANCE_NONE;\n    env->moves_at_reset = false;' 'INS
 
 # Users' snapshots
 mutant $core/loading.c 'differs && !stored.fault.size' 'differs && wire_is_true(payload)' \
-    'a snapshot that went otherwise is not trusted'
+    'a restored instance equals'
 mutant $core/loading.c ' && !env->is_used' '' 'a restored instance equals'
 mutant $core/loading.c 'env->episode.length = stored.length;' '' 'a truncation has the statistics'
 

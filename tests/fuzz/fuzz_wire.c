@@ -154,23 +154,19 @@ static void read_error(struct span error)
 static void record(const struct transition *transition, struct span argument)
 {
     struct recorder recorder = {.limit = 512};
-    struct buffer scratch = {0};
     struct buffer packed = {0};
 
     recorder_note_reset(&recorder, argument, transition);
     recorder_note_other(&recorder, OP_CALL, transition->observation, FARM_OK);
     recorder_note_step(&recorder, transition->info, transition);
     recorder_note_other(&recorder, OP_CALL, transition->info, FARM_OK);
-    struct snapshot replay = recorder_take_replay(&recorder);
-    struct snapshot restart = recorder_take_restart(&recorder, &scratch);
     pack_array(&packed, 4);
     transition_pack(&packed, transition);
-    snapshot_pack_restore(&packed, &replay);
-    snapshot_pack_restore(&packed, &restart);
+    recorder_pack_replay(&recorder, &packed);
+    recorder_pack_restart(&recorder, &packed);
     recorder_pack_first_reset(&recorder, argument, &packed);
     INVARIANT(is_one_value(buffer_span(&packed)));
     recorder_free(&recorder);
-    buffer_free(&scratch);
     buffer_free(&packed);
 }
 

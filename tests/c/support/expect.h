@@ -8,6 +8,7 @@
 #include "tests/c/support/support.h"
 
 /* The number of rows in a table, for a loop test. */
+/* NOLINTNEXTLINE(bugprone-sizeof-expression): the rows may be pointers. */
 #define ROWS(table) ((int)(sizeof(table) / sizeof *(table)))
 
 #define EXPECT_OK(call, err) ck_assert_msg((call) == FARM_OK, "%s", (err).message)

@@ -11,8 +11,7 @@ from gymnasium.envs.registration import EnvSpec
 from envfarm import _client
 from envfarm._codec.spaces import adopt_generators, rebuild_space, walk
 from envfarm._trainer.handles import clones
-from envfarm._trainer.options import FOREVER
-from envfarm._trainer.project.fetch import Fetching
+from envfarm._trainer.handles.handle import Handle
 from envfarm._trainer.state import snapshots
 
 
@@ -37,7 +36,7 @@ def space_of(description: dict[str, Any], role: str) -> gymnasium.Space[Any]:
     return space
 
 
-class FarmEnv(Fetching, gymnasium.Env[Any, Any]):
+class FarmEnv(Handle, gymnasium.Env[Any, Any]):
     """An env on a farm, from `Farmer.acquire`. It belongs to one thread at a time.
 
     Its slot is given back by `close`, on leaving `with`, and when it is collected.
@@ -57,16 +56,6 @@ class FarmEnv(Fetching, gymnasium.Env[Any, Any]):
         self.render_mode = description.get("render_mode")
         self.spec = spec
 
-    @property
-    def fault_counts(self) -> dict[str, int]:
-        """The "faults", "replays", "fallbacks" and "moves" so far."""
-        return self._batch.fault_counts()
-
-    @property
-    def farm(self) -> str:
-        """The farm that holds the env, as "host:port"."""
-        return self._batch.farm(0)
-
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
@@ -85,46 +74,6 @@ class FarmEnv(Fetching, gymnasium.Env[Any, Any]):
     def render(self) -> Any:
         """Render on the farm, and return the frame."""
         return self._begin_render()()
-
-    def call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
-        """Call a method of the env or one of its wrappers, or read it if it is not callable."""
-        return self._begin_call(name, *args, **kwargs)()
-
-    def get_attr(self, name: str) -> Any:
-        """Return a copy of an attribute of the env or one of its wrappers."""
-        return self._begin_get_attr(name)()
-
-    def set_attr(self, name: str, value: Any) -> None:
-        """Set an attribute, as `set_wrapper_attr` does on the farm."""
-        self._begin_set_attr(name, value)()
-
-    def snapshot(self) -> snapshots.Snapshot:
-        """Save where the env is now. It needs the option `snapshots=True`."""
-        return snapshots.Snapshot(self._batch.snapshot(0))
-
-    def restore(
-        self, snapshot: snapshots.Snapshot, *, seed: int | None = None
-    ) -> tuple[Any, dict[str, Any]]:
-        """Go to where a snapshot was taken, and return the observation and info from there.
-
-        With a `seed`, the env's generators then move to another stream.
-        """
-        self._batch.drain()
-        return self._begin_restore(snapshot, seed=seed)()
-
-    def clone(self, count: int, *, timeout: float | None = 0) -> list[Self]:
-        """Lease `count` new envs, each exactly where this one is. You get all of them or none.
-
-        `timeout` is the seconds to wait for slots. 0 is a single try, and None has no limit.
-        """
-        return self._begin_clone(count, timeout=timeout)()
-
-    def close(self) -> None:
-        """Give the slot back. Closing again does nothing."""
-        self._batch.close()
-
-    # Each of these sends without blocking, and returns the function that waits for the result.
-    # `envfarm.aio` calls that once the result has come.
 
     def _begin_reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None, **others: object
@@ -153,23 +102,3 @@ class FarmEnv(Fetching, gymnasium.Env[Any, Any]):
 
     def _begin_render(self) -> Callable[[], Any]:
         return self._begin_request(["render", "render", [], {}])
-
-    def _begin_call(self, name: str, /, *args: Any, **kwargs: Any) -> Callable[[], Any]:
-        return self._begin_request(["call", name, list(args), kwargs])
-
-    def _begin_get_attr(self, name: str) -> Callable[[], Any]:
-        return self._begin_request(["get", name, [], {}])
-
-    def _begin_set_attr(self, name: str, value: Any) -> Callable[[], Any]:
-        return self._begin_request(["set", name, [value], {}])
-
-    def _begin_request(self, request: list[Any]) -> Callable[[], Any]:
-        self._batch.start_call(None, [request])
-        return lambda: self._wait(self._batch.wait_call)[0]
-
-    def _wait(self, wait: Callable[[float], Any]) -> Any:
-        try:
-            return wait(FOREVER)
-        except BaseException:
-            self._batch.results_lost = True
-            raise

@@ -1,7 +1,7 @@
 """One leased PettingZoo game. `_worker/games` is the other end. This module imports PettingZoo."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 from pettingzoo import AECEnv, ParallelEnv
 
@@ -9,12 +9,9 @@ from envfarm import _client
 from envfarm._codec.games import ByAgent, Frame, Layout, Space, blank, rebuild_agent_space
 from envfarm._trainer.env import FarmEnv
 from envfarm._trainer.handles import clones
-from envfarm._trainer.project.fetch import Fetching
+from envfarm._trainer.handles.handle import Finish, Handle
 from envfarm._trainer.state.snapshots import Snapshot
 from envfarm.errors import UsageError
-
-Finish: TypeAlias = Callable[[], Any]
-"""Waits for an operation that has been sent, and returns its result."""
 
 
 def unknown_agent(agent: object, known: object) -> UsageError:
@@ -40,7 +37,7 @@ class _Spaces:
             self._packed |= dict.fromkeys(agents, packed)
 
 
-class FarmGame(Fetching):
+class FarmGame(Handle):
     """What the handles of both kinds of game have. Each belongs to one thread at a time.
 
     Its slot is given back by `close`, on leaving `with`, and when it is collected.
@@ -64,16 +61,6 @@ class FarmGame(Fetching):
         if "state_space" in game:
             self.state_space = rebuild_agent_space(game["state_space"])
 
-    @property
-    def fault_counts(self) -> dict[str, int]:
-        """The "faults", "replays", "fallbacks" and "moves" so far."""
-        return self._env.fault_counts
-
-    @property
-    def farm(self) -> str:
-        """The farm that holds the game, as "host:port"."""
-        return self._env.farm
-
     def observation_space(self, agent: Any) -> Space:
         space: Space = self.observation_spaces[agent]
         return space
@@ -95,47 +82,6 @@ class FarmGame(Fetching):
         """Render on the farm, and return the frame."""
         return self._begin_render()()
 
-    def call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
-        """Call a method of the game or one of its wrappers, or read it if it is not callable."""
-        return self._begin_call(name, *args, **kwargs)()
-
-    def get_attr(self, name: str) -> Any:
-        """Return a copy of an attribute of the game or one of its wrappers."""
-        return self._begin_get_attr(name)()
-
-    def set_attr(self, name: str, value: Any) -> None:
-        """Set an attribute, on the outermost wrapper or game that has it."""
-        self._begin_set_attr(name, value)()
-
-    def snapshot(self) -> Snapshot:
-        """Save where the game is now. It needs the option `snapshots=True`."""
-        return self._env.snapshot()
-
-    def restore(self, snapshot: Snapshot, *, seed: int | None = None) -> Any:
-        """Go to where a snapshot was taken, and return what `reset` does.
-
-        With a `seed`, the game's generators then move to another stream.
-        """
-        self._batch.drain()
-        return self._begin_restore(snapshot, seed=seed)()
-
-    def clone(self, count: int, *, timeout: float | None = 0) -> list[Self]:
-        """Lease `count` new games, each exactly where this one is. You get all of them or none.
-
-        `timeout` is the seconds to wait for slots. 0 is a single try, and None has no limit.
-        """
-        return self._begin_clone(count, timeout=timeout)()
-
-    def close(self) -> None:
-        """Give the slot back. Closing again does nothing."""
-        self._batch.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
     def _begin_reset(self, seed: int | None = None, options: Any = None) -> Finish:
         finish = self._env._begin_reset(seed=seed, options=options)
         return lambda: self._take_start(*finish())
@@ -148,19 +94,10 @@ class FarmGame(Fetching):
         return clones.begin(self, self._batch, count, timeout)
 
     def _begin_state(self) -> Finish:
-        return self._env._begin_request(["view", "state", [], {}])
+        return self._begin_request(["view", "state", [], {}])
 
     def _begin_render(self) -> Finish:
         return self._env._begin_render()
-
-    def _begin_call(self, name: str, /, *args: Any, **kwargs: Any) -> Finish:
-        return self._env._begin_call(name, *args, **kwargs)
-
-    def _begin_get_attr(self, name: str) -> Finish:
-        return self._env._begin_get_attr(name)
-
-    def _begin_set_attr(self, name: str, value: Any) -> Finish:
-        return self._env._begin_set_attr(name, value)
 
     def _check_begun(self) -> None:
         if not self._has_begun:
@@ -241,7 +178,7 @@ class FarmAECEnv(FarmGame, AECEnv):  # type: ignore[misc]
             return lambda: self._observed[agent]
         if self._is_cut:
             return lambda: blank(self.observation_space(agent))
-        return self._env._begin_request(["view", "observe", [agent], {}])
+        return self._begin_request(["view", "observe", [agent], {}])
 
     def _begin_last(self) -> Finish:
         self._check_begun()

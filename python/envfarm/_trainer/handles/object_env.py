@@ -3,17 +3,13 @@
 import copy
 import functools
 from collections.abc import Callable
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 from envfarm import _client
 from envfarm._trainer.handles import clones
-from envfarm._trainer.options import FOREVER
-from envfarm._trainer.project.fetch import Fetching
+from envfarm._trainer.handles.handle import Finish, Handle
 from envfarm._trainer.state import snapshots
 from envfarm.errors import EnvFault, UsageError
-
-Finish: TypeAlias = Callable[[], Any]
-"""Waits for an operation that has been sent, and returns its result."""
 
 
 def _episode_lost(cause: str) -> EnvFault:
@@ -22,7 +18,7 @@ def _episode_lost(cause: str) -> EnvFault:
     return fault
 
 
-class FarmObject(Fetching):
+class FarmObject(Handle):
     """An env without spaces, from `Farmer.acquire`. It belongs to one thread at a time.
 
     Arguments and results pass as they are. Its slot is given back by `close`, on leaving `with`,
@@ -40,16 +36,6 @@ class FarmObject(Fetching):
         """Whether the last step ended its episode. None if its result does not show that."""
         return self._done
 
-    @property
-    def fault_counts(self) -> dict[str, int]:
-        """The "faults", "replays", "fallbacks" and "moves" so far."""
-        return self._batch.fault_counts()
-
-    @property
-    def farm(self) -> str:
-        """The farm that holds the env, as "host:port"."""
-        return self._batch.farm(0)
-
     def reset(self, /, *args: Any, **kwargs: Any) -> Any:
         """Call the env's `reset`. A call that was interrupted is waited for and dropped."""
         self._batch.drain()
@@ -58,47 +44,6 @@ class FarmObject(Fetching):
     def step(self, /, *args: Any, **kwargs: Any) -> Any:
         """Call the env's `step`. It runs at most once, even across a broken connection."""
         return self._begin_step(*args, **kwargs)()
-
-    def call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
-        """Call another method, under the step's deadline, or read what is not callable."""
-        return self._begin_call(name, *args, **kwargs)()
-
-    def get_attr(self, name: str) -> Any:
-        """Return a copy of an attribute."""
-        return self._begin_get_attr(name)()
-
-    def set_attr(self, name: str, value: Any) -> None:
-        """Set an attribute."""
-        self._begin_set_attr(name, value)()
-
-    def snapshot(self) -> snapshots.Snapshot:
-        """Save where the env is now. It needs the option `snapshots=True`."""
-        return snapshots.Snapshot(self._batch.snapshot(0))
-
-    def restore(self, snapshot: snapshots.Snapshot, *, seed: int | None = None) -> Any:
-        """Go to where a snapshot was taken, and return the last result from before it.
-
-        With a `seed`, the env's generators then move to another stream.
-        """
-        self._batch.drain()
-        return self._begin_restore(snapshot, seed=seed)()
-
-    def clone(self, count: int, *, timeout: float | None = 0) -> list[Self]:
-        """Lease `count` new envs, each exactly where this one is. You get all of them or none.
-
-        `timeout` is the seconds to wait for slots. 0 is a single try, and None has no limit.
-        """
-        return self._begin_clone(count, timeout=timeout)()
-
-    def close(self) -> None:
-        """Give the slot back. Closing again does nothing."""
-        self._batch.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def _begin_reset(self, /, *args: Any, **kwargs: Any) -> Finish:
         self._batch.start_reset(None, [[None, {"args": list(args), "kwargs": kwargs}]])
@@ -116,14 +61,6 @@ class FarmObject(Fetching):
         self._batch.start_step(([name, list(args), kwargs],))
         return functools.partial(self._result_from, self._batch.wait_step)
 
-    def _begin_get_attr(self, name: str) -> Finish:
-        self._batch.start_call(None, [["get", name, [], {}]])
-        return self._finish_attribute
-
-    def _begin_set_attr(self, name: str, value: Any) -> Finish:
-        self._batch.start_call(None, [["set", name, [value], {}]])
-        return self._finish_attribute
-
     def _begin_restore(self, snapshot: snapshots.Snapshot, *, seed: int | None = None) -> Finish:
         snapshots.start_restore(self._batch, [0], [snapshot], seed)
         return self._finish_reset
@@ -132,13 +69,6 @@ class FarmObject(Fetching):
         model = copy.copy(self)
         model._fallbacks -= self.fault_counts["fallbacks"]  # A clone's counts start from 0.
         return clones.begin(model, self._batch, count, timeout)
-
-    def _wait(self, wait: Callable[[float], Any]) -> Any:
-        try:
-            return wait(FOREVER)
-        except BaseException:
-            self._batch.results_lost = True
-            raise
 
     def _result_from(self, wait: Callable[[float], Any]) -> Any:
         info = self._wait(wait)[-1]
@@ -152,9 +82,9 @@ class FarmObject(Fetching):
         self._fallbacks = self.fault_counts["fallbacks"]
         return result
 
-    def _finish_attribute(self) -> Any:
+    def _finish_request(self) -> Any:
         try:
-            return self._wait(self._batch.wait_call)[0]
+            return super()._finish_request()
         except UsageError:
             # The farmer would reset a replacement for this call, but only we know the arguments.
             if self.fault_counts["fallbacks"] > self._fallbacks:

@@ -371,15 +371,17 @@ static int step(struct worker_context *worker, struct hosted_env *env, struct sp
     return autoreset(worker, env, out);
 }
 
-/* An autoreset is timed with its step, since the trainer waits for both. */
+/* An autoreset is timed with its step, since the trainer waits for both. The first is left out:
+ * it finds out, once, what the env's state consists of, and would pass for a straggler. */
 static int timed_step(struct worker_context *worker, struct hosted_env *env, struct span action,
                       struct buffer *out, bool *ended)
 {
     if (!env->sends_starts || worker->replaying || !step_timer_count(&env->timer))
         return step(worker, env, action, out, ended);
+    uint64_t episodes = env->episodes;
     step_timer_start(&env->timer);
     int status = step(worker, env, action, out, ended);
-    if (status == FARM_OK)
+    if (status == FARM_OK && (episodes || !env->episodes))
         step_timer_stop(&env->timer, marked_at(worker));
     return status;
 }

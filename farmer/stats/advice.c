@@ -15,7 +15,7 @@
 #define WAKE_SHARE 0.8
 /* A worker that has waited for its core finds the caches cold, and its env's own step is longer by
  * about this much, or by this share at most. */
-#define COLD_SECONDS 25e-6
+#define COLD_SECONDS 60e-6
 #define COLD_SHARE 0.8
 #define ROUND_TRIP_SECONDS 300e-6
 /* First-ready stepping is assumed to take a quarter of the envs at a time. That calls the policy

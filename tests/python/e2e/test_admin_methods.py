@@ -115,7 +115,7 @@ def test_leases_tell_who_holds_what_and_keep_the_id_secret(farm, dial):
     holder, onlooker = dial(farm), dial(farm).hello()
     holder.call("hello", {"version": 1, "name": HOSTILE, "user": "ann", "host": "lab", "pid": 7})
     lease = holder.lease()
-    before = leases(onlooker)[0]["memory"]
+    before = wait_until(lambda: leases(onlooker)[0]["memory"])  # Nil until its worker has started.
     pid = fields(holder.call("step", lease, [64, LEAK]))[PID]
     holder.call("step", lease, [0, PRINT])
     fail(holder, lease, ERROR, "env_error")

@@ -30,14 +30,17 @@ class Notebook:
         self.client.execute(textwrap.dedent(cell), stop_on_error=False)
 
     def output(self):
-        """The next text that the cell prints, or its exception."""
+        """The next line that the cell prints, which may come in pieces, or its exception."""
+        text = ""
         while True:
             message = self.client.get_iopub_msg(timeout=60)
             content = message["content"]
             if message["msg_type"] == "error":
                 return f"{content['ename']}: {content['evalue']}"
-            if message["msg_type"] == "stream" and content["text"].strip():
-                return content["text"].strip()
+            if message["msg_type"] == "stream":
+                text += content["text"]
+            if text.strip() and text.endswith("\n"):
+                return text.strip()
 
     def run(self, cell):
         self.start(cell)

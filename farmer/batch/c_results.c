@@ -167,7 +167,7 @@ struct farmer_value farmer_result_value(const struct farmer_result *result, enum
     case FARMER_FINAL_INFO:
         return value_in(NULL, transition->final_info);
     case FARMER_RETURNED:
-        if (env->staged_op == OP_CALL && env->core.status == FARM_OK)
+        if (env->core.operation.op == OP_CALL && env->core.status == FARM_OK)
             return value_in(NULL, batch_value(row->batch, row->index));
     }
     return (struct farmer_value){0};
